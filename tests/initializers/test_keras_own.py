@@ -1,4 +1,4 @@
-"""The claims that docs/initialization.md makes about Keras's own classes."""
+"""The claims that the manual makes about Keras's initializers and optimizers."""
 
 import keras
 import numpy as np

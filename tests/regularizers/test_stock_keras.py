@@ -1,4 +1,4 @@
-"""Pins what docs/penalties.md says of Keras's own techniques."""
+"""Pins what the manual says of Keras's own techniques."""
 
 import keras
 import numpy as np
