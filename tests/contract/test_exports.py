@@ -58,9 +58,12 @@ def test_docstring_examples_hold(name):
 
 @each_export
 def test_docs_name_it(name):
-    pages = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
-    short = name.rsplit(".", 1)[-1]
-    assert f"`{short}" in pages or f"kh.{name}" in pages
+    """The index names it in full. The kernels have a table of their own."""
+    if name.startswith("augment.kernels."):
+        page, entry = "augmentation.md", f"`{name.rsplit('.', 1)[1]}("
+    else:
+        page, entry = "index.md", f"`kh.{name}`"
+    assert entry in (ROOT / "docs" / page).read_text()
 
 
 @cases.each(kinds.Case)

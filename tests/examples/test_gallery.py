@@ -9,6 +9,6 @@ def test_it_draws_every_picture_of_the_manual(tmp_path):
     python("examples/gallery.py", "--out", tmp_path)
 
     def sizes(folder):
-        return {path.name: Image.open(path).size for path in folder.iterdir()}
+        return {path.name: Image.open(path).size for path in folder.glob("*.*")}
 
     assert sizes(tmp_path) == sizes(ROOT / "docs/pictures")
