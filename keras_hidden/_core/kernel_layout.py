@@ -77,11 +77,16 @@ def kernels(layer: layers.Layer) -> list[Kernel]:
     if isinstance(layer, TRANSPOSED):
         return [Kernel(layer.kernel, (len(layer.kernel.shape) - 2,))]
     if isinstance(layer, layers.EinsumDense):
-        inputs, kernel, outputs = re.split(",|->", layer.equation.replace(" ", ""))
+        inputs, kernel, outputs = subscripts(layer)
         kept = [axis for axis, letter in enumerate(kernel) if letter in outputs]
         units = tuple(axis for axis in kept if kernel[axis] not in inputs)
         return [Kernel(layer.kernel, units, tuple(a for a in kept if a not in units))]
     return [_last_axis(layer.kernel)]
+
+
+def subscripts(layer: layers.EinsumDense) -> list[str]:
+    """Those of the inputs, the kernel and the outputs."""
+    return re.split(",|->", layer.equation.replace(" ", ""))
 
 
 def _last_axis(variable: keras.Variable) -> Kernel:

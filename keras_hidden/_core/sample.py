@@ -49,11 +49,11 @@ def in_batches(
 
     Arrays are shuffled and cut evenly; a dataset keeps its batches.
     """
-    if not _is_dataset(data):
+    if not is_dataset(data):
         inputs = arrays(data)
         rows = _generator(seed).permutation(length(inputs))[:count]
         parts = np.array_split(rows, math.ceil(len(rows) / batch_size))
-        return _checked((_rows(inputs, part) for part in parts), None), len(parts)
+        return _checked((rows_of(inputs, part) for part in parts), None), len(parts)
     total = cardinality(data)
     if total == tf.data.INFINITE_CARDINALITY and count is None:
         raise ValueError(
@@ -95,6 +95,12 @@ def fixed_batch_size(model: keras.Layer) -> int | None:
     return None
 
 
+def declared_batch_size(model: keras.Layer) -> int | None:
+    """The one that the model's inputs declare, or else its `fixed_batch_size`."""
+    declared = (x.shape[0] for x in getattr(model, "inputs", None) or ())
+    return next(filter(None, declared), None) or fixed_batch_size(model)
+
+
 def length(inputs: Any) -> int:
     return len(tree.flatten(inputs)[0])
 
@@ -113,7 +119,7 @@ def default_count(inputs: Any) -> int:
     return min(_MOST, max(_FEWEST, _VALUES // max(values, 1)))
 
 
-def _is_dataset(data: Any) -> bool:
+def is_dataset(data: Any) -> bool:
     return isinstance(data, tf.data.Dataset | keras.utils.PyDataset)
 
 
@@ -130,8 +136,8 @@ def _generator(seed: int | None) -> np.random.Generator:
     return np.random.default_rng(seeds.make_key("sample", seed))
 
 
-def _rows(structure: Any, rows: np.ndarray | slice) -> Any:
-    return tree.map_structure(lambda array: array[rows], structure)
+def rows_of(structure: Any, rows: np.ndarray | slice) -> Any:
+    return tree.map_structure(lambda a: None if a is None else a[rows], structure)
 
 
 def with_labels(data: Any) -> Fields:
@@ -153,7 +159,7 @@ def with_labels(data: Any) -> Fields:
 def _take(
     data: Any, count: int | None, seed: int | None, read: Callable[[Any], Fields]
 ) -> Fields:
-    if _is_dataset(data):
+    if is_dataset(data):
         fields = _first_rows(map(read, data), count)
         _check_finite(fields)
     else:
@@ -162,7 +168,7 @@ def _take(
         total = length(fields)
         size = min(total, count or default_count(fields[0]))
         rows = _generator(seed).choice(total, size, replace=False)
-        fields = _rows(fields, np.sort(rows))
+        fields = rows_of(fields, np.sort(rows))
     if all(map(is_constant, tree.flatten(fields[0]))):
         raise ValueError(CONSTANT)
     return fields
@@ -192,7 +198,7 @@ def _first_rows(source: Iterator[Fields], count: int | None) -> Fields:
 def _checked(source: Iterator[Any], count: int | None) -> Iterator[Any]:
     seen, varies = 0, False
     for batch in source:
-        inputs = batch if count is None else _rows(batch, slice(count - seen))
+        inputs = batch if count is None else rows_of(batch, slice(count - seen))
         _check_finite(inputs)
         varies = varies or not all(map(is_constant, tree.flatten(inputs)))
         seen += length(inputs)

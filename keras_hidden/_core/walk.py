@@ -28,6 +28,12 @@ def all_layers(root: Layer) -> list[Layer]:
     return list(root._flatten_layers())
 
 
+def generators(layer: Layer) -> list[keras.random.SeedGenerator]:
+    """The layer's own, without those of the layers in it."""
+    values = vars(layer).values()
+    return [value for value in values if isinstance(value, keras.random.SeedGenerator)]
+
+
 def check_model(model: Any) -> None:
     if not isinstance(model, keras.Layer):
         raise TypeError(f"`model` must be a Keras model. Received: model={model!r}")

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import math
 from typing import Any
 
 import keras
@@ -12,8 +13,9 @@ from keras import layers, tree
 
 from keras_hidden._core import sample, walk
 from keras_hidden.advice._report import Finding
-from keras_hidden.callbacks._signals import Measurement, Signals
+from keras_hidden.callbacks._signals import Measurement, Signals, spread
 from keras_hidden.retrofit import _model_copy, _normalization
+from keras_hidden.training._trainer import class_ids
 from keras_hidden.uncertainty import _outputs
 
 # A dataset is read up to this many examples, and inputs are kept up to these limits.
@@ -47,7 +49,7 @@ class Data:
     @classmethod
     def read(cls, data: Any) -> "Data":
         is_mappable = isinstance(data, tf.data.Dataset)
-        is_dataset = is_mappable or isinstance(data, keras.utils.PyDataset)
+        is_dataset = sample.is_dataset(data)
         kept: list[Any] = []
         labels: list[np.ndarray] = []
         weights, count, is_whole, bad = [], 0, True, {"inputs": 0, "labels": 0}
@@ -72,8 +74,7 @@ class Data:
         first = sample.length(kept[0][0])
         joined = kept[0] if len(kept) == 1 else tree.map_structure(_joined, *kept)
         order = np.random.default_rng(0).permutation(sample.length(joined[0]))
-        rows = order[:_MOST_KEPT]
-        x, y = tree.map_structure(lambda a: None if a is None else a[rows], joined)
+        x, y = sample.rows_of(joined, order[:_MOST_KEPT])
         if not is_whole:
             count = max(sample.cardinality(data), 0) * first
         every, weight = (_joined(*one) if one else None for one in (labels, weights))
@@ -83,8 +84,7 @@ class Data:
         )
 
     def first(self, count: int) -> tuple[Any, Any]:
-        pair = (self.inputs, self.labels)
-        return tree.map_structure(lambda a: None if a is None else a[:count], pair)
+        return sample.rows_of((self.inputs, self.labels), slice(count))
 
 
 def count_non_finite(structure: Any) -> int:
@@ -110,11 +110,6 @@ def architecture(model: keras.Layer) -> str:
     return "convolutional" if any(hasattr(x, "kernel_size") for x in parts) else "dense"
 
 
-def class_ids(labels: np.ndarray) -> np.ndarray:
-    is_hot = labels.ndim > 1 and labels.shape[-1] > 1
-    return labels.argmax(-1) if is_hot else labels.ravel().round().astype(int)
-
-
 @dataclasses.dataclass
 class Evidence:
     model: keras.Model
@@ -126,6 +121,21 @@ class Evidence:
     @functools.cached_property
     def kernels(self) -> list[Signals]:
         return [row for row in self.measured.layers if row.has_kernel]
+
+    @functools.cached_property
+    def entries(self) -> list[Signals]:
+        """The first layer with a kernel, and any other that gets an input as it is."""
+        inputs = tree.flatten(self.data.first(self.probed)[0])
+        sizes = [spread(x).size for x in inputs if x.dtype.kind in "fiu"]
+        return [
+            row
+            for index, row in enumerate(self.kernels)
+            if row.received
+            and (
+                not index
+                or any(math.isclose(row.received.size, s, rel_tol=1e-5) for s in sizes)
+            )
+        ]
 
     @functools.cached_property
     def hidden(self) -> list[Signals]:
@@ -165,7 +175,7 @@ class Evidence:
         """The weight of each class among the labels, where they stand for the whole."""
         if self.reading is None or self.data.all_labels is None:
             return None
-        ids, weights = class_ids(self.data.all_labels), self.data.weights
+        ids, weights = np.asarray(class_ids(self.data.all_labels)), self.data.weights
         is_sorted_part = not self.data.is_whole and (np.diff(ids) != 0).mean() < 0.002
         if is_sorted_part or ids.min() < 0 or weights is None or not weights.any():
             return None

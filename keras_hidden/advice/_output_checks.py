@@ -9,8 +9,9 @@ import numpy as np
 from keras import tree
 
 from keras_hidden._core import probe, sample, tensorflow_glue
-from keras_hidden.advice._evidence import Evidence, class_ids
+from keras_hidden.advice._evidence import Evidence
 from keras_hidden.advice._report import Finding
+from keras_hidden.training._trainer import class_ids
 from keras_hidden.uncertainty import _outputs
 
 _IMBALANCE, _OVERCONFIDENCE = 10, 0.1
@@ -128,7 +129,7 @@ def overconfident(case: Evidence) -> Iterator[Finding]:
 
     def probabilities(start: int) -> np.ndarray:
         rows = np.arange(start, start + case.probed) % count
-        inputs = tree.map_structure(lambda array: array[rows], case.data.inputs)
+        inputs = sample.rows_of(case.data.inputs, rows)
         with probe.Draft():
             result = probe.run(case.model, inputs, by_batch=[])
         values = np.asarray(reading.tensor(result, vote=False), "float64")
@@ -139,7 +140,8 @@ def overconfident(case: Evidence) -> Iterator[Finding]:
     if first.max(1).mean() < 1 / first.shape[1] + _OVERCONFIDENCE:
         return
     rest = map(probabilities, range(case.probed, count, case.probed))
-    chances, ids = np.concatenate([first, *rest])[:count], class_ids(case.data.labels)
+    chances = np.concatenate([first, *rest])[:count]
+    ids = np.asarray(class_ids(case.data.labels))
     accuracy, confidence = np.mean(chances.argmax(1) == ids), chances.max(1).mean()
     luck = 1.5 / math.sqrt(count)
     is_above_chance = (

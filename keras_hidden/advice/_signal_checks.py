@@ -3,13 +3,12 @@
 import math
 from collections.abc import Iterator
 
-from keras import layers, tree
+from keras import layers
 
 from keras_hidden._core import walk
 from keras_hidden._core.kernel_layout import LINEAR
 from keras_hidden.advice._evidence import Evidence, architecture, count_non_finite
 from keras_hidden.advice._report import Finding
-from keras_hidden.callbacks import _signals
 from keras_hidden.callbacks._signals import Signals
 from keras_hidden.layers._kernel_wrapper import unwrap
 from keras_hidden.retrofit._normalization import is_trained
@@ -55,25 +54,10 @@ def non_finite(case: Evidence) -> Iterator[Finding]:
         yield case.finding("non_finite", message, fix, broken[-1:], layers=len(broken))
 
 
-def _entries(case: Evidence) -> list[Signals]:
-    """The first layer with a kernel, and any other that gets an input as it is."""
-    inputs = tree.flatten(case.data.first(case.probed)[0])
-    sizes = [_signals.spread(x).size for x in inputs if x.dtype.kind in "fiu"]
-    return [
-        row
-        for index, row in enumerate(case.kernels)
-        if row.received
-        and (
-            not index
-            or any(math.isclose(row.received.size, s, rel_tol=1e-5) for s in sizes)
-        )
-    ]
-
-
 def off_scale(case: Evidence) -> list[Signals]:
     """The first layers whose inputs are far from the scale of 1, frozen ones too."""
     rows, faulty = case.measured.layers, []
-    for row in _entries(case):
+    for row in case.entries:
         assert row.received is not None
         after = rows[[id(one) for one in rows].index(id(row)) + 1 :][:1]
         # Normalizing right after a convolution takes out the scale of all its pixels.
@@ -116,7 +100,7 @@ def _rescaling(case: Evidence) -> str:
 
 def exploding_signal(case: Evidence) -> Iterator[Finding]:
     fed = [(row, row.received.size) for row in case.kernels if row.received]
-    start = max([1.0, *(row.received.size for row in _entries(case) if row.received)])
+    start = max([1.0, *(row.received.size for row in case.entries if row.received)])
     if large := [(row, size) for row, size in fed if size > _EXPLODED * start]:
         peak = max(size for _, size in large)
         message = (

@@ -1,7 +1,7 @@
 """Augmentations made of others."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import Any
 
 import keras
 from keras import ops
@@ -31,6 +31,7 @@ class Group(Augmentation):
     """Holds augmentations, which share its draws and its view of the data."""
 
     _TRAITS = Trait.ANY_RANK
+    _PARTS: tuple[str, ...] = ("layers",)
 
     def __init__(
         self,
@@ -73,15 +74,6 @@ class Group(Augmentation):
     def _check_channels(self, channels: int) -> None:
         for member in self._members:
             member._check_channels(channels)
-
-    def get_config(self) -> dict[str, Any]:
-        layers = [keras.saving.serialize_keras_object(one) for one in self.layers]
-        return {**super().get_config(), "layers": layers}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
-        layers = list(map(keras.saving.deserialize_keras_object, config["layers"]))
-        return cls(**{**config, "layers": layers})
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")

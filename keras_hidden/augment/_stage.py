@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 import keras
 
@@ -56,6 +56,8 @@ class Stage(keras.layers.Layer):
     _TRAITS = Trait.NONE
     # The attributes that are a subclass's own arguments, for its config.
     _ARGUMENTS: tuple[str, ...] = ()
+    # Those of them that are Keras objects are listed here instead.
+    _PARTS: tuple[str, ...] = ()
     num_classes: int | None = None
 
     def __init__(
@@ -172,8 +174,15 @@ class Stage(keras.layers.Layer):
             "bounding_box_format",
             "mask_fill",
         )
+        save = keras.saving.serialize_keras_object
         return {
             **super().get_config(),
             "value_range": self._given_range,
             **{n: _schedule.config(getattr(self, n)) for n in names + self._ARGUMENTS},
+            **{name: save(getattr(self, name)) for name in self._PARTS},
         }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        load = keras.saving.deserialize_keras_object
+        return cls(**{**config, **{name: load(config[name]) for name in cls._PARTS}})

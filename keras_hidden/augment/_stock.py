@@ -96,12 +96,8 @@ class Stock(Augmentation):
     def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
         # Inference goes first: the last `training` flag stays in force in a model.
         plain = self._infer(batch)
-        generators = [
-            value
-            for layer in walk.all_layers(self.layer)
-            for value in vars(layer).values()
-            if isinstance(value, keras.random.SeedGenerator)
-        ]
+        parts = walk.all_layers(self.layer)
+        generators = [one for layer in parts for one in walk.generators(layer)]
         mapping = [(generator.state, draws.keys(2)) for generator in generators]
         with keras.StatelessScope(mapping, initialize_variables=False):
             pixels = self._pixels(batch, training=True)

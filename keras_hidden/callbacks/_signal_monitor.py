@@ -45,10 +45,7 @@ class SignalMonitor(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         chosen = set(map(id, walk.select(self.model, self._selection)))
-        rows = slice(sample.fixed_batch_size(self.model))
-        batch = keras.tree.map_structure(
-            lambda a: a if a is None else a[rows], self._batch
-        )
+        batch = sample.rows_of(self._batch, slice(sample.fixed_batch_size(self.model)))
         for row in _signals.measure(self.model, *batch).layers:
             is_wanted = row.has_kernel or self._selection is not None
             values = {

@@ -285,9 +285,7 @@ class Recurrent(keras.layers.RNN):
         return Normalizer(affine, self.epsilon, stored, ops.cast(real, dtype))
 
     def _noise(self, shape: Shape) -> Tensor:
-        # Half a level keeps the uniform values off 0, whose quantile is infinite.
-        uniform = seeds.Draws.next(self._generator).uniform(shape)
-        normal = 2**0.5 * ops.erfinv(2 * uniform - 1 + 1 / seeds.LEVELS)
+        normal = seeds.to_normal(seeds.Draws.next(self._generator).uniform(shape))
         return ops.cast(self.initial_state_noise * normal, self.compute_dtype)
 
     def get_config(self) -> dict[str, Any]:

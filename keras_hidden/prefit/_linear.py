@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import re
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -14,11 +13,6 @@ from keras_hidden._core.typing import Tensor
 from keras_hidden.layers._weight_normalization import WeightNormalization
 
 Layer: TypeAlias = keras.layers.Layer
-
-
-def subscripts(layer: keras.layers.EinsumDense) -> list[str]:
-    """Those of the inputs, the kernel and the outputs."""
-    return re.split(",|->", layer.equation.replace(" ", ""))
 
 
 def axis_of(letter: str, subscript: str) -> int:
@@ -77,7 +71,7 @@ class Linear:
         self._output_axes = [1 if first else -1]
         self._bias_order: Sequence[int] = range(len(self._unit_shape))
         if isinstance(layer, keras.layers.EinsumDense):
-            _, kernel, outputs = subscripts(layer)
+            _, kernel, outputs = kernel_layout.subscripts(layer)
             letters = [letter for letter in kernel if letter in outputs]
             self._output_axes = [axis_of(letter, outputs) for letter in letters]
             self._bias_order = np.argsort([outputs.find(c) for c in kernel]).tolist()

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 
 from keras_hidden._core import kernel_layout, probe
-from keras_hidden.prefit._linear import axis_of, subscripts
+from keras_hidden.prefit._linear import axis_of
 
 Layer: TypeAlias = keras.layers.Layer
 
@@ -16,7 +16,7 @@ def available(layer: Layer) -> bool:
     """Whether each output position is one kernel matrix times one patch."""
     if not isinstance(layer, keras.layers.EinsumDense):
         return not isinstance(layer, kernel_layout.TRANSPOSED)
-    inputs, kernel, outputs = subscripts(layer)
+    inputs, kernel, outputs = kernel_layout.subscripts(layer)
     positions = [[c for c in side if c not in kernel] for side in (inputs, outputs)]
     return positions[0] == positions[1]
 
@@ -51,7 +51,7 @@ def take(
 
 
 def _contracted_last(layer: Layer, inputs: np.ndarray) -> tuple[np.ndarray, int]:
-    subscript, kernel, outputs = subscripts(layer)
+    subscript, kernel, outputs = kernel_layout.subscripts(layer)
     shared = [letter for letter in kernel if letter in subscript]
     shared.sort(key=lambda letter: letter not in outputs)
     axes = [axis_of(letter, subscript) for letter in shared]

@@ -6,7 +6,6 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import tree
 
 from keras_hidden._core import sample
@@ -31,20 +30,18 @@ def _specs(model: keras.Layer, dtype: str) -> Any:
 
 def _batch_size(model: keras.Layer) -> int:
     """A few examples, unless the inputs or a stateful layer fix their number."""
-    declared = [x.shape[0] for x in getattr(model, "inputs", None) or ()]
-    return next(filter(None, [*declared, sample.fixed_batch_size(model)]), _EXAMPLES)
+    return sample.declared_batch_size(model) or _EXAMPLES
 
 
 def first_examples(model: keras.Layer, data: Any) -> Any:
     """As few inputs from `data` as the model takes."""
-    if isinstance(data, tf.data.Dataset | keras.utils.PyDataset):
+    if sample.is_dataset(data):
         inputs = next(sample.batches(data), None)
         if inputs is None:
             raise ValueError("`data` has no batches.")
     else:
         inputs = sample.arrays(data)
-    count = _batch_size(model)
-    return tree.map_structure(lambda array: array[:count], inputs)
+    return sample.rows_of(inputs, slice(_batch_size(model)))
 
 
 def guesses(model: keras.Layer) -> Iterator[Any]:

@@ -13,9 +13,10 @@ from keras_hidden.search import _search
 from keras_hidden.search._result import Result, Trial
 from keras_hidden.search._search import Search
 from keras_hidden.search._worker import Job
+from keras_hidden.training import _ops
 from keras_hidden.training._controller import Controller
 
-_PROBABILITIES, _MAGNITUDES = 11, 10
+_PROBABILITIES = 11
 _BASELINE_DECAY, _PPO_STEPS = 0.95, 3
 
 
@@ -24,9 +25,9 @@ class _Learner:
 
     def __init__(self, names: tuple[str, ...], learning_rate: float, key: int) -> None:
         self._names, self._baseline = names, None
-        sizes = (len(names), _PROBABILITIES, _MAGNITUDES)
+        sizes = (len(names), _PROBABILITIES, _ops.MAGNITUDES)
         self._controller = controller = Controller(
-            sizes, _search.SUB_POLICIES * _search.STEPS, seed=key
+            sizes, _ops.SUB_POLICIES * _ops.STEPS, seed=key
         )
         optimizer = keras.optimizers.Adam(learning_rate)
         optimizer.build(controller.weights)

@@ -11,7 +11,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_hidden._core import tensorflow_glue, walk
+from keras_hidden._core import probe, tensorflow_glue, walk
 from keras_hidden.search._store import State
 from keras_hidden.training._wrapper import Wrapper
 
@@ -64,8 +64,7 @@ class Child:
                     "`build_model` must return a plain Keras model, compiled with an "
                     f"optimizer and a loss. Received: {model!r}"
                 )
-            if not all(layer.built for layer in walk.all_layers(model)):
-                model(self._sample)
+            probe.build(model, self._sample)
         finally:
             random.setstate(before[0])
             np.random.set_state(before[1])

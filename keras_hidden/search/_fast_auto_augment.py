@@ -13,9 +13,10 @@ from keras_hidden.search import _search
 from keras_hidden.search._result import Result, Trial
 from keras_hidden.search._search import Search
 from keras_hidden.search._worker import Job
+from keras_hidden.training import _ops
 
 _HELD_OUT = 0.4
-_PLACES = range(_search.SUB_POLICIES * _search.STEPS)
+_PLACES = range(_ops.SUB_POLICIES * _ops.STEPS)
 _PARTS = ("op", "probability", "magnitude")
 
 

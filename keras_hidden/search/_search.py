@@ -20,13 +20,12 @@ from keras_hidden.search._store import Store
 from keras_hidden.search._worker import Job, Setup, Worker
 from keras_hidden.training import _ops
 
-# A policy of AutoAugment and Fast AutoAugment has these many sub-policies and steps.
-SUB_POLICIES, STEPS = 5, 2
 _VALIDATION_SHARE = 0.2
 
 
 def policy_of(steps: Sequence[tuple[str, float, float]]) -> Policy:
-    pairs = [steps[start : start + STEPS] for start in range(0, len(steps), STEPS)]
+    starts = range(0, len(steps), _ops.STEPS)
+    pairs = [steps[start : start + _ops.STEPS] for start in starts]
     return Policy(pairs, mapping=_ops.MAPPING)
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,12 @@ def encode(texts: list[str], shape: tuple[int, ...]) -> np.ndarray:
 
 def _texts_of(element: Any) -> Any:
     return element[0] if isinstance(element, tuple) else element
+
+
+def _all_texts(data: Any, batch_size: int | None) -> Iterator[str]:
+    """A pass that the stream does not count. Unless it is read, it costs nothing."""
+    for _, batch in epochs.Epochs(0).number(data, batch_size, False):
+        yield from decode(_texts_of(batch))
 
 
 def _listed(texts: Any) -> list[str]:
@@ -107,8 +113,7 @@ class TextAugmenter:
                 f"{spec}. Augment before `TextVectorization`."
             )
         if numbered.cardinality() > 0 and probability:
-            look = epochs.Epochs(0).number(data, batch_size, False)
-            self._prepare(t for _, batch in look for t in decode(_texts_of(batch)))
+            self._prepare(_all_texts(data, batch_size))
 
         def replace(array: Any, seed: np.ndarray) -> np.ndarray:
             texts, draws = decode(array), random.Random(seed.tobytes())

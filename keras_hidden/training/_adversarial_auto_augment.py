@@ -15,9 +15,8 @@ from keras_hidden.augment._batch import Batch
 from keras_hidden.augment.kernels._images import ValueRange
 from keras_hidden.training import _ops, _trainer
 from keras_hidden.training._controller import Controller
+from keras_hidden.training._ops import MAGNITUDES, STEPS, SUB_POLICIES
 from keras_hidden.training._trainer import Trainer
-
-_SUB_POLICIES, _STEPS, _MAGNITUDES = 5, 2, 10
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -78,15 +77,15 @@ class AdversarialAutoAugment(Trainer):
         self.learning_rate = checks.positive("learning_rate", learning_rate)
         self.ops = _ops.check_names(ops)
         stages = [
-            _ops.Ops(self.ops, range(_MAGNITUDES), _STEPS),
+            _ops.Ops(self.ops, range(MAGNITUDES), STEPS),
             *_ops.check_then(then),
         ]
         options = {"value_range": value_range, "data_format": data_format, "seed": seed}
         self._augment = augment = Compose(stages, **options)
         self.then, self.seed = then, augment.seed
         self.value_range, self.data_format = augment.value_range, augment.data_format
-        sizes = (len(self.ops), _MAGNITUDES)
-        self._controller = Controller(sizes, _SUB_POLICIES * _STEPS, seed=self.seed)
+        sizes = (len(self.ops), MAGNITUDES)
+        self._controller = Controller(sizes, SUB_POLICIES * STEPS, seed=self.seed)
         self._controller_optimizer = keras.optimizers.Adam(self.learning_rate)
         self._controller_optimizer.build(self._controller.weights)
         self._choices = self._add_state("choices", self._sample())
@@ -96,7 +95,7 @@ class AdversarialAutoAugment(Trainer):
     @property
     def policy(self) -> Policy:
         """The sub-policies of all policies that are now in force, for `AutoAugment`."""
-        choices = self._choices.numpy().astype(int).reshape(-1, _STEPS, 2).tolist()
+        choices = self._choices.numpy().astype(int).reshape(-1, STEPS, 2).tolist()
         steps = [[(self.ops[op], 1.0, level) for op, level in one] for one in choices]
         return Policy(steps, mapping=_ops.MAPPING)
 
@@ -127,8 +126,8 @@ class AdversarialAutoAugment(Trainer):
     def _augmented(self, batch: Batch) -> Batch:
         draws, ops = Draws.next(self._augment._generator), keras.ops
         policy = ops.arange(batch.count) // ops.maximum(batch.count // self.policies, 1)
-        rows = policy * _SUB_POLICIES + draws.below((batch.count,), _SUB_POLICIES)
-        table = ops.reshape(ops.cast(self._choices, "int32"), (-1, _STEPS, 2))
+        rows = policy * SUB_POLICIES + draws.below((batch.count,), SUB_POLICIES)
+        table = ops.reshape(ops.cast(self._choices, "int32"), (-1, STEPS, 2))
         op, level = ops.unstack(ops.take(table, rows, axis=0), 2, axis=-1)
         first, *others = self._augment.layers
         batch = first.apply_steps(batch, draws, op, level)

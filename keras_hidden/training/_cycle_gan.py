@@ -1,6 +1,6 @@
 """CycleGAN, and its translator as an augmentation."""
 
-from typing import Any, Self
+from typing import Any
 
 import keras
 import numpy as np
@@ -23,6 +23,7 @@ class Restyle(Augmentation):
     """Passes images through a frozen translator. `CycleGAN.augmenter` makes one."""
 
     _TRAITS = Trait.READS_RANGE
+    _PARTS = ("translator",)
 
     def __init__(self, translator: keras.Model, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -38,15 +39,6 @@ class Restyle(Augmentation):
         images = _networks.from_unit(ops.stop_gradient(images), batch.value_range)
         images = ops.round(images) if batch.dtype == "uint8" else images
         return batch.but(pixels=ops.cast(images, batch.dtype)).where(active, batch)
-
-    def get_config(self) -> dict[str, Any]:
-        translator = keras.saving.serialize_keras_object(self.translator)
-        return {**super().get_config(), "translator": translator}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
-        translator = keras.saving.deserialize_keras_object(config["translator"])
-        return cls(**{**config, "translator": translator})
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")

@@ -19,6 +19,8 @@ from keras_hidden.augment.kernels import _steps
 # The papers' search space, and the scale of its magnitudes, from 0 to 10.
 MAPPING = "original"
 SEARCHED = tuple(name for name in _steps.IMAGE_OPS if name != "SolarizeAdd")
+# A policy's sub-policies, the steps in each, and the magnitudes that a controller has.
+SUB_POLICIES, STEPS, MAGNITUDES = 5, 2, 10
 
 
 def check_names(names: Any) -> tuple[str, ...]:

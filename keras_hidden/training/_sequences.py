@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any
 
 import keras
 import numpy as np
@@ -29,6 +29,7 @@ class ImageFunction(Augmentation):
     """A Python function of one image, as a NumPy array."""
 
     _TRAITS = Trait.REFUSES_TARGETS
+    _PARTS = ("function",)
 
     def __init__(self, function: Callable[[np.ndarray], Any], **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -55,15 +56,6 @@ class ImageFunction(Augmentation):
         pixels = tf.numpy_function(run, [batch.pixels, active], batch.dtype)
         return batch.but(pixels=tf.ensure_shape(pixels, batch.pixels.shape))
 
-    def get_config(self) -> dict[str, Any]:
-        function = keras.saving.serialize_keras_object(self.function)
-        return {**super().get_config(), "function": function}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
-        function = keras.saving.deserialize_keras_object(config["function"])
-        return cls(**{**config, "function": function})
-
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
 class ImageSequences(Group):
@@ -71,6 +63,8 @@ class ImageSequences(Group):
 
     Without a `controller` it can only follow given choices.
     """
+
+    _PARTS = (*Group._PARTS, "controller")
 
     def __init__(
         self, layers: Sequence[Any], controller: Controller | None = None, **kwargs: Any
@@ -118,15 +112,6 @@ class ImageSequences(Group):
         )
         choices = ops.where(active[:, None], choices, -1)
         return batch.but(pixels=self.follow(batch, draws, choices, False))
-
-    def get_config(self) -> dict[str, Any]:
-        controller = keras.saving.serialize_keras_object(self.controller)
-        return {**super().get_config(), "controller": controller}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
-        controller = keras.saving.deserialize_keras_object(config["controller"])
-        return super().from_config({**config, "controller": controller})
 
 
 def follow_text(

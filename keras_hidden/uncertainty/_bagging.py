@@ -122,7 +122,7 @@ def bagging(
     count = sample.length(arrays)
 
     # All are built first, and one is tried, so that a mistake costs no training.
-    models, probe = [], _take(arrays[0], slice(2))
+    models, probe = [], sample.rows_of(arrays[0], slice(2))
     for _ in range(members):
         with _python_seed(rng):
             models.append(build_model())
@@ -171,7 +171,9 @@ class _Resample(keras.utils.PyDataset):
         return math.ceil(len(self._rows) / self._size)
 
     def __getitem__(self, index: int) -> Any:
-        batch = _take(self._arrays, self._rows[index * self._size :][: self._size])
+        batch = sample.rows_of(
+            self._arrays, self._rows[index * self._size :][: self._size]
+        )
         # Keras takes no NumPy strings from a dataset, and no list of inputs.
         batch = tree.map_structure(
             lambda x: as_tensor(x) if x.dtype.kind in "OSU" else x, batch
@@ -182,14 +184,10 @@ class _Resample(keras.utils.PyDataset):
         self._rows = self._rng.permutation(self._rows)
 
 
-def _take(arrays: Any, rows: Any) -> Any:
-    return tree.map_structure(lambda array: array[rows], arrays)
-
-
 def _in_memory(data: Any) -> tuple[Any, int]:
     """All of `(x, y)` or `(x, y, weights)` as arrays, and a batch size."""
     source = iter([data])
-    if _batches.is_dataset(data):
+    if sample.is_dataset(data):
         _batches.count_batches(data)
         source = iter(data)
     first = _batches.not_empty(source)
@@ -197,7 +195,7 @@ def _in_memory(data: Any) -> tuple[Any, int]:
         rule = "`(x, y)`, `(x, y, weights)`, or a dataset of such batches"
         raise checks.invalid("data", rule, type(first))
     parts = [sample.arrays((batch,)) for batch in (first, *source)]
-    if not _batches.is_dataset(data):
+    if not sample.is_dataset(data):
         return parts[0], 32
     if len({tuple(x.shape[1:] for x in tree.flatten(part)) for part in parts}) > 1:
         raise ValueError(
@@ -255,7 +253,7 @@ def _out_of_bag(
     for model, drawn in zip(models, draws, strict=True):
         unseen = np.flatnonzero(drawn[rows] == 0)
         if unseen.size:
-            result = predict([model], (_take(arrays[0], rows[unseen]),))
+            result = predict([model], (sample.rows_of(arrays[0], rows[unseen]),))
             parts = tree.flatten(result)
             moments = moments or [
                 Moments(part.kind, (rows.size, *part.mean.shape[1:])) for part in parts
@@ -264,7 +262,7 @@ def _out_of_bag(
                 total.add(part.mean.astype("float64"), unseen)
     if not moments:
         return None
-    y = _take(arrays[1], rows)
+    y = sample.rows_of(arrays[1], rows)
     paths = [path for path, _ in tree.flatten_with_path(result)]
     labels = [_outputs.pick(y, models[0], *output) for output in enumerate(paths)]
     prediction = tree.pack_sequence_as(result, [total.result() for total in moments])

@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import keras
 import tensorflow as tf
 from keras import tree
 
@@ -16,19 +15,10 @@ from keras_hidden._core.typing import Shape
 _VALUES, _FEWEST, _MOST = 2**20, 8, 256
 
 
-def is_dataset(data: Any) -> bool:
-    return isinstance(data, tf.data.Dataset | keras.utils.PyDataset)
-
-
 def count_batches(dataset: Any) -> int | None:
     """`None` if only a pass through the dataset would tell. Refuses endless ones."""
-    if isinstance(dataset, tf.data.Dataset):
-        count = int(dataset.cardinality())
-        is_endless = count == tf.data.INFINITE_CARDINALITY
-    else:
-        count = dataset.num_batches
-        is_endless = count is None
-    if is_endless:
+    count = sample.cardinality(dataset)
+    if count == tf.data.INFINITE_CARDINALITY:
         raise ValueError(
             "`data` must be finite, but the dataset never ends. Leave out `repeat()`, "
             "or use `take(steps)`."
@@ -40,7 +30,7 @@ def not_empty(batches: Iterator[Any]) -> Any:
     """The next batch."""
     first = next(batches, None)
     if first is None:
-        raise ValueError("`data` is empty: the dataset has no batches.")
+        raise ValueError(sample.EMPTY)
     return first
 
 
@@ -65,7 +55,7 @@ class Batches:
             if fixed not in (None, batch_size):
                 rule = f"{fixed}, the size that the model was built for, or None"
                 raise checks.invalid("batch_size", rule, batch_size)
-        if is_dataset(data):
+        if sample.is_dataset(data):
             self.count = count_batches(data)
             source = sample.batches(data)
             first = not_empty(source)
@@ -80,7 +70,7 @@ class Batches:
             # Batches of nearly equal sizes leave the least to pad.
             self.size = fixed or math.ceil(rows / self.count)
         self._source = itertools.chain([first], source)
-        self.first = _rows(first, 0, self.size)
+        self.first = sample.rows_of(first, slice(self.size))
         described = first
         if isinstance(data, tf.data.Dataset):
             spec = data.element_spec
@@ -92,11 +82,7 @@ class Batches:
     def __iter__(self) -> Iterator[Any]:
         for inputs in self._source:
             for start in range(0, sample.length(inputs), self.size):
-                yield _rows(inputs, start, start + self.size)
-
-
-def _rows(inputs: Any, start: int, end: int) -> Any:
-    return tree.map_structure(lambda array: array[start:end], inputs)
+                yield sample.rows_of(inputs, slice(start, start + self.size))
 
 
 def _default(inputs: Any) -> int:

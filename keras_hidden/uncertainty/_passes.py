@@ -9,12 +9,12 @@ import keras
 import numpy as np
 from keras import tree
 
-from keras_hidden._core import checks
+from keras_hidden._core import checks, sample
 from keras_hidden._core.walk import Layer
 from keras_hidden.uncertainty import _outputs
 from keras_hidden.uncertainty._batches import Batches
 from keras_hidden.uncertainty._prediction import Moments, Prediction, join
-from keras_hidden.uncertainty._runner import Runner, build, fixed_batch_size
+from keras_hidden.uncertainty._runner import Runner, build
 
 
 def summarize(
@@ -37,7 +37,7 @@ def summarize(
     All passes see one batch before the next is read, so the data is read only once.
     """
     keep = checks.flag("return_samples", return_samples)
-    fixed = next(filter(None, map(fixed_batch_size, models)), None)
+    fixed = next(filter(None, map(sample.declared_batch_size, models)), None)
     batches = Batches(data, batch_size, fixed)
     for model in models:
         build(model, batches.first)

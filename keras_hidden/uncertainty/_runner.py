@@ -194,12 +194,6 @@ def _counting(
     return probe.replaced(generator, "next", following)
 
 
-def fixed_batch_size(model: Layer) -> int | None:
-    """The one batch size that a model accepts, if it accepts only one."""
-    tensors = [*(getattr(model, "inputs", None) or ()), *_recurrent_states(model)]
-    return next((x.shape[0] for x in tensors if x.shape[0] is not None), None)
-
-
 def as_tensor(array: np.ndarray) -> Tensor:
     if array.dtype.kind in "OSU":
         return tf.constant(array)

@@ -43,7 +43,7 @@ class Switch:
         self.on = [layer for layer in chosen if any(_rates(layer))]
         others = [x for x in chosen if _is_custom(x) and not _rates(x)]
         self.custom = [] if selection is None else others
-        self.unknown = [x for x in others if selection is None and generators(x)]
+        self.unknown = [x for x in others if selection is None and walk.generators(x)]
 
     def fingerprint(self) -> tuple[Any, ...]:
         """All that a trace takes from these layers as a Python constant."""
@@ -95,12 +95,7 @@ class Switch:
             if not _is_stock_cell(layer)
         }
         active = [x for x in self.on + self.custom if id(x) in inside]
-        return [generator for layer in active for generator in generators(layer)]
-
-
-def generators(layer: Layer) -> list[keras.random.SeedGenerator]:
-    values = vars(layer).values()
-    return [value for value in values if isinstance(value, keras.random.SeedGenerator)]
+        return [generator for layer in active for generator in walk.generators(layer)]
 
 
 def _rates(layer: Layer) -> list[float]:
