@@ -13,6 +13,7 @@ from keras_hidden.augment._base import Augmentation
 from keras_hidden.augment._batch import Batch
 from keras_hidden.augment._stage import Trait
 from keras_hidden.augment.kernels import _images
+from keras_hidden.retrofit import _layer_copy, _model_copy
 from keras_hidden.training import _gradients, _networks
 from keras_hidden.training._players import Discriminator, Player
 from keras_hidden.training._wrapper import Wrapper
@@ -118,11 +119,8 @@ class CycleGAN(Wrapper):
         """
         if not self.built:
             raise ValueError("There is no translator yet. Call `fit` first.")
-        config = keras.saving.serialize_keras_object(self.forward)
-        copy = keras.saving.deserialize_keras_object(
-            config, {type(self.forward).__name__: type(self.forward)}, safe_mode=False
-        )
-        copy.set_weights(self.forward.get_weights())
+        has_graph = _model_copy.has_graph(self.forward)
+        copy = (_model_copy.copy if has_graph else _layer_copy.built_copy)(self.forward)
         own = {"value_range": self.value_range, "data_format": self.data_format}
         return Restyle(copy, probability=probability, **{**own, **options})
 

@@ -136,6 +136,43 @@ def test_the_translator_becomes_a_frozen_augmentation_that_keeps_labels(tmp_path
     assert loaded.get_weights()[0].item() == -1 and gan.forward.trainable
 
 
+class Negate(keras.Layer):
+    def call(self, x):
+        return -x
+
+
+class Subclassed(keras.Model):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.inner = layers.Conv2D(1, 1, use_bias=False)
+
+    def call(self, x):
+        return -self.inner(x)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: keras.Sequential([pointwise(1.0), Negate()]),
+        lambda: keras.Sequential(
+            [
+                pointwise(1.0),
+                layers.Lambda(lambda x: keras.ops.negative(x), lambda s: s),
+            ]
+        ),
+        Subclassed,
+    ],
+    ids=["own-layer", "lambda", "subclassed"],
+)
+def test_the_augmenter_copies_a_translator_that_no_file_could_hold(make):
+    gan = CycleGAN(make())
+    gan.build((None, 8, 8, 1))
+    gan.forward.set_weights([np.ones((1, 1, 1, 1))])
+    restyle = gan.augmenter(probability=1.0)
+    gan.forward.set_weights([np.zeros((1, 1, 1, 1))])
+    np.testing.assert_array_equal(restyle(X), 255 - X)
+
+
 def test_cycle_gan_refuses_labels_and_a_loss():
     with pytest.raises(ValueError, match="two collections"):
         compiled(CycleGAN(), loss=None).fit(X, Y, verbose=0)
