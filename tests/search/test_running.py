@@ -163,7 +163,7 @@ def test_trials_share_one_trace_and_then_follows_the_policy():
 
 
 @pytest.mark.slow
-def test_two_ray_workers_give_the_result_of_one_process(tmp_path):
+def test_two_ray_workers_give_the_result_of_one_process(tmp_path, tmp_path_factory):
     script = f"""
 import os, pathlib, ray
 from tests.search.test_running import build_model, search
@@ -176,7 +176,14 @@ def build():
 result = search("population_based_augment", build, ray=True)
 print(os.getpid(), [trial.accuracy for trial in result.history])
 """
-    quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    # Without this file, Ray asks the clouds' metadata servers where it is running.
+    home = tmp_path_factory.mktemp("home")
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    quiet = {
+        "HOME": str(home),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }
     driver, scores = python("-c", script, **quiet).splitlines()[-1].split(" ", 1)
     assert len(set(os.listdir(tmp_path)) - {driver}) == 2
     local = search("population_based_augment")
