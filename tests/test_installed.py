@@ -1,5 +1,6 @@
-"""The main job runs from an installed copy, and on another backend."""
+"""The main job runs from an installed copy, without extras, and on another backend."""
 
+import configparser
 import pathlib
 import shutil
 import subprocess
@@ -42,6 +43,25 @@ def test_the_main_job_runs_outside_the_checkout(clone, tmp_path, source):
     package = pathlib.Path(output.split()[-1]).parent
     assert package == site / "keras_hidden"
     assert (package / "py.typed").exists()
+
+
+def test_without_extras_the_main_job_runs_and_each_feature_names_its_extra():
+    script = """
+import runpy, sys
+hidden = "matplotlib nltk optuna pandas PIL ray scipy sklearn torch transformers"
+sys.modules.update(dict.fromkeys(hidden.split()))
+runpy.run_path("tests/main_job.py")
+print("Features:")
+runpy.run_path("tests/extras_job.py")
+"""
+    output = python("-c", script).partition("Features:\n")[2]
+    features = [line.split(" ", 1) for line in output.splitlines()]
+    for extra, outcome in features:
+        assert outcome.startswith("ImportError") and f'".[{extra}]"' in outcome
+    config = configparser.ConfigParser()
+    config.read(ROOT / "setup.cfg")
+    bundles = {"benchmarks", "dev", "docs", "examples", "test"}
+    assert set(dict(features)) == set(config["options.extras_require"]) - bundles
 
 
 def test_the_main_job_runs_on_jax():
