@@ -30,7 +30,7 @@ Kernel = Callable[..., Tensor]
 Options = tuple[tuple[str, Hashable], ...]
 Specs = tuple[tf.TensorSpec, ...]
 
-_CHUNK_VALUES = 2**22
+_CHUNK_VALUES = 2**23
 _CHUNK_EXAMPLES = 128
 # Eager work is counted in values; an example's fixed cost is worth this many.
 _EXAMPLE_OVERHEAD = 2**14
@@ -142,15 +142,20 @@ def _chunked_function(
 
         # One chunk at a time: tf.data already runs several batches at once.
         output = compiled.get_concrete_function().structured_outputs
-        shape = output.shape
-        results = tf.TensorArray(output.dtype, -(-count // chunk), element_shape=shape)
+        shape, chunks = output.shape, -(-count // chunk)
         _, results = tf.while_loop(
             lambda start, _: start < count,
             one_chunk,
-            (0, results),
+            (0, tf.TensorArray(output.dtype, chunks, element_shape=shape)),
             parallel_iterations=1,
         )
-        return tf.reshape(results.stack(), [-1, *shape[1:]])[:count]
+        # Stacking copies, even a single chunk.
+        whole = tf.cond(
+            tf.equal(chunks, 1),
+            lambda: results.read(0),
+            lambda: tf.reshape(results.stack(), [-1, *shape[1:]]),
+        )
+        return whole[:count]
 
     return _traced(in_chunks, specs, False)
 

@@ -1,7 +1,5 @@
 """Pillow's four enhancements: blends of a uint8 image with a degenerate one."""
 
-from collections.abc import Sequence
-
 from keras import ops
 
 from keras_hidden._core.typing import Tensor
@@ -37,29 +35,22 @@ def color(rows: Tensor, factor: Tensor, *, channels: int) -> Tensor:
         return rows
     count, height, length = ops.shape(rows)
     flat = ops.reshape(rows, (count, height * length))
-    size = _at_least_zero(height * length - 6)
-
-    def blend(values: Tensor, rgb: Sequence[Tensor]) -> Tensor:
-        # The sum stays below 2**24, so float32 holds it exactly.
-        total = sum(float32(part) * w for part, w in zip(rgb, _LUMA, strict=True))
-        return _blend(ops.floor((total + 32768) * 2**-16), values, factor[:, None])
-
-    def blend_end(pixel: Tensor) -> Tensor:
-        return blend(pixel, [pixel[:, c : c + 1] for c in range(3)])
-
+    size = height * length
     # Each value finds its own pixel among the two values on either side, which
-    # vectorizes where splitting and merging the channels does not.
-    near = [flat[:, start : start + size] for start in range(1, 6)]
+    # vectorizes where splitting and merging the channels does not. Nor does `pad`.
+    margin = flat[:, :2]
+    wide = ops.concatenate([margin, flat, margin], 1)
+    near = [wide[:, start : start + size] for start in range(5)]
     channel = indices(size) % 3
     first, second = ops.equal(channel, 0), ops.equal(channel, 1)
     rgb = [
         ops.where(first, near[2 + c], ops.where(second, near[1 + c], near[c]))
         for c in range(3)
     ]
-    parts = [blend_end(flat[:, :3]), blend(near[2], rgb), blend_end(flat[:, -3:])]
-    # An image of one pixel has it at both ends.
-    whole = ops.concatenate(parts, 1)[:, : height * length]
-    return ops.reshape(whole, (count, height, length))
+    # The sum stays below 2**24, so float32 holds it exactly.
+    total = sum(float32(part) * w for part, w in zip(rgb, _LUMA, strict=True))
+    blended = _blend(ops.floor((total + 32768) * 2**-16), flat, factor[:, None])
+    return ops.reshape(blended, (count, height, length))
 
 
 def contrast(rows: Tensor, factor: Tensor, *, channels: int) -> Tensor:

@@ -45,7 +45,19 @@ def grid(height: Any, width: Any, channels: int) -> tuple[Tensor, Tensor, Tensor
 
 def each(parameter: Tensor) -> Tensor:
     """Lets one value per image broadcast over rows."""
-    return parameter[:, None, None]
+    return ops.reshape(parameter, (-1, 1, 1))
+
+
+def is_one(count: Any) -> bool:
+    return isinstance(count, int) and count == 1
+
+
+def stored(tables: Tensor) -> Tensor:
+    """Tables for `lookup`, twice over: XLA would recompute an entry at every read.
+
+    It fuses nearly anything into a gather, but not a long concatenation.
+    """
+    return ops.concatenate([tables, tables], 1)
 
 
 def spread(values: Tensor, width: Any) -> Tensor:
@@ -57,16 +69,18 @@ def spread(values: Tensor, width: Any) -> Tensor:
     channel = indices(width * channels) % channels
     if channels > 4:
         return ops.take(values, channel, axis=1)[:, None]
-    result = each(values[:, 0])
-    for index in range(1, channels):
-        result = ops.where(channel == index, each(values[:, index]), result)
+    result, *others = ops.unstack(
+        ops.reshape(values, (-1, 1, 1, channels)), channels, 3
+    )
+    for index, other in enumerate(others, 1):
+        result = ops.where(channel == index, other, result)
     return result
 
 
 def lookup(tables: Tensor, index: Tensor) -> Tensor:
     """Reads each image's flattened table at `index`, which must be in range."""
     count = ops.shape(tables)[0]
-    if not (isinstance(count, int) and count == 1):
+    if not is_one(count):
         index = index + each(indices(count)) * (ops.size(tables) // count)
     return ops.take(ops.reshape(tables, (-1,)), index, axis=0)
 

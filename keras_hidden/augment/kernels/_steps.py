@@ -13,6 +13,7 @@ from keras_hidden._core.typing import Tensor
 from keras_hidden.augment.kernels import _enhance, _in_boxes, _tone, _warp, _window
 from keras_hidden.augment.kernels._rows import (
     each,
+    float32,
     from_levels,
     geometry,
     indices,
@@ -51,11 +52,10 @@ def is_any(codes: Tensor, names: Collection[str]) -> Tensor:
 
 def matrices(codes: Tensor, values: Tensor, height: Any, width: Any) -> Tensor:
     """Each step's matrix; the identity for those that are no warps."""
-    matrix = np.array([1, 0, 0, 0, 1, 0], "float32")
-    for name in _warp.WARPS:
-        chosen = ops.equal(codes, OPS.index(name))[..., None]
-        matrix = ops.where(chosen, _warp.matrices(name, values, height, width), matrix)
-    return matrix
+    degrees = ops.where(ops.equal(codes, OPS.index("Rotate")), values, 0.0)
+    chosen = ops.take(np.stack([_warp.entry_of(op) for op in OPS]), codes, axis=0)
+    turns = _warp.matrices("Rotate", degrees, height, width)
+    return ops.where(chosen, ops.expand_dims(values, -1), turns)
 
 
 def apply_steps_in_boxes(
@@ -107,7 +107,6 @@ def apply_steps(
             and no branch. That suits a GPU. Box-only ops have too many slots for it.
         windows: `(count, slots, 4)`: where the box-only ops act.
     """
-    _, height, width = geometry(rows, channels)
     # Block updates exist only under XLA, where sizes are known.
     in_place = None not in rows.shape[1:]
 
@@ -123,17 +122,9 @@ def apply_steps(
     numbers = [distinct.index(branch_of[op]) if op in names else -1 for op in OPS]
     branch = ops.take(np.array(numbers, "float32"), codes)
     fires = branch >= 0
-    columns = [
-        ops.stack([branch, values, places], -1),
-        matrices(codes, values, height, width),
-    ]
+    steps = ops.stack([branch, float32(codes), values, places], -1)
     if windows is not None:
-        for name in _in_boxes.WARPS:
-            chosen = ops.equal(codes, OPS.index(name))[..., None]
-            matrix = _in_boxes.matrices(name, values, windows)
-            columns[1] = ops.where(chosen, matrix, columns[1])
-        columns.append(windows)
-    steps = ops.concatenate(columns, -1)
+        steps = ops.concatenate([steps, windows], -1)
 
     def apply(image: Tensor, step: Tensor) -> Tensor:
         result = ops.switch(int32(step[0]), branches, image, step[None], fill)
@@ -167,20 +158,22 @@ def _slot_by_slot(
 def _step_by_step(apply: Apply, rows: Tensor, steps: Tensor, fires: Tensor) -> Tensor:
     """Works through the list of all fired steps, updating the batch in place."""
     count, slots = ops.shape(fires)
-    fires = int32(ops.reshape(fires, (-1,)))
-    position = ops.cumsum(fires) - fires
-    order = ops.segment_sum(fires * indices(count * slots), position, count * slots)
+    size = count * slots
+    fires = ops.reshape(float32(fires), (1, size))
+    # XLA has a ready-made `top_k` for rows of floats; a running sum is ten compiles.
+    priority = ops.pad(fires * float32(size - indices(size)), [[0, 0], [0, 1]])
+    order = ops.minimum(int32(ops.top_k(priority, size)[1][0]), size - 1)
     steps = ops.take(ops.reshape(steps, (-1, steps.shape[-1])), order, axis=0)
     owners = order // slots
 
+    # A body this short runs on one thread; XLA would spread a longer one, at a loss.
     def one_step(index: Tensor, rows: Tensor) -> Tensor:
-        owner = ops.take(owners, index)
-        image = apply(
-            ops.take(rows, owner, axis=0)[None], ops.take(steps, index, axis=0)
-        )
+        owner = ops.take(owners, index, axis=0)
+        image = ops.expand_dims(ops.take(rows, owner, axis=0), 0)
+        image = apply(image, ops.take(steps, index, axis=0))
         return ops.slice_update(rows, ops.stack([owner, 0, 0]), image)
 
-    return ops.fori_loop(0, ops.sum(fires), one_step, rows)
+    return ops.fori_loop(0, int32(ops.sum(fires)), one_step, rows)
 
 
 def _image_by_image(apply: Apply, rows: Tensor, steps: Tensor, fires: Tensor) -> Tensor:
@@ -197,8 +190,9 @@ def _image_by_image(apply: Apply, rows: Tensor, steps: Tensor, fires: Tensor) ->
 def _branch_name(op: str, can_shift: bool) -> str:
     if op in _in_boxes.WARPS:
         return _in_boxes.WARPS[0]
-    is_shift = can_shift and op.startswith("Translate")
-    return "Affine" if op in _warp.WARPS and not is_shift else op
+    if can_shift and op.startswith("Translate"):
+        return "Shift"
+    return "Affine" if op in _warp.WARPS else op
 
 
 def _apply(
@@ -209,22 +203,29 @@ def _apply(
     step: Tensor,
     fill: Tensor,
 ) -> Tensor:
-    value, place, matrix = step[:, 1], step[:, 2], step[:, 3:9]
+    _, code, value, place = ops.unstack(step, step.shape[1], axis=1)[:4]
+    _, height, width = geometry(image, channels)
     if name in _in_boxes.OPS:
-        parameters = (value, place, matrix, step[:, 9:], fill)
+        window, matrix = step[:, 4:], None
+        for op in _in_boxes.WARPS if name in _in_boxes.WARPS else ():
+            one = _in_boxes.matrices(op, value, window)
+            chosen = ops.equal(code, OPS.index(op))[:, None]
+            matrix = one if matrix is None else ops.where(chosen, one, matrix)
+        parameters = (value, place, matrix, window, fill)
         return _in_boxes.apply(name, image, *parameters, channels, interpolation)
     if name == "Affine":
+        matrix = matrices(int32(code), value, height, width)
         return _warp.affine(
             image, matrix, fill, channels=channels, interpolation=interpolation
         )
-    if name in ("TranslateX", "TranslateY"):
-        return _window.shift(image, value, fill, axis=2 if name == "TranslateX" else 1)
+    if name == "Shift":
+        axes = np.array([OPS.index("TranslateX"), OPS.index("TranslateY")], "float32")
+        return _window.shift(image, ops.where(ops.equal(code, axes), value, 0.0), fill)
     if name in NEED_LUMA and channels not in (1, 3):
         return image  # Never reached: the layers refuse such images.
     if name in _WITH_VALUE:
         return _WITH_VALUE[name](image, value, channels=channels)
     if name in _WITHOUT_VALUE:
         return _WITHOUT_VALUE[name](image, channels=channels)
-    _, height, width = geometry(image, channels)
     box = _window.placed_square(place, value, height, width)
     return _window.cutout(image, box, fill, channels=channels)

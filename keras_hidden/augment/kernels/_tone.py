@@ -10,9 +10,10 @@ from keras_hidden.augment.kernels._rows import (
     geometry,
     indices,
     int32,
+    is_one,
     lookup,
     spread,
-    to_images,
+    stored,
     uint8,
 )
 
@@ -54,29 +55,24 @@ def equalize(rows: Tensor, *, channels: int, counted: Tensor | None = None) -> T
     histograms = _histograms(rows, channels, counted)
     total = height * width if counted is None else ops.sum(histograms, -1, True)
     darker = ops.cumsum(histograms, axis=-1) - histograms
-    # The count of all but the brightest level present.
-    rest = ops.max(ops.where(darker < total, darker, 0), -1, keepdims=True)
-    step = rest // 255
+    # The count of all but the brightest level present. XLA splits a longer reduction.
+    rest = ops.reshape(ops.where(darker < total, darker, 0), (count, channels, 16, 16))
+    step = ops.expand_dims(ops.max(rest, (2, 3)) // 255, 2)
     tables = (darker + step // 2) // ops.maximum(step, 1)
     tables = uint8(ops.where(step > 0, tables, indices(256)))
-    # XLA does not fuse a scatter; without it the table is recomputed per pixel.
-    size = count * channels * 256
-    tables = ops.segment_sum(ops.reshape(tables, (-1,)), indices(size), size)
-    offsets = indices(width * channels) % channels * 256
-    return lookup(ops.reshape(tables, (count, channels * 256)), int32(rows) + offsets)
+    tables = stored(ops.reshape(tables, (count, channels * 256)))
+    return lookup(tables, int32(rows) + indices(width * channels) % channels * 256)
 
 
 def _histograms(rows: Tensor, channels: int, counted: Tensor | None) -> Tensor:
     """Counts of shape `(count, channels, 256)`; a pass per channel is fastest."""
     count = ops.shape(rows)[0]
-    images = to_images(rows, channels)
-    planes = []
-    for channel in range(channels):
-        bins = int32(images[..., channel]) + each(indices(count)) * 256
-        bins = ops.reshape(bins, (-1,))
-        ones = ops.ones_like(bins)
-        if counted is not None:
-            ones = ops.reshape(int32(counted[..., ::channels]), (-1,))
-        counts = ops.segment_sum(ones, bins, count * 256)
-        planes.append(ops.reshape(counts, (count, 256)))
-    return ops.stack(planes, axis=1)
+    bins = int32(rows)
+    if not is_one(count):
+        bins += each(indices(count)) * 256
+    planes = ops.unstack(ops.reshape(bins, (-1, channels)), channels, axis=1)
+    ones = ops.ones_like(planes[0])
+    if counted is not None:
+        ones = ops.reshape(int32(counted[..., ::channels]), (-1,))
+    counts = [ops.segment_sum(ones, plane, count * 256) for plane in planes]
+    return ops.stack([ops.reshape(one, (count, 256)) for one in counts], axis=1)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_hidden._core.typing import Tensor
@@ -27,16 +28,19 @@ from keras_hidden.augment.kernels._rows import (
 INTERPOLATIONS = ("nearest", "bilinear")
 _ENTRY = {"ShearX": 1, "ShearY": 3, "TranslateX": 2, "TranslateY": 5}
 WARPS = (*_ENTRY, "Rotate")
+_IDENTITY = np.array([1, 0, 0, 0, 1, 0], "float32")
 
 
 def matrices(name: str, amount: Tensor, height: Any, width: Any) -> Tensor:
     """The matrices of a named warp: the shape of `amount`, then an axis of 6."""
-    zero, one = ops.zeros_like(amount), ops.ones_like(amount)
     if name == "Rotate":
         return _rotations(amount, float32(height) / 2, float32(width) / 2)
-    entries = [one, zero, zero, zero, one, zero]
-    entries[_ENTRY[name]] = amount
-    return ops.stack(entries, axis=-1)
+    return ops.where(entry_of(name), amount[..., None], _IDENTITY)
+
+
+def entry_of(name: str) -> np.ndarray:
+    """Marks the one entry of the matrix that a shear or a translation sets."""
+    return np.arange(6) == _ENTRY.get(name, -1)
 
 
 def _rotations(degrees: Tensor, v: Tensor, u: Tensor) -> Tensor:
@@ -63,13 +67,13 @@ def affine(
 ) -> Tensor:
     """Warps into an image of the same size, or of `size`."""
     height, width = size or geometry(rows, channels)[1:]
-    entries, places = ops.unstack(matrix, 6, axis=1), grid(height, width, channels)
-    lines = entries[:3], entries[3:]
+    places = grid(height, width, channels)
     if interpolation == "nearest":
-        u, v = (_fixed_point(a, b, c, places, height, width) for a, b, c in lines)
+        u, v = _fixed_point(matrix, places, height, width)
         values, inside = _nearest(rows, u, v, places[2], channels)
     else:
-        u, v = (_linear(a, b, c, places) for a, b, c in lines)
+        entries = ops.unstack(matrix, 6, axis=1)
+        u, v = (_linear(a, b, c, places) for a, b, c in (entries[:3], entries[3:]))
         values, inside = _bilinear(rows, u, v, places[2], channels)
     return ops.where(inside, values, spread(fill, width))
 
@@ -92,18 +96,18 @@ def perspective(
 
 
 def _fixed_point(
-    a: Tensor, b: Tensor, c: Tensor, places: Sequence[Tensor], height: Any, width: Any
-) -> Tensor:
-    """The source's row or column, in Pillow's 16.16 fixed point, with its ties."""
+    matrix: Tensor, places: Sequence[Tensor], height: Any, width: Any
+) -> list[Tensor]:
+    """The source's column and row, in Pillow's 16.16 fixed point, with its ties."""
     row, column, _ = places
+    a, b, c = ops.unstack(ops.reshape(matrix, (-1, 1, 1, 2, 3)), 3, axis=4)
     # Points beyond 32,768 would overflow, and get fewer fractional bits.
     reach = ops.abs(a) * float32(width) + ops.abs(b) * float32(height) + ops.abs(c)
     bits = int32(ops.clip(30.9 - ops.log2(reach + 1), 0, 16))
-    one = float32(ops.left_shift(ops.ones_like(bits), bits))
-    a, b, c = (
-        each(int32(ops.floor(entry * one + 0.5))) for entry in (a, b, c + a / 2 + b / 2)
-    )
-    return ops.right_shift(a * column + (b * row + c), each(bits))
+    one = float32(ops.left_shift(np.int32(1), bits))
+    whole = [int32(ops.floor(entry * one + 0.5)) for entry in (a, b, c + a / 2 + b / 2)]
+    lines = zip(*(ops.unstack(part, 2, axis=3) for part in (*whole, bits)), strict=True)
+    return [ops.right_shift(a * column + (b * row + c), by) for a, b, c, by in lines]
 
 
 def _linear(a: Tensor, b: Tensor, c: Tensor, places: Sequence[Tensor]) -> Tensor:

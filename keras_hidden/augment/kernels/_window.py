@@ -1,5 +1,6 @@
 """Ops that move or cover whole pixels, for any dtype."""
 
+import numpy as np
 from keras import ops
 
 from keras_hidden._core.typing import Tensor
@@ -30,7 +31,7 @@ def within(rows: Tensor, box: Tensor, channels: int) -> Tensor:
     """Whether each value lies in its image's `box`."""
     _, height, width = geometry(rows, channels)
     row, column, _ = grid(height, width, channels)
-    top, left, bottom, right = (each(int32(box[:, i])) for i in range(4))
+    top, left, bottom, right = ops.unstack(ops.reshape(int32(box), (-1, 1, 1, 4)), 4, 3)
     return ((top <= row) & (bottom > row)) & ((left <= column) & (right > column))
 
 
@@ -87,22 +88,22 @@ def crop(
     return ops.where(inside, values, spread(fill, size[1]))
 
 
-def shift(rows: Tensor, pixels: Tensor, fill: Tensor, *, axis: int) -> Tensor:
-    """Translates one image of known size by whole pixels, as a block copy."""
+def shift(rows: Tensor, pixels: Tensor, fill: Tensor) -> Tensor:
+    """Translates one image of known size by whole `pixels`, x and y, as a block."""
     channels = fill.shape[1]
     _, height, width = geometry(rows, channels)
     row, column, _ = grid(height, width, channels)
-    side, place, stride = (width, column, channels)
-    if axis == 1:
-        side, place, stride = (height, row, width * channels)
-    offset = int32(ops.clip(ops.floor(pixels[0] + 0.5), -side, side))
+    sides = np.array([width, height], "float32")
+    offsets = ops.clip(ops.floor(pixels + 0.5), -sides, sides)
+    right, down = ops.unstack(int32(offsets))
     # Along the flattened image, what wraps into the next row is covered afterwards.
-    size, margin = height * width * channels, side * stride
-    canvas = ops.zeros((size + 2 * margin,), rows.dtype)
-    start = ops.stack([margin - offset * stride])
+    size = height * width * channels
+    start = ops.reshape(size - (down * width + right) * channels, (1,))
+    canvas = ops.zeros((3 * size,), rows.dtype)
     canvas = ops.slice_update(canvas, start, ops.reshape(rows, (size,)))
-    moved = ops.reshape(canvas[margin : margin + size], rows.shape)
-    inside = (offset + place >= 0) & (offset + place < side)
+    moved = ops.reshape(canvas[size : 2 * size], rows.shape)
+    v, u = down + row, right + column
+    inside = ((v >= 0) & (v < height)) & ((u >= 0) & (u < width))
     return ops.where(inside, moved, spread(fill, width))
 
 
