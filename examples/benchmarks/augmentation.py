@@ -10,7 +10,6 @@ docs/performance.md has the method and the results.
 import argparse
 import contextlib
 import importlib
-import importlib.metadata
 import multiprocessing
 import os
 import pathlib
@@ -19,9 +18,11 @@ import statistics
 import sys
 import time
 from multiprocessing.connection import Connection
+from typing import Any
 
 import numpy as np
-from augmentation_contenders import CONTENDERS, TECHNIQUES
+from contenders import CONTENDERS
+from contenders.work import TECHNIQUES, Work
 from PIL import Image
 
 WARM_UP_SECONDS = 0.5
@@ -57,22 +58,19 @@ def peak_megabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
-def work(
-    pipe: Connection, name: str, technique: str, images: np.ndarray, batch_size: int
-) -> None:
+def serve(pipe: Connection, name: str, work: Work) -> None:
     """A worker: reports its first batch, then images/s for each round asked of it."""
-    contender = CONTENDERS[name]
-    for module in contender.modules:
-        importlib.import_module(module)
+    contender, batch_size = CONTENDERS[name], work.batch_size
+    modules = list(map(importlib.import_module, contender.modules))
     start = time.perf_counter()
-    batches = contender.prepare(technique, images, batch_size)
+    batches = contender.prepare(work)
     iterator = batches()
     first = next(iterator)
     first_seconds = time.perf_counter() - start
     pixels = np.asarray(first[0] if isinstance(first, tuple) else first)
-    assert len(pixels) == batch_size and pixels[0].size == images[0].size
+    assert len(pixels) == batch_size and pixels[0].size == work.images[0].size
     del iterator  # Its background threads must not run in another library's round.
-    pipe.send(first_seconds)
+    pipe.send((first_seconds, modules[0].__version__))
 
     def rate(iterator: object, seconds: float, fewest: int) -> float:
         start, done = time.perf_counter(), 0
@@ -94,15 +92,18 @@ def work(
         pipe.send((result, restart_seconds, peak_megabytes()))
 
 
+def usual_batch_size(size: int) -> int:
+    return 128 if size <= 64 else 32
+
+
 def cpu_count() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
 
 
 def measure(
-    names: list[str], technique: str, images: np.ndarray, options: argparse.Namespace
-) -> dict[str, dict[str, float]]:
+    names: list[str], work: Work, options: argparse.Namespace
+) -> dict[str, dict[str, Any]]:
     """Lets the libraries take turns, so that a slow minute hits them all."""
-    batch_size = 128 if images.shape[1] <= 64 else 32
     context = multiprocessing.get_context("spawn")
     pipes: dict[str, list[Connection]] = {name: [] for name in names}
     first, rounds = {}, {name: [] for name in names}
@@ -110,8 +111,7 @@ def measure(
         for name in names:
             for _ in range(1 if CONTENDERS[name].threaded else cpu_count()):
                 ours, theirs = context.Pipe()
-                arguments = (theirs, name, technique, images, batch_size)
-                process = context.Process(target=work, args=arguments)
+                process = context.Process(target=serve, args=(theirs, name, work))
                 process.start()
                 theirs.close()
                 stack.callback(process.join)
@@ -130,20 +130,24 @@ def measure(
             "rate": statistics.median(rates),
             "slowest": min(rates),
             "fastest": max(rates),
-            "first": first[name],
+            "first": first[name][0],
+            "version": first[name][1],
             "restart": statistics.median(w[:, 1].max() for w in rounds[name]),
             "memory": rounds[name][-1][:, 2].sum(),
         }
     return results
 
 
-def report(title: str, results: dict[str, dict[str, float]]) -> None:
+def report(title: str, results: dict[str, dict[str, Any]]) -> None:
     print(f"\n{title}\n")
-    print("| Library | Images/s | Range | First batch, s | New epoch, s | Peak MB |")
-    print("|---|--:|--:|--:|--:|--:|")
+    print(
+        "| Library | Version | Images/s | Range | First batch, s | New epoch, s | MB |"
+    )
+    print("|---|---|--:|--:|--:|--:|--:|")
     for name, r in results.items():
         print(
-            f"| {name} | {r['rate']:,.0f} | {r['slowest']:,.0f} to {r['fastest']:,.0f} "
+            f"| {name} | {r['version']} | {r['rate']:,.0f} "
+            f"| {r['slowest']:,.0f} to {r['fastest']:,.0f} "
             f"| {r['first']:.2f} | {r['restart']:.2f} | {r['memory']:,.0f} |"
         )
     peers = {name: r["rate"] for name, r in results.items() if name != "keras_hidden"}
@@ -192,15 +196,13 @@ def main() -> None:
     installed = [name for name in options.libraries if CONTENDERS[name].installed]
     if missing := [name for name in options.libraries if name not in installed]:
         print("Not installed:", ", ".join(missing))
-    versions = (f"{name} {importlib.metadata.version(name)}" for name in installed)
-    print(f"{cpu_count()} cores;", ", ".join(versions))
+    print(f"{cpu_count()} cores")
     for size in options.sizes:
         images = photographs(options.data, size, 256)
         for technique in options.techniques:
             names = [n for n in installed if technique in CONTENDERS[n].techniques]
-            report(
-                f"{technique}, {size} px", measure(names, technique, images, options)
-            )
+            work = Work(technique, images, usual_batch_size(size))
+            report(f"{technique}, {size} px", measure(names, work, options))
         if options.memory_batches:
             with multiprocessing.get_context("spawn").Pool(1) as pool:
                 course = pool.apply(memory_course, (images, options.memory_batches))

@@ -1,6 +1,11 @@
+import io
 import re
 
+import numpy as np
 import pytest
+from contenders import CONTENDERS
+from contenders.work import Work
+from PIL import Image
 
 from tests.support import python
 
@@ -14,8 +19,49 @@ def test_it_reports_the_ratio_of_the_rates_that_it_measured():
     )
     assert re.search(r"\d after 20 batches, .*\d after 20 new iterators", output)
     ours, peer = (
-        float(re.search(rf"\| {name} \| ([\d,]+) ", output)[1].replace(",", ""))
+        float(re.search(rf"\| {name} \| \S+ \| ([\d,]+) ", output)[1].replace(",", ""))
         for name in ("keras_hidden", "keras")
     )
     ratio = float(re.search(r"is ([\d.]+) times as fast as keras,", output)[1])
     assert ratio == pytest.approx(ours / peer, rel=0.02)
+
+
+@pytest.mark.slow
+def test_a_whole_pipeline_gives_crops_of_the_files_and_mixed_labels():
+    flat = np.arange(8, dtype="uint8").repeat(14 * 14 * 3).reshape(8, 14, 14, 3) * 30
+    work = Work("Pipeline", flat, 4)
+    assert Image.open(io.BytesIO(work.files[0])).size == (16, 16)
+    images, labels = next(CONTENDERS["keras_hidden"].prepare(work)())
+    assert images.shape == (4, 14, 14, 3)
+    np.testing.assert_allclose(np.sum(labels[:, :4], 1), 1, atol=1e-6)
+
+
+def test_the_numpy_cut_mix_gives_each_label_its_share_of_the_pixels():
+    ids = np.arange(4, dtype="uint8").repeat(81).reshape(4, 9, 9, 1)
+    batches = Work("CutMix", ids, 4).cut_mixed(lambda: (ids.copy() for _ in range(9)))
+    for images, labels in batches():
+        shares = [np.bincount(image.ravel(), minlength=10) / 81 for image in images]
+        np.testing.assert_allclose(labels, shares, atol=1e-6)
+
+
+@pytest.mark.slow
+def test_the_scale_benchmark_covers_start_up_a_tenfold_batch_and_a_large_image():
+    output = python(
+        *("examples/benchmarks/augmentation_scale.py", "--sizes", 4, "--large", 72),
+        *("--techniques", "RandAugment", "--rounds", 1, "--seconds", 0.1),
+    )
+    assert re.search(r"\| RandAugment \| 4 (\| [\d.]+ ){3}\|", output)
+    rows = re.findall(r"^\| (\d+) \| (\d+) \| [\d.]+ \|", output, re.M)
+    assert rows == [("4", "128"), ("4", "1280"), ("72", "32")]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["tensorflow", "jax"])
+def test_the_in_model_benchmark_runs_the_form_for_a_gpu(backend):
+    output = python(
+        *("examples/benchmarks/augmentation_in_model.py", "--size", 8),
+        *("--rounds", 1, "--seconds", 0.1, "--libraries", "keras_hidden"),
+        KERAS_BACKEND=backend,
+        KERAS_HIDDEN_KERNELS="batched",
+    )
+    assert re.search(r"\| keras_hidden \| \S*(CPU|GPU|cpu|cuda)\S* \| [1-9]", output)
