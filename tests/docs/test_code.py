@@ -188,5 +188,5 @@ def test_every_script_in_examples_is_run_by_a_test():
         return by_stem or re.search(rf'"(examples/)?{name}"', source)
 
     assert [s for s in scripts if not any(is_named(s, one) for one in sources)] == []
-    used = set().union(*map(imported, files))
+    used = set().union(*map(imported, (ROOT / "examples").rglob("*.py")))
     assert [path for path in files - scripts if path.stem not in used] == []
