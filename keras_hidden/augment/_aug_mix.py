@@ -94,10 +94,10 @@ def _aug_mix(
     share = seeds.dirichlet_from_keys(keys, alpha, 2, "share")[:, :1]
     weights = share * seeds.dirichlet_from_keys(keys, alpha, chains, "weights")
     black, white = value_range
-    total = (_rows.float32(rows) - black) * (1 - share)[..., None] + black
+    total = _rows.product(_rows.float32(rows) - black, (1 - share)[..., None]) + black
     for chain in range(chains):
         weight = _rows.each(weights[:, chain] * ((white - black) / 255))
-        total += weight * _rows.float32(ends[:, chain])
+        total += _rows.product(weight, _rows.float32(ends[:, chain]))
     return ops.where(_rows.each(keys > 0), _rows.like(total, rows), rows)
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection
-from typing import Any, Self
+from typing import Any
 
 import keras
 from keras import ops
@@ -78,6 +78,8 @@ class AutoAugment(PolicyLayer):
     Reference:
         Cubuk, Zoph, Mané, Vasudevan and Le, 2018, https://arxiv.org/abs/1805.09501
     """
+
+    _PARTS = ("policy",)
 
     def __init__(
         self, policy: str | Policy | PolicySchedule = "imagenet", **kwargs: Any
@@ -158,12 +160,3 @@ class AutoAugment(PolicyLayer):
 
     def load_own_variables(self, store: Any) -> None:
         pass
-
-    def get_config(self) -> dict[str, Any]:
-        policy = keras.saving.serialize_keras_object(self._policy)
-        return {**super().get_config(), "policy": policy}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
-        policy = keras.saving.deserialize_keras_object(config["policy"])
-        return cls(**{**config, "policy": policy})
