@@ -1,0 +1,108 @@
+"""Turns a name such as `RandAugment(magnitude=5)+Cutout` into an augmentation."""
+
+import ast
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import keras
+
+import keras_hidden as kh
+from harness.data import Data
+
+BASELINE = "Baseline"
+LAYERS = sorted(
+    set(kh.augment.__all__)
+    - {"Compose", "OneOf", "Policy", "PolicySchedule", "kernels"}
+)
+WRAPPERS = [
+    *("AdversarialAutoAugment", "AugMixConsistency", "GMCEM", "ISDA"),
+    *("SmartAugmentation", "UncertaintySampling"),
+]
+SEARCHES = ["auto_augment", "fast_auto_augment", "population_based_augment"]
+NAMES = [BASELINE, *LAYERS, *WRAPPERS, *SEARCHES]
+
+Part = tuple[str, dict[str, Any]]
+
+
+def parse(text: str) -> list[Part]:
+    """The name and the keywords of each term of a sum."""
+
+    def terms(node: ast.expr) -> list[Part]:
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
+            return terms(node.left) + terms(node.right)
+        keywords = {}
+        if isinstance(node, ast.Call) and not node.args:
+            keywords = {str(k.arg): ast.literal_eval(k.value) for k in node.keywords}
+            node = node.func
+        if not isinstance(node, ast.Name) or node.id not in NAMES:
+            raise ValueError
+        return [(node.id, keywords)]
+
+    try:
+        parts = terms(ast.parse(text, mode="eval").body)
+    except (SyntaxError, ValueError):
+        raise ValueError(
+            f"{text!r} is no augmentation. Give names, with literal keyword arguments "
+            f"if any, joined by +. The names are {', '.join(NAMES)}."
+        ) from None
+    if sum(name in WRAPPERS for name, _ in parts) > 1:
+        raise ValueError(
+            f"{text!r} has two of {', '.join(WRAPPERS)}; they do not nest."
+        )
+    return parts
+
+
+@dataclasses.dataclass
+class Recipe:
+    """A method on top of the padded crop and the flip that all papers start from."""
+
+    parts: list[Part]
+    data: Data
+    epochs: int
+
+    def _defaults(self, name: str) -> dict[str, Any]:
+        """The papers' settings for CIFAR-10, and values for required arguments."""
+        height, width, _ = self.data.shape
+        pairing = (self.epochs // 8, max(1, self.epochs * 3 // 4))
+        return {
+            "AutoAugment": {"policy": "cifar10"},
+            "ColorJitter": {"brightness": 0.4, "contrast": 0.4, "saturation": 0.4},
+            "CutMix": {"probability": 0.5},
+            "Cutout": {"size": height // 2},
+            "FancyPCA": {"covariance": "imagenet"},
+            "GaussianNoise": {"stddev": 10},
+            "MixUp": {"alpha": 1.0},
+            "RandomAffine": {"degrees": 15},
+            "RandomCrop": {"size": (height, width), "padding": height // 8},
+            "RandomErasing": {"probability": 0.5},
+            "RandomResizedCrop": {"size": (height, width), "area": (0.5, 1)},
+            "SamplePairing": {"epochs": pairing},
+        }.get(name, {})
+
+    @property
+    def wraps(self) -> bool:
+        return any(name in WRAPPERS for name, _ in self.parts)
+
+    def wrap(self, model: keras.Model) -> keras.Model:
+        for name, keywords in self.parts:
+            if name in WRAPPERS:
+                model = getattr(kh.training, name)(model, **keywords)
+        return model
+
+    def augmentation(self, child: Callable[[], keras.Model], seed: int) -> Any:
+        """The layer for the stream. A search trains the models that `child` makes."""
+        layers = []
+        for name, keywords in [("RandomCrop", {}), ("RandomFlip", {}), *self.parts]:
+            if name in LAYERS:
+                make = getattr(kh.augment, name)
+                layers.append(make(**{**self._defaults(name), **keywords}))
+            elif name in SEARCHES:
+                search, examples = getattr(kh.search, name), tuple(self.data.train)
+                policy = search(
+                    child, examples, seed=seed, verbose=0, **keywords
+                ).policy
+                if isinstance(policy, kh.augment.PolicySchedule):
+                    policy = policy.stretch(self.epochs)
+                layers.append(kh.augment.AutoAugment(policy))
+        return kh.augment.Compose(layers, seed=seed)
