@@ -23,7 +23,7 @@ import keras_hidden as kh
 
 METHODS = (
     *(recipes.BASELINE, "Cutout", "CutMix", "AutoAugment", "RandAugment"),
-    *("UncertaintySampling", "AugMixConsistency", "AugMix"),
+    *("UncertaintySampling", "AugMixConsistency"),
 )
 CLAIMED = [
     ("CutMix", "Cutout"),
@@ -93,8 +93,12 @@ def main(arguments: list[str] | None = None) -> None:
     def train(method: str, setting: Setting, seed: int) -> Record:
         recipe = recipes.Recipe(recipes.parse(method), data, options.epochs)
         plain = functools.partial(network, data, options.width)
+        # The adversary learns once per epoch of `fit`, which is once per point.
+        points = options.epochs if "AdversarialAutoAugment" in method else 10
         # A new one for each run: some wrappers have optimizers of their own.
-        learner = Learner(lambda: recipe.wrap(plain()), data, options.epochs, 50)
+        learner = Learner(
+            lambda: recipe.wrap(plain()), data, options.epochs, 50, points=points
+        )
         augment = recipe.augmentation(child, seed)
         learner.restart(setting["learning_rate"], seed)
         stream = augment.stream(

@@ -80,10 +80,6 @@ class Recipe:
             "SamplePairing": {"epochs": pairing},
         }.get(name, {})
 
-    @property
-    def wraps(self) -> bool:
-        return any(name in WRAPPERS for name, _ in self.parts)
-
     def wrap(self, model: keras.Model) -> keras.Model:
         for name, keywords in self.parts:
             if name in WRAPPERS:
