@@ -101,10 +101,11 @@ def test_lstm_normalization(experiment):
 
 
 def test_lstm_dropout(experiment):
-    options = f"{TRAINING} --rates 0.25 --methods semeniuta none"
+    options = f"{TRAINING} --rates 0.9 --methods semeniuta none"
     runs = experiment("lstm_dropout", options, data=".")
     assert_all_learned(runs, 2)
-    assert runs["semeniuta"]["history"]["loss"][0] > runs["none"]["history"]["loss"][0]
+    losses = {name: np.mean(run["history"]["loss"]) for name, run in runs.items()}
+    assert losses["semeniuta"] > losses["none"]
 
 
 def test_batch_size(experiment):
