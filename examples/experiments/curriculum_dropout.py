@@ -43,8 +43,8 @@ def main(arguments: list[str] | None = None) -> None:
         held_out=2000,
         epochs=30,
         width=16,
-        learning_rates=[0.003, 0.008],
-        rates=[0.5, 0.7],
+        learning_rates=[0.003],
+        rates=[0.3, 0.5, 0.7],
     )
     options, data = study.options, study.data
 
