@@ -70,6 +70,7 @@ nav:
       - tables.md
       - text.md
   - Reference:
+      - evidence.md
       - performance.md
       - scaling.md
       - compatibility.md
