@@ -10,8 +10,11 @@ import tensorflow as tf
 from tests.contract import cases, kinds
 from tests.support import assert_same_arrays, pixels, python
 
-each_wrapper = cases.each(kinds.WrapperCase)
 WRAPPERS = {case.id: case for case in cases.ALL if isinstance(case, kinds.WrapperCase)}
+# The last test here shows that the others refuse to train on JAX.
+IS_MAIN_BACKEND = keras.backend.backend() == "tensorflow"
+TRAINABLE = [name for name, c in WRAPPERS.items() if c.portable or IS_MAIN_BACKEND]
+each_wrapper = cases.each(kinds.WrapperCase, lambda case: case.id in TRAINABLE)
 X, Y = pixels(17, 8, 8, 3), np.arange(17) % 2
 
 RELOAD = """
@@ -98,11 +101,11 @@ def test_2_6_9_fit_stays_compiled_and_validation_sees_the_plain_model(case):
 
 @pytest.mark.slow
 def test_3_all_reload_whole_in_a_new_process_and_export(tmp_path):
-    for name in WRAPPERS:
+    for name in TRAINABLE:
         (tmp_path / name).mkdir()
         trained(name)[0].save(tmp_path / name / "model.keras")
     python("-W", "error::UserWarning", "-c", RELOAD, *tmp_path.iterdir())
-    for name in WRAPPERS:
+    for name in TRAINABLE:
         wrapper = trained(name)[0]
         result, *arrays = np.load(tmp_path / name / "reloaded.npz").values()
         np.testing.assert_allclose(result, wrapper(X), atol=1e-4)
