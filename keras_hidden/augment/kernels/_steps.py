@@ -166,7 +166,6 @@ def _step_by_step(apply: Apply, rows: Tensor, steps: Tensor, fires: Tensor) -> T
     steps = ops.take(ops.reshape(steps, (-1, steps.shape[-1])), order, axis=0)
     owners = order // slots
 
-    # A body this short runs on one thread; XLA would spread a longer one, at a loss.
     def one_step(index: Tensor, rows: Tensor) -> Tensor:
         owner = ops.take(owners, index, axis=0)
         image = ops.expand_dims(ops.take(rows, owner, axis=0), 0)
