@@ -1,5 +1,7 @@
 """Pillow's four enhancements: blends of a uint8 image with a degenerate one."""
 
+from collections.abc import Sequence
+
 from keras import ops
 
 from keras_hidden._core.typing import Tensor
@@ -22,6 +24,11 @@ def _blend(degenerate: Tensor, values: Tensor, factor: Tensor) -> Tensor:
     return uint8(degenerate + product(factor, float32(values) - degenerate))
 
 
+def _luma(rgb: Sequence[Tensor]) -> Tensor:
+    total = sum(int32(part) * weight for part, weight in zip(rgb, _LUMA, strict=True))
+    return ops.right_shift(total + 32768, 16)
+
+
 def _at_least_zero(size: Tensor) -> Tensor:
     return max(size, 0) if isinstance(size, int) else ops.maximum(size, 0)
 
@@ -36,20 +43,16 @@ def color(rows: Tensor, factor: Tensor, *, channels: int) -> Tensor:
     count, height, length = ops.shape(rows)
     flat = ops.reshape(rows, (count, height * length))
     size = height * length
-    # Each value finds its own pixel among the two values on either side, which
-    # vectorizes where splitting and merging the channels does not. Nor does `pad`.
-    margin = flat[:, :2]
-    wide = ops.concatenate([margin, flat, margin], 1)
-    near = [wide[:, start : start + size] for start in range(5)]
-    channel = indices(size) % 3
-    first, second = ops.equal(channel, 0), ops.equal(channel, 1)
-    rgb = [
-        ops.where(first, near[2 + c], ops.where(second, near[1 + c], near[c]))
-        for c in range(3)
-    ]
-    # The sum stays below 2**24, so float32 holds it exactly.
-    total = sum(float32(part) * w for part, w in zip(rgb, _LUMA, strict=True))
-    blended = _blend(ops.floor((total + 32768) * 2**-16), flat, factor[:, None])
+    # Treating every value as a pixel's first vectorizes, where splitting and merging
+    # the channels does not. Only the true first ones keep their luma.
+    luma = _luma([flat[:, c : size - 2 + c] for c in range(3)])
+    luma = ops.where(ops.equal(indices(size - 2) % 3, 0), luma, 0)
+    # Unlike `pad`, this vectorizes, and ends the loop. As one loop the op is large
+    # enough at 32 px for XLA to share it among threads, which costs more than it does.
+    margin = ops.zeros_like(flat[:, :2])
+    wide = ops.concatenate([margin, ops.cast(luma, "uint8"), margin], 1)
+    grey = wide[:, :size] + wide[:, 1 : size + 1] + wide[:, 2:]
+    blended = _blend(float32(grey), flat, factor[:, None])
     return ops.reshape(blended, (count, height, length))
 
 
@@ -59,8 +62,7 @@ def contrast(rows: Tensor, factor: Tensor, *, channels: int) -> Tensor:
         luma = int32(rows)
     else:
         images = to_images(rows, 3)
-        total = sum(int32(images[..., c]) * _LUMA[c] for c in range(3))
-        luma = ops.right_shift(total + 32768, 16)
+        luma = _luma([images[..., c] for c in range(3)])
     # The rounded mean, from row sums: the whole sum of a large image overflows.
     sums = ops.sum(luma, axis=2)
     halves = 2 * ops.sum(sums // width, 1) + 2 * ops.sum(sums % width, 1) // width

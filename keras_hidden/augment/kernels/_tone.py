@@ -37,11 +37,11 @@ def posterize(rows: Tensor, bits: Tensor, *, channels: int) -> Tensor:
 
 def auto_contrast(rows: Tensor, *, channels: int) -> Tensor:
     count, _, width = geometry(rows, channels)
-    # Down the columns first: that pass is the long one, and it vectorizes.
-    low, high = (
-        float32(reduce(ops.reshape(reduce(rows, 1), (count, width, channels)), 1))
-        for reduce in (ops.min, ops.max)
-    )
+    # Down the columns first: that pass is the long one, and it vectorizes. Joining
+    # the two keeps XLA from merging it with the next.
+    ends = ops.concatenate([ops.min(rows, 1), 255 - ops.max(rows, 1)], 1)
+    ends = float32(ops.min(ops.reshape(ends, (count, 2, width, channels)), 2))
+    low, high = ends[:, 0], 255 - ends[:, 1]
     constant = ops.equal(low, high)
     scale = 255 / ops.where(constant, 255.0, high - low)
     low = ops.where(constant, 0.0, low)
@@ -65,14 +65,14 @@ def equalize(rows: Tensor, *, channels: int, counted: Tensor | None = None) -> T
 
 
 def _histograms(rows: Tensor, channels: int, counted: Tensor | None) -> Tensor:
-    """Counts of shape `(count, channels, 256)`; a pass per channel is fastest."""
-    count = ops.shape(rows)[0]
-    bins = int32(rows)
+    """Counts of shape `(count, channels, 256)`."""
+    count, height, length = ops.shape(rows)
+    # Offsets that run along the whole image vectorize; those of one row do not.
+    offsets = ops.arange(height * length, dtype="int32") % channels * 256
+    bins = int32(ops.reshape(rows, (count, height * length))) + offsets
     if not is_one(count):
-        bins += each(indices(count)) * 256
-    planes = ops.unstack(ops.reshape(bins, (-1, channels)), channels, axis=1)
-    ones = ops.ones_like(planes[0])
-    if counted is not None:
-        ones = ops.reshape(int32(counted[..., ::channels]), (-1,))
-    counts = [ops.segment_sum(ones, plane, count * 256) for plane in planes]
-    return ops.stack([ops.reshape(one, (count, 256)) for one in counts], axis=1)
+        bins += indices(count)[:, None] * (channels * 256)
+    bins = ops.reshape(bins, (-1,))
+    ones = ops.ones_like(bins) if counted is None else ops.ravel(int32(counted))
+    counts = ops.segment_sum(ones, bins, count * channels * 256)
+    return ops.reshape(counts, (count, channels, 256))
