@@ -24,6 +24,16 @@ def in_graph() -> bool:
     return not tf.executing_eagerly()
 
 
+def in_dataset() -> bool:
+    """Whether tf.data is tracing, which shows only in the name of its graph."""
+    graph = tf.compat.v1.get_default_graph()
+    while getattr(graph, "building_function", False):
+        if graph.name.startswith("Dataset_"):
+            return True
+        graph = graph.outer_graph
+    return False
+
+
 def in_xla() -> bool:
     return tf.__internal__.get_enclosing_xla_context() is not None
 

@@ -1,10 +1,12 @@
 """The batched form of the policy kernels, which is for accelerators."""
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from keras_hidden import augment
+from keras_hidden.augment import _policy_layer
 from keras_hidden.augment.kernels import _form
 from tests.support import assert_same_arrays, pixels
 
@@ -54,3 +56,21 @@ def test_the_device_chooses_for_a_model_and_never_for_tf_data(monkeypatch):
     monkeypatch.setenv(_form.VARIABLE, "gpu")
     with pytest.raises(ValueError, match="KERAS_HIDDEN_KERNELS"):
         augment.RandAugment()(pixels(4, 4, 3))
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, tf.function])
+def test_a_model_that_tf_data_maps_keeps_the_form_for_a_cpu(wrap, monkeypatch):
+    monkeypatch.delenv(_form.VARIABLE, raising=False)
+    monkeypatch.setattr(_form, "_has_accelerator", lambda: True)
+    forms = []
+
+    def record(rows, *_, batched, **__):
+        forms.append(batched)
+        return rows
+
+    monkeypatch.setattr(_policy_layer, "_draw_and_apply", record)
+    x = pixels(2, 4, 4, 3)
+    model = keras.Sequential([keras.Input((4, 4, 3)), augment.RandAugment()])
+    tf.data.Dataset.from_tensors(x).map(wrap(lambda x: model(x, training=True)))
+    tf.function(lambda x: model(x, training=True)).get_concrete_function(x)
+    assert forms == [False, True]

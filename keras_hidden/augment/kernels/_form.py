@@ -5,7 +5,7 @@ import os
 import keras
 import tensorflow as tf
 
-from keras_hidden._core import checks
+from keras_hidden._core import checks, tensorflow_glue
 
 VARIABLE = "KERAS_HIDDEN_KERNELS"
 
@@ -23,9 +23,10 @@ def _has_accelerator() -> bool:
 def is_batched(in_model: bool) -> bool:
     """Whether to compute every op on the whole batch, not each on its own images.
 
-    A model runs on an accelerator if there is one, and tf.data always on the CPU.
+    A model runs on an accelerator if there is one, and tf.data always on the CPU,
+    even where it maps a model.
     """
     form = os.environ.get(VARIABLE) or "auto"
     if checks.choice(VARIABLE, form, ("auto", "batched", "looped")) == "auto":
-        return in_model and _has_accelerator()
+        return in_model and _has_accelerator() and not tensorflow_glue.in_dataset()
     return form == "batched"
