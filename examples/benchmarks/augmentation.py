@@ -180,6 +180,13 @@ def memory_course(images: np.ndarray, batches: int) -> dict[str, float]:
     return course
 
 
+def parse(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    options = parser.parse_args()
+    if options.rounds < 1 or not options.seconds > 0:
+        parser.error("--rounds and --seconds must be above 0")
+    return options
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add = parser.add_argument
@@ -190,7 +197,7 @@ def main() -> None:
     add("--rounds", type=int, default=5)
     add("--seconds", type=float, default=3.0, help="the length of a round")
     add("--memory-batches", type=int, default=2000, help="0 leaves out the memory run")
-    options = parser.parse_args()
+    options = parse(parser)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
     installed = [name for name in options.libraries if CONTENDERS[name].installed]

@@ -22,7 +22,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import keras
 import numpy as np
-from augmentation import photographs, usual_batch_size
+from augmentation import parse, photographs, usual_batch_size
 
 import keras_hidden as kh
 
@@ -100,7 +100,7 @@ def main() -> None:
     add("--libraries", nargs="+", choices=installed, default=installed)
     add("--rounds", type=int, default=5)
     add("--seconds", type=float, default=2.0, help="the length of a round")
-    options = parser.parse_args()
+    options = parse(parser)
     images = photographs(options.data, options.size, usual_batch_size(options.size))
 
     steps = {name: LIBRARIES[name](images) for name in options.libraries}

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from augmentation import peak_megabytes, photographs, usual_batch_size
+from augmentation import parse, peak_megabytes, photographs, usual_batch_size
 
 TECHNIQUES = ("RandAugment", "AutoAugment")
 
@@ -27,24 +27,30 @@ def seconds(action: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - start, result
 
 
-def start_up(technique: str, images: np.ndarray) -> list[float]:
-    """Seconds for the import, for the first batch, and for a short second one."""
+def importing(collect: bool) -> list[float]:
+    """Seconds for the import. Keras leaves a full collection due, for what follows."""
     import keras  # noqa: F401
 
-    # Keras leaves a full collection due, which would land on whatever runs next.
-    gc.collect()
-    importing, package = seconds(lambda: __import__("keras_hidden"))
+    if collect:
+        gc.collect()
+    return [seconds(lambda: __import__("keras_hidden"))[0]]
+
+
+def start_up(technique: str, images: np.ndarray) -> list[float]:
+    """Seconds for the first batch, and for a short second one."""
+    from keras_hidden import augment
+
     size = usual_batch_size(images.shape[1])
     images = np.resize(images, (size + 5, *images.shape[1:]))
 
     def first() -> Any:
-        layer = getattr(package.augment, technique)()
+        layer = getattr(augment, technique)()
         iterator = iter(layer.stream(images, batch_size=size))
         next(iterator)
         return iterator
 
     starting, iterator = seconds(first)
-    return [importing, starting, seconds(lambda: next(iterator))[0]]
+    return [starting, seconds(lambda: next(iterator))[0]]
 
 
 def growth(technique: str, images: np.ndarray, size: int, length: float) -> list[float]:
@@ -83,13 +89,15 @@ def main() -> None:
     add("--techniques", nargs="+", choices=TECHNIQUES, default=TECHNIQUES)
     add("--rounds", type=int, default=3, help="how often the start-up is measured")
     add("--seconds", type=float, default=4.0, help="how long a stream runs")
-    options = parser.parse_args()
+    options = parse(parser)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     sizes = [*options.sizes, options.large]
     images = {size: photographs(options.data, size, 32) for size in sizes}
 
-    print("| Technique | px | Import, s | First batch, s | Short last batch, s |")
-    print("|---|--:|--:|--:|--:|")
+    (plain,), (collected,) = (medians(options.rounds, importing, c) for c in (0, 1))
+    print(f"Import: {plain:.2f} s, and {collected:.2f} s after a garbage collection\n")
+    print("| Technique | px | First batch, s | Short last batch, s |")
+    print("|---|--:|--:|--:|")
     for technique in options.techniques:
         for size in options.sizes:
             row = medians(options.rounds, start_up, technique, images[size])

@@ -50,7 +50,8 @@ def test_the_scale_benchmark_covers_start_up_a_tenfold_batch_and_a_large_image()
         *("examples/benchmarks/augmentation_scale.py", "--sizes", 4, "--large", 72),
         *("--techniques", "RandAugment", "--rounds", 1, "--seconds", 0.1),
     )
-    assert re.search(r"\| RandAugment \| 4 (\| [\d.]+ ){3}\|", output)
+    assert re.search(r"Import: [\d.]+ s, and [\d.]+ s after", output)
+    assert re.search(r"\| RandAugment \| 4 (\| [\d.]+ ){2}\|", output)
     rows = re.findall(r"^\| (\d+) \| (\d+) \| [\d.]+ \|", output, re.M)
     assert rows == [("4", "128"), ("4", "1280"), ("72", "32")]
 
