@@ -12,7 +12,9 @@ import tensorflow as tf
 ROOT = pathlib.Path(__file__).parent.parent
 
 
-def python(*arguments, cwd=ROOT, executable=sys.executable, **environment):
+def python(
+    *arguments, cwd=ROOT, executable=sys.executable, timeout=None, **environment
+):
     """Runs a new interpreter, and returns what it printed."""
     result = subprocess.run(
         [executable, *map(str, arguments)],
@@ -20,6 +22,7 @@ def python(*arguments, cwd=ROOT, executable=sys.executable, **environment):
         env={**os.environ, "PYTHONPATH": str(ROOT), **environment},
         capture_output=True,
         text=True,
+        timeout=timeout,
     )
     assert result.returncode == 0, result.stdout[-2000:] + result.stderr[-4000:]
     return result.stdout

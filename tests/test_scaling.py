@@ -1,5 +1,9 @@
 """Several workers and devices, and the other backend, each in a process of its own."""
 
+import re
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from tests.support import python
@@ -21,6 +25,22 @@ images = [bytes(x) for _ in range(2) for batch in served for x in batch.numpy()]
 print(len(images), len(set(images)))
 """
     assert python("-c", script).split() == ["32", "32"]
+
+
+def test_two_workers_learn_and_end_with_the_same_weights():
+    with socket.socket() as one, socket.socket() as two:
+        for free in (one, two):
+            free.bind(("127.0.0.1", 0))
+        workers = [f"127.0.0.1:{free.getsockname()[1]}" for free in (one, two)]
+
+    def work(index):
+        options = ("--workers", *workers, "--index", index, "--steps", 100)
+        return python("examples/multi_worker.py", *options, timeout=300)
+
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(work, (0, 1))
+    assert first == second
+    assert float(re.search(r"accuracy ([\d.]+)%", first)[1]) > 70
 
 
 def test_data_parallel_on_jax_trains_as_one_device_does():
