@@ -8,6 +8,7 @@ of kh.training that need only labeled images: `MixUp`, `"Cutout(size=8)"`,
 the baseline's padded crop and flip. docs/evidence.md has the results.
 """
 
+import argparse
 import functools
 
 import keras
@@ -71,9 +72,19 @@ def robustness(learner: Learner, damaged: dict[str, np.ndarray]) -> Record:
     }
 
 
+def check(options: argparse.Namespace, data: Data) -> None:
+    for method in options.methods:
+        recipe = recipes.Recipe(recipes.parse(method), data, options.epochs)
+        try:
+            recipe.check(network(data, options.width))
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{method}: {error}") from error
+
+
 def main(arguments: list[str] | None = None) -> None:
     study = Study(
-        *("augmentations", __doc__, arguments, CIFAR_10, METHODS, recipes.parse),
+        *("augmentations", __doc__, arguments, CIFAR_10, METHODS, check),
+        any_method=True,
         seeds=3,
         examples=1000,
         held_out=1000,

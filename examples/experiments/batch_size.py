@@ -7,6 +7,7 @@ shrink in proportion to the batch, as in the paper on group normalization.
 docs/evidence.md has the results.
 """
 
+import argparse
 import functools
 
 import keras
@@ -19,10 +20,11 @@ from keras import layers
 
 import keras_hidden as kh
 
+GROUPS = 4
 # Each is made from the steps of the run, and the momentum of moving statistics.
 NORMALIZATIONS = {
     "Batch": lambda _, keep: layers.BatchNormalization(momentum=keep, epsilon=1e-5),
-    "Group": lambda *_: layers.GroupNormalization(4, epsilon=1e-5),
+    "Group": lambda *_: layers.GroupNormalization(GROUPS, epsilon=1e-5),
     "Layer": lambda *_: layers.GroupNormalization(1, epsilon=1e-5),
     "Instance": lambda *_: kh.layers.InstanceNormalization(),
     "Renorm": lambda steps, keep: kh.layers.BatchRenormalization(
@@ -52,13 +54,20 @@ def network(data: Data, width: int, method: str, batch: int, steps: int) -> kera
     return keras.Sequential([*stages, *head])
 
 
+def check(options: argparse.Namespace, data: Data) -> None:
+    if max(options.batch_sizes) > options.examples:
+        raise ValueError("No batch can be larger than --examples.")
+    if "Group" in options.methods and options.width % GROUPS:
+        raise ValueError(f"--width must be a multiple of the {GROUPS} groups.")
+
+
 def main(arguments: list[str] | None = None) -> None:
     study = Study(
-        *("batch_size", __doc__, arguments, CIFAR_10, list(NORMALIZATIONS)),
+        *("batch_size", __doc__, arguments, CIFAR_10, list(NORMALIZATIONS), check),
         seeds=3,
-        examples=4000,
+        examples=2000,
         held_out=1000,
-        epochs=10,
+        epochs=50,
         width=16,
         learning_rates=[0.03, 0.1],
         batch_sizes=[32, 2],

@@ -41,9 +41,9 @@ def main(arguments: list[str] | None = None) -> None:
         seeds=5,
         examples=2000,
         held_out=2000,
-        epochs=30,
+        epochs=60,
         width=16,
-        learning_rates=[0.003],
+        learning_rates=[0.001, 0.003],
         rates=[0.3, 0.5, 0.7],
     )
     options, data = study.options, study.data

@@ -6,11 +6,12 @@ Uncertainty is the mutual information between prediction and masks. The net with
 dropout has none, so its entropy ranks its errors. docs/evidence.md has the results.
 """
 
+import argparse
 import functools
 
 import numpy as np
 from harness import report
-from harness.data import CIFAR_10
+from harness.data import CIFAR_10, Data
 from harness.dropout_net import network
 from harness.learner import Learner
 from harness.store import Record
@@ -47,16 +48,21 @@ def scores(chances: np.ndarray, information: np.ndarray, y: np.ndarray) -> Recor
     return result
 
 
+def check(options: argparse.Namespace, data: Data) -> None:
+    if options.samples < 2:
+        raise ValueError("--samples must be at least 2.")
+
+
 def main(arguments: list[str] | None = None) -> None:
     study = Study(
-        *("mc_uncertainty", __doc__, arguments, CIFAR_10, METHODS),
+        *("mc_uncertainty", __doc__, arguments, CIFAR_10, METHODS, check),
         seeds=5,
         examples=2000,
         held_out=2000,
-        epochs=30,
+        epochs=60,
         width=16,
         samples=30,
-        learning_rates=[0.003, 0.008],
+        learning_rates=[0.0005, 0.001, 0.002, 0.004],
         rates=[0.5],
     )
     options, data = study.options, study.data
@@ -71,8 +77,11 @@ def main(arguments: list[str] | None = None) -> None:
         one = learner(connections)
         one.build = lambda: build(setting.get("rate", 0), connections)
         result, (x, y) = one.run(setting["learning_rate"], seed), data.test
-        if method == "None":
-            chances = special.softmax(one.logits(x), 1)
+        logits = one.logits(x)
+        # A net that has diverged counts as one that knows nothing.
+        diverged = not np.isfinite(logits).all()
+        if method == "None" or diverged:
+            chances = special.softmax(np.zeros_like(logits) if diverged else logits, 1)
             return result | scores(chances, np.zeros(len(y)), y)
         found = kh.uncertainty.mc_predict(
             one.model, x, samples=options.samples, batch_size=250, seed=seed, verbose=0

@@ -114,7 +114,8 @@ def test_batch_size(experiment):
 
 
 def test_mc_uncertainty(experiment):
-    runs = experiment("mc_uncertainty", f"{TRAINING} --epochs 4 --samples 4")
+    options = "--epochs 4 --samples 4 --learning-rates 1e20 0.02"  # The first diverges.
+    runs = experiment("mc_uncertainty", f"{TRAINING} {options}")
     assert_all_learned(runs, 3)
     assert runs["None"]["wrong"] == 0
     for name in ("MC-Dropout", "MC-DropConnect"):

@@ -1,6 +1,7 @@
 """The protocol that all experiments share."""
 
 import gzip
+import runpy
 import struct
 import sys
 
@@ -22,6 +23,7 @@ def study(tmp_path):
     np.savez(tmp_path / "data", x_train=x, y_train=y, x_test=x[:6], y_test=y[:6])
     np.savez(tmp_path / "other", x_train=~x, y_train=y, x_test=x[:6], y_test=y[:6])
     np.savez(tmp_path / "floats", x_train=x / 255, y_train=y, x_test=x, y_test=y)
+    np.savez(tmp_path / "sizes", x_train=x, y_train=y, x_test=x[:, 1:], y_test=y)
     np.savez(tmp_path / "partial", x_train=x, y_train=y)
     (tmp_path / "text").write_text("no arrays")
 
@@ -80,6 +82,7 @@ def test_a_stopped_study_goes_on_and_may_gain_seeds(study):
         ([], {"file": "absent"}, "No such file"),
         ([], {"file": "text"}, "neither an .npz file nor a folder"),
         ([], {"file": "partial.npz"}, "lacks x_test, y_test"),
+        ([], {"file": "sizes.npz"}, "but the test images (3, 4, 1)"),
         ([], {"file": "floats.npz"}, "must be uint8"),
     ],
 )
@@ -148,6 +151,7 @@ def test_every_augmentation_layer_can_be_named(study):
     for name in recipes.LAYERS:
         recipe = recipes.Recipe(recipes.parse(name), parts, epochs=8)
         assert type(recipe.augmentation(None, 0).layers[-1]).__name__ == name
+        recipe.check(None)
     assert recipes.parse("AutoAugment+Cutout(size=2)") == [
         ("AutoAugment", {}),
         ("Cutout", {"size": 2}),
@@ -160,3 +164,27 @@ def test_every_augmentation_layer_can_be_named(study):
 def test_a_bad_name_is_refused(text):
     with pytest.raises(ValueError, match=r"no augmentation|do not nest"):
         recipes.parse(text)
+
+
+@pytest.mark.parametrize(
+    ("script", "options", "message"),
+    [
+        ("augmentations", "--methods Baseline Cutout(sise=2)", "sise"),
+        ("augmentations", "--methods RandAugment(magnitude=99)", "magnitude"),
+        ("augmentations", "--methods ISDA(foo=1)", "foo"),
+        ("augmentations", "--methods Baseline(magnitude=3)", "takes no keywords"),
+        ("augmentations", "--methods RandomCrop(size=2)", "shape (2, 2, 1)"),
+        ("batch_size", "--batch-sizes 21", "larger than --examples"),
+        ("batch_size", "--batch-sizes 2 --width 6", "multiple of the 4 groups"),
+        ("mc_uncertainty", "--samples 1", "at least 2"),
+    ],
+)
+def test_a_script_refuses_before_it_writes(
+    study, tmp_path, capsys, script, options, message
+):
+    main = runpy.run_path(ROOT / f"examples/experiments/{script}.py")["main"]
+    paths = ["--data", str(tmp_path / "data.npz"), "--directory", str(tmp_path / "new")]
+    with pytest.raises(SystemExit):
+        main([*paths, "--examples", "20", "--held-out", "10", *options.split()])
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "new").exists()

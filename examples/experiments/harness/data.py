@@ -108,6 +108,11 @@ def _images(name: str) -> Source:
         else:
             parts = _npz(path)
         train, test = (_image_split(*part) for part in parts)
+        if train.x.shape[1:] != test.x.shape[1:]:
+            raise ValueError(
+                f"The training images have the shape {train.x.shape[1:]}, but the test "
+                f"images {test.x.shape[1:]}."
+            )
         return _cut(train, test, examples, held_out)
 
     return Source(

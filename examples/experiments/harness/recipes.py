@@ -80,6 +80,21 @@ class Recipe:
             "SamplePairing": {"epochs": pairing},
         }.get(name, {})
 
+    def check(self, model: keras.Model) -> None:
+        """Raises as training `model` would. A search checks its own keywords."""
+        if any(name == BASELINE and keywords for name, keywords in self.parts):
+            raise ValueError(f"{BASELINE} takes no keywords.")
+        self.wrap(model)
+        layers = [part for part in self.parts if part[0] in LAYERS]
+        layer = dataclasses.replace(self, parts=layers).augmentation(lambda: model, 0)
+        labels = keras.KerasTensor((None, self.data.classes))
+        given = keras.KerasTensor((None, *self.data.shape), "uint8"), labels
+        if (shape := layer(given)[0].shape[1:]) != self.data.shape:
+            raise ValueError(
+                f"It gives images of shape {shape}, but the test images have "
+                f"{self.data.shape}."
+            )
+
     def wrap(self, model: keras.Model) -> keras.Model:
         for name, keywords in self.parts:
             if name in WRAPPERS:

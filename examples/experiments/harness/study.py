@@ -12,7 +12,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from harness.data import Source
+from harness.data import Data, Source
 from harness.store import Record, Store
 
 Setting = dict[str, float]
@@ -75,8 +75,9 @@ class Study:
         arguments: The command line, or None for the process's.
         source: The data set.
         methods: The default of `--methods`.
-        check_method: Raises a `ValueError` for a bad one. Without it, the defaults
-            are the only choices.
+        check: Takes the options and the data, and raises a `ValueError` for those
+            that would fail later, before anything is trained or written.
+        any_method: Whether `--methods` takes others than the defaults.
         **defaults: The experiment's other options.
     """
 
@@ -87,7 +88,8 @@ class Study:
         arguments: Sequence[str] | None,
         source: Source,
         methods: Sequence[str],
-        check_method: Callable[[str], object] | None = None,
+        check: Callable[[argparse.Namespace, Data], None] = lambda *_: None,
+        any_method: bool = False,
         **defaults: Any,
     ) -> None:
         parser = argparse.ArgumentParser(
@@ -98,7 +100,7 @@ class Study:
         add("--data", type=pathlib.Path, help=source.help)
         where = "takes the runs, results.md and plot.png; give it again to resume"
         add("--directory", type=pathlib.Path, required=True, help=where)
-        choices = None if check_method else list(methods)
+        choices = None if any_method else list(methods)
         which = {"choices": choices, "metavar": "NAME", "help": "to compare" + default}
         add("--methods", nargs="+", default=list(methods), **which)
         for option, value in defaults.items():
@@ -106,9 +108,8 @@ class Study:
             add("--" + option.replace("_", "-"), default=value, **spec)
         self.options = options = parser.parse_args(arguments)
         try:
-            for method in options.methods if check_method else ():
-                check_method(method)
             self.data = source.load(options.data, options.examples, options.held_out)
+            check(options, self.data)
             fixed = {k: v for k, v in vars(options).items() if k not in _SELECTING}
             fixed.update(experiment=name, data=self.data.digest())
             fixed.update(backend=keras.backend.backend())
