@@ -27,6 +27,25 @@ print(len(images), len(set(images)))
     assert python("-c", script).split() == ["32", "32"]
 
 
+def test_a_tf_data_service_gives_each_worker_its_own_order_of_uda_examples():
+    script = """
+import keras, numpy as np, tensorflow as tf, keras_hidden as kh
+service = tf.data.experimental.service
+dispatcher = service.DispatchServer()
+config = service.WorkerConfig(dispatcher.target.split("://")[1])
+workers = [service.WorkerServer(config) for _ in range(2)]
+x = np.arange(32, dtype="uint8").reshape(32, 1, 1, 1)
+flip = kh.augment.RandomFlip()
+uda = kh.training.UDA(keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(2)]))
+stream = uda.stream((x, x), x, augment=flip, batch_size=32, ratio=1)
+served = stream.apply(service.distribute("parallel_epochs", dispatcher.target))
+batches = [inputs for _ in range(2) for inputs, _ in served]
+for name in ("labeled", "unlabeled"):
+    print(len({bytes(batch[name].numpy()) for batch in batches}))
+"""
+    assert python("-c", script).split() == ["4", "4"]
+
+
 def test_two_workers_learn_and_end_with_the_same_weights():
     with socket.socket() as one, socket.socket() as two:
         for free in (one, two):

@@ -18,12 +18,13 @@ from keras_hidden.training import _ops
 LABELED, UNLABELED, AUGMENTED = "labeled", "unlabeled", "augmented"
 
 
-def _batches(data: Any, batch_size: int, key: int) -> Dataset:
+def _batches(data: Any, batch_size: int, role: str, seed: int | None) -> Dataset:
     if isinstance(data, tf.data.Dataset):
         return data
     if isinstance(data, keras.utils.PyDataset):
         return epochs.from_py_dataset(data)
-    return epochs.Epochs(key).number(data, batch_size, True).map(lambda _, batch: batch)
+    passes = epochs.Epochs(seeds.make_key(role, seed), seed is not None)
+    return passes.number(data, batch_size, True).map(lambda _, batch: batch)
 
 
 def _default(spec: tf.TensorSpec, seed: int | None) -> Augmentation:
@@ -70,10 +71,10 @@ def stream(
     ratio, seed = checks.integer("ratio", ratio, 1), checks.seed(seed)
     if not (preprocess is None or callable(preprocess)):
         raise checks.invalid("preprocess", "a layer or a function", preprocess)
-    labeled = _batches(labeled, batch_size, seeds.make_key(LABELED, seed))
+    labeled = _batches(labeled, batch_size, LABELED, seed)
     if not isinstance(labeled.element_spec, tuple) or len(labeled.element_spec) < 2:
         raise checks.invalid("labeled", "`(x, y)` or a dataset of those", labeled)
-    examples = _batches(unlabeled, batch_size * ratio, seeds.make_key(UNLABELED, seed))
+    examples = _batches(unlabeled, batch_size * ratio, UNLABELED, seed)
     examples = examples.map(lambda first, *_: first)
     if not isinstance(examples.element_spec, tf.TensorSpec):
         raise checks.invalid("unlabeled", "one array, or a dataset of them", examples)
