@@ -64,7 +64,7 @@ def check(options: argparse.Namespace, data: Data) -> None:
 def main(arguments: list[str] | None = None) -> None:
     study = Study(
         *("batch_size", __doc__, arguments, CIFAR_10, list(NORMALIZATIONS), check),
-        seeds=3,
+        seeds=8,
         examples=2000,
         held_out=1000,
         epochs=50,

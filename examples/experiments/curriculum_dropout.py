@@ -38,7 +38,7 @@ def schedule(method: str, steps: int) -> list[keras.callbacks.Callback]:
 def main(arguments: list[str] | None = None) -> None:
     study = Study(
         *("curriculum_dropout", __doc__, arguments, CIFAR_10, METHODS),
-        seeds=5,
+        seeds=8,
         examples=2000,
         held_out=2000,
         epochs=60,

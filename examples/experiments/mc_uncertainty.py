@@ -56,7 +56,7 @@ def check(options: argparse.Namespace, data: Data) -> None:
 def main(arguments: list[str] | None = None) -> None:
     study = Study(
         *("mc_uncertainty", __doc__, arguments, CIFAR_10, METHODS, check),
-        seeds=5,
+        seeds=8,
         examples=2000,
         held_out=2000,
         epochs=60,
