@@ -50,8 +50,11 @@ def train(data: Split, test: Split, steps: int, seed: int, techniques: bool) -> 
     callbacks = []
     if techniques:
         model.add(kh.layers.ScheduledDropout(0.25))
-        batches = kh.augment.RandAugment(seed=seed).stream(batches)
-        callbacks = [kh.callbacks.LSUV(batches), kh.callbacks.CurriculumDropout()]
+        augment = kh.augment.RandAugment(seed=seed)
+        batches = augment.stream(batches)
+        # Reading ahead in `batches` would advance their shuffle by a varying amount.
+        sample = augment.stream(data.images, batch_size=BATCH_SIZE, shuffle=True)
+        callbacks = [kh.callbacks.LSUV(sample), kh.callbacks.CurriculumDropout()]
     model.add(layers.Dense(int(max(data.labels.max(), test.labels.max())) + 1))
 
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)

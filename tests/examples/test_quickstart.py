@@ -3,6 +3,7 @@ import re
 import keras
 import numpy as np
 import pytest
+import quickstart
 from PIL import Image
 
 from examples import quickstart_data
@@ -76,3 +77,10 @@ def test_it_prints_both_accuracies_and_saves_the_picture(tmp_path):
     ]
     assert "LSUV: initialized 4 layers." in output
     assert np.ptp(Image.open(tmp_path / "picture.png")) == 255
+
+
+@pytest.mark.slow
+def test_a_seed_repeats_the_run_with_the_techniques():
+    data, test = load(None)
+    runs = [quickstart.train(data, test, 50, 0, True)["loss"] for _ in range(4)]
+    assert runs[1:] == runs[:-1]
