@@ -47,6 +47,8 @@ def main() -> None:
     options = parser.parse_args()
     if not 0 <= options.index < len(options.workers):
         parser.error(f"--index must be from 0 to {len(options.workers) - 1}")
+    if options.steps < 1:
+        parser.error(f"--steps must be at least 1, not {options.steps}")
 
     task = {"type": "worker", "index": options.index}
     cluster = {"cluster": {"worker": options.workers}, "task": task}

@@ -61,6 +61,12 @@ def test_two_workers_learn_and_end_with_the_same_weights():
     assert float(re.search(r"accuracy ([\d.]+)%", first)[1]) > 70
 
 
+def test_a_worker_refuses_to_train_for_no_steps():
+    options = ("--workers", "127.0.0.1:0", "--index", 0, "--steps", 0)
+    with pytest.raises(AssertionError, match="--steps must be at least 1, not 0"):
+        python("examples/multi_worker.py", *options, timeout=300)
+
+
 def test_data_parallel_on_jax_trains_as_one_device_does():
     script = """
 import keras, numpy as np, keras_hidden as kh
