@@ -6,7 +6,7 @@ import keras
 
 from keras_hidden._core import checks
 from keras_hidden._core.epochs import Position
-from keras_hidden.augment._base import Augmentation
+from keras_hidden.augment._engine._base import Augmentation
 
 
 class AugmentationScheduler(keras.callbacks.Callback):

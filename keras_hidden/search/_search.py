@@ -11,7 +11,7 @@ import numpy as np
 
 from keras_hidden._core import checks, seeds
 from keras_hidden.augment import Policy, PolicySchedule
-from keras_hidden.augment._base import Augmentation
+from keras_hidden.augment._engine._base import Augmentation
 from keras_hidden.augment.kernels._images import ValueRange
 from keras_hidden.search._examples import Examples
 from keras_hidden.search._ray import Cluster

@@ -8,8 +8,8 @@ from keras import ops
 from keras_hidden._core import checks
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.augment import AugMix
-from keras_hidden.augment._base import Augmentation
-from keras_hidden.augment._stage import Trait
+from keras_hidden.augment._engine._base import Augmentation
+from keras_hidden.augment._engine._stage import Trait
 from keras_hidden.losses._jensen_shannon import divergence
 from keras_hidden.training._trainer import Trainer
 

@@ -9,11 +9,11 @@ from keras import ops
 from keras_hidden._core import checks
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment import _mappings, _policy_layer
-from keras_hidden.augment._base import Augmentation
-from keras_hidden.augment._batch import Batch
-from keras_hidden.augment._policy_layer import PolicyLayer
-from keras_hidden.augment._stage import Trait
+from keras_hidden.augment._engine._base import Augmentation
+from keras_hidden.augment._engine._batch import Batch
+from keras_hidden.augment._engine._stage import Trait
+from keras_hidden.augment._policies import _mappings, _policy_layer
+from keras_hidden.augment._policies._policy_layer import PolicyLayer
 from keras_hidden.augment.kernels import _steps
 
 # The papers' search space, and the scale of its magnitudes, from 0 to 10.

@@ -8,7 +8,7 @@ from keras import ops, tree
 
 from keras_hidden._core import checks, tensorflow_glue
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment._targets import agree
+from keras_hidden.augment._engine._targets import agree
 from keras_hidden.training import _gradients
 from keras_hidden.uncertainty import _outputs
 

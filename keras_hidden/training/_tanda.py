@@ -12,7 +12,7 @@ from keras import ops
 from keras_hidden._core import checks, seeds
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment._intake import Intake
+from keras_hidden.augment._engine._intake import Intake
 from keras_hidden.augment.kernels import _images
 from keras_hidden.text import _base as text_base
 from keras_hidden.training import _networks, _sequences, _trainer

@@ -10,8 +10,8 @@ from keras_hidden._core import checks, epochs, seeds, tensorflow_glue
 from keras_hidden._core.epochs import Dataset
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment import Compose, Cutout
-from keras_hidden.augment._base import Augmentation
-from keras_hidden.augment._stage import Trait
+from keras_hidden.augment._engine._base import Augmentation
+from keras_hidden.augment._engine._stage import Trait
 from keras_hidden.text._base import TextAugmenter
 from keras_hidden.training import _ops
 

@@ -11,8 +11,8 @@ from keras_hidden._core import checks
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.augment import Compose, MixUp
-from keras_hidden.augment._base import Augmentation
-from keras_hidden.augment._batch import Batch
+from keras_hidden.augment._engine._base import Augmentation
+from keras_hidden.augment._engine._batch import Batch
 from keras_hidden.augment.kernels._images import ValueRange
 from keras_hidden.training import _ops, _trainer
 from keras_hidden.training._trainer import Trainer

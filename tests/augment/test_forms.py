@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from keras_hidden import augment
-from keras_hidden.augment import _policy_layer
+from keras_hidden.augment._policies import _policy_layer
 from keras_hidden.augment.kernels import _form
 from tests.support import assert_same_arrays, pixels
 

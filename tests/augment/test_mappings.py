@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from keras_hidden.augment import AutoAugment, Policy, RandAugment, _mappings
+from keras_hidden.augment import AutoAugment, Policy, RandAugment
+from keras_hidden.augment._policies import _mappings
 from tests.augment import pillow
 from tests.support import pixels
 

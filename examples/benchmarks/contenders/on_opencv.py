@@ -65,7 +65,8 @@ def albumentations(work: Work) -> Batches:
     if work.technique == "AutoAugment":
         # Read as a file: importing the package would add TensorFlow's memory.
         package = pathlib.Path(find_spec("keras_hidden").origin).parent
-        policy = json.loads((package / "augment/policies/imagenet.json").read_bytes())
+        published = package / "augment/_policies/published"
+        policy = json.loads((published / "imagenet.json").read_bytes())
         sub_policies = [
             a.Sequential([_op(op, p, (m or 0) / 9) for op, p, m in steps], p=1)
             for steps in policy["sub_policies"]

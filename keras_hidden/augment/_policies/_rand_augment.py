@@ -9,9 +9,15 @@ import numpy as np
 from keras_hidden._core import checks, seeds
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment import _mappings, _schedule
-from keras_hidden.augment._batch import Batch
-from keras_hidden.augment._policy_layer import PolicyLayer, Source, encode, pick
+from keras_hidden.augment._engine import _schedule
+from keras_hidden.augment._engine._batch import Batch
+from keras_hidden.augment._policies import _mappings
+from keras_hidden.augment._policies._policy_layer import (
+    PolicyLayer,
+    Source,
+    encode,
+    pick,
+)
 
 _BASE_14 = (
     *("Identity", "ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate"),

@@ -9,10 +9,10 @@ from keras import ops, tree
 
 from keras_hidden._core import tensorflow_glue
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment import _element, _targets
-from keras_hidden.augment._batch import Batch
-from keras_hidden.augment._element import BOXES, IMAGES, LABELS, MASKS, WEIGHTS
-from keras_hidden.augment._stage import Stage, Trait
+from keras_hidden.augment._engine import _element, _targets
+from keras_hidden.augment._engine._batch import Batch
+from keras_hidden.augment._engine._element import BOXES, IMAGES, LABELS, MASKS, WEIGHTS
+from keras_hidden.augment._engine._stage import Stage, Trait
 from keras_hidden.augment.kernels import _images
 
 Fields = dict[str, Any]

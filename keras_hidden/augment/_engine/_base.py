@@ -11,11 +11,11 @@ from keras import ops, tree
 from keras_hidden._core import checks, tensorflow_glue, walk
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment import _element, _preview, _stream
-from keras_hidden.augment._batch import Batch
-from keras_hidden.augment._element import IMAGES
-from keras_hidden.augment._intake import Fields, Intake, merged
-from keras_hidden.augment._stage import Stage, Trait
+from keras_hidden.augment._engine import _element, _preview, _stream
+from keras_hidden.augment._engine._batch import Batch
+from keras_hidden.augment._engine._element import IMAGES
+from keras_hidden.augment._engine._intake import Fields, Intake, merged
+from keras_hidden.augment._engine._stage import Stage, Trait
 from keras_hidden.augment.kernels import _images
 
 

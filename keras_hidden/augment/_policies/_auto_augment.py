@@ -8,16 +8,16 @@ import keras
 from keras import ops
 
 from keras_hidden._core import tensorflow_glue
-from keras_hidden.augment import _policy_table
-from keras_hidden.augment._batch import Batch
-from keras_hidden.augment._policy import Policy, PolicySchedule
-from keras_hidden.augment._policy_layer import (
+from keras_hidden.augment._engine._batch import Batch
+from keras_hidden.augment._engine._stage import Trait
+from keras_hidden.augment._policies import _policy_table
+from keras_hidden.augment._policies._policy import Policy, PolicySchedule
+from keras_hidden.augment._policies._policy_layer import (
     PolicyLayer,
     Source,
     check_channels,
     traits_of,
 )
-from keras_hidden.augment._stage import Trait
 
 _NO_EPOCHS = (
     "A PolicySchedule needs the epoch, which only `layer.stream(data)` knows. "

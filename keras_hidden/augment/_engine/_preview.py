@@ -9,10 +9,10 @@ import numpy as np
 from keras import tree
 
 from keras_hidden._core import extras
-from keras_hidden.augment import _element, _stream, _targets
-from keras_hidden.augment._element import BOXES, IMAGES, LABELS, MASKS
-from keras_hidden.augment._intake import Fields
-from keras_hidden.augment._stage import Stage, Trait
+from keras_hidden.augment._engine import _element, _stream, _targets
+from keras_hidden.augment._engine._element import BOXES, IMAGES, LABELS, MASKS
+from keras_hidden.augment._engine._intake import Fields
+from keras_hidden.augment._engine._stage import Stage, Trait
 from keras_hidden.augment.kernels import _images
 
 _CELL_INCHES = 1.6

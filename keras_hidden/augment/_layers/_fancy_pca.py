@@ -10,11 +10,11 @@ from keras import ops
 from keras_hidden._core import checks, seeds
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment import _element, _schedule, _stream
-from keras_hidden.augment._base import Augmentation
-from keras_hidden.augment._batch import Batch
-from keras_hidden.augment._schedule import Scheduled
-from keras_hidden.augment._stage import Trait
+from keras_hidden.augment._engine import _element, _schedule, _stream
+from keras_hidden.augment._engine._base import Augmentation
+from keras_hidden.augment._engine._batch import Batch
+from keras_hidden.augment._engine._schedule import Scheduled
+from keras_hidden.augment._engine._stage import Trait
 from keras_hidden.augment.kernels import _colour, _images
 
 # The customary eigenvalues of ImageNet's pixels, and their vectors as columns.

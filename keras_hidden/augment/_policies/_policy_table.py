@@ -17,9 +17,9 @@ from keras import ops
 
 from keras_hidden._core import seeds
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment import _mappings
-from keras_hidden.augment._policy import MAX_STEPS, Policy
-from keras_hidden.augment._policy_layer import encode, pick
+from keras_hidden.augment._policies import _mappings
+from keras_hidden.augment._policies._policy import MAX_STEPS, Policy
+from keras_hidden.augment._policies._policy_layer import encode, pick
 from keras_hidden.augment.kernels import _in_boxes
 
 _STEPS, _SUB_POLICIES, _EPOCHS, _HEADER = slice(0, 6), slice(6, 8), slice(8, 11), 11

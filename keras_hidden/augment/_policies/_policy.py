@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, Self
 import keras
 
 from keras_hidden._core import checks
-from keras_hidden.augment import _mappings
-from keras_hidden.augment._document import Document, fields_of
+from keras_hidden.augment._policies import _mappings
+from keras_hidden.augment._policies._document import Document, fields_of
 from keras_hidden.augment.kernels import _in_boxes
 from keras_hidden.augment.kernels._steps import NO_MAGNITUDE
 
@@ -121,7 +121,7 @@ class Policy(Document):
             fix = "Read a file with `Policy.load(path)`."
             raise checks.invalid("policy", f"a Policy or one of {PUBLISHED}", name, fix)
         checks.choice("policy", name, PUBLISHED)
-        folder = importlib.resources.files("keras_hidden.augment") / "policies"
+        folder = importlib.resources.files(__package__) / "published"
         return cls.from_json((folder / f"{name}.json").read_bytes())
 
     def _content(self) -> dict[str, Any]:

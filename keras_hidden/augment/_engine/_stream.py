@@ -11,8 +11,8 @@ import tensorflow as tf
 from keras_hidden._core import checks, epochs, tensorflow_glue
 from keras_hidden._core.epochs import Dataset, Position
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment import _class_weight, _element
-from keras_hidden.augment._element import IMAGES
+from keras_hidden.augment._engine import _class_weight, _element
+from keras_hidden.augment._engine._element import IMAGES
 from keras_hidden.augment.kernels import _images
 
 # Takes an element, a seed (or None for inference) and the epoch.

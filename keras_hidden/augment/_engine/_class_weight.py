@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from keras_hidden._core import checks, tensorflow_glue
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment import _element
-from keras_hidden.augment._element import LABELS, WEIGHTS
+from keras_hidden.augment._engine import _element
+from keras_hidden.augment._engine._element import LABELS, WEIGHTS
 
 
 def weigher(

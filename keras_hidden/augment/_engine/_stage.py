@@ -9,9 +9,9 @@ import keras
 from keras_hidden._core import checks, seeds
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment import _schedule, _targets
-from keras_hidden.augment._batch import Batch
-from keras_hidden.augment._schedule import Schedule, Scheduled
+from keras_hidden.augment._engine import _schedule, _targets
+from keras_hidden.augment._engine._batch import Batch
+from keras_hidden.augment._engine._schedule import Schedule, Scheduled
 from keras_hidden.augment.kernels import _images
 from keras_hidden.augment.kernels._images import ValueRange
 

@@ -8,9 +8,9 @@ from keras import ops
 from keras_hidden._core import checks, tensorflow_glue
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment._base import Augmentation
-from keras_hidden.augment._batch import Batch
-from keras_hidden.augment._stage import Trait
+from keras_hidden.augment._engine._base import Augmentation
+from keras_hidden.augment._engine._batch import Batch
+from keras_hidden.augment._engine._stage import Trait
 from keras_hidden.augment.kernels import _images, _window
 
 

@@ -1,0 +1,1 @@
+"""What all augmentations share: the base class, batches, targets and streams."""

@@ -1,0 +1,1 @@
+"""The hand-designed augmentations and the groups, one technique a file."""

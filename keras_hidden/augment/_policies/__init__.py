@@ -1,0 +1,1 @@
+"""Policies as data, their magnitudes, and the layers that apply them."""
