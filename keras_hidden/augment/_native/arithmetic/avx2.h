@@ -1,0 +1,76 @@
+/* Vector code for x86-64, which is compiled beside the plain C and chosen at run time.
+ *
+ * A function here that returns a count does that many items from the start, and
+ * leaves the rest to its plain caller. None reads or writes past its arrays.
+ */
+#ifndef AVX2_H
+#define AVX2_H
+
+#include "image.h"
+
+#if defined(__x86_64__) && defined(__GNUC__)
+#define WITH_AVX2 1
+#define AVX2 __attribute__((target("avx2")))
+#define IF_AVX2(avx2, call) ((avx2) ? (call) : 0)
+#else
+#define WITH_AVX2 0
+#define AVX2
+#define IF_AVX2(avx2, call) ((void)(avx2), 0)
+#endif
+
+/* For a plain loop that the compiler vectorizes by itself. Given `name_loop`, this
+ * compiles it twice, and defines `name(avx2, ...)` to choose. */
+#define LOOP static inline __attribute__((always_inline)) void
+#define UNWRAP(...) __VA_ARGS__
+#define COMPILE_TWICE(name, parameters, arguments)                                     \
+    static AVX2 void name##_avx2 parameters { name##_loop arguments; }                 \
+    static void name(bool avx2, UNWRAP parameters) {                                   \
+        if (avx2) {                                                                    \
+            name##_avx2 arguments;                                                     \
+        } else {                                                                       \
+            name##_loop arguments;                                                     \
+        }                                                                              \
+    }
+
+/* tone_avx2.c counts values. */
+int64_t apply_one_table_avx2(const uint8_t *from, uint8_t *to, int64_t count,
+                             const uint8_t *table);
+int64_t apply_rgb_tables_avx2(const uint8_t *from, uint8_t *to, int64_t count,
+                              const uint8_t *tables);
+
+/* blend_avx2.c counts values. */
+int64_t blend_avx2(const uint8_t *own, const uint8_t *other, uint8_t *to, int64_t count,
+                   float share);
+int64_t sharpen_avx2(const uint8_t *from, uint8_t *to, int64_t count, int64_t down,
+                     int64_t right, float factor);
+
+/* rgb_avx2.c counts pixels. */
+int64_t color_avx2(const uint8_t *pixels, uint8_t *to, int64_t count, float factor);
+int64_t sum_luma_avx2(const uint8_t *pixels, int64_t count, int64_t *sum);
+int64_t reverse_rgb_avx2(const uint8_t *from, uint8_t *to, int64_t count);
+
+/* warp_avx2.c counts pixels of an RGB row. */
+typedef struct {
+    int64_t start, step; /* In fixed point. */
+    int bits;
+} FixedLine;
+
+typedef struct {
+    float start, step;
+} Line;
+
+int64_t nearest_row_avx2(Image source, uint8_t *row, int64_t width, FixedLine u,
+                         FixedLine v, const uint8_t *fill);
+int64_t bilinear_row_avx2(Image source, uint8_t *row, int64_t width, Line u, Line v,
+                          const uint8_t *fill);
+
+/* resize_avx2.c counts values, then RGB pixels. resize.c explains the numbers. */
+enum { WEIGHT_BITS = 14, FRACTION_BITS = 7 };
+
+int64_t mix_rows_avx2(const uint8_t *const *rows, const int16_t *weights,
+                      int64_t pair_stride, int64_t taps, int16_t *mixed, int64_t count);
+int64_t mix_rgb_columns_avx2(const int16_t *mixed, const int32_t *first,
+                             const int16_t *weights, int64_t taps, uint8_t *row,
+                             int64_t count);
+
+#endif

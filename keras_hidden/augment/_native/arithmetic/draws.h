@@ -1,0 +1,51 @@
+/* The draws that the XLA form makes inside its kernels, with the same results. As
+ * TensorFlow ops they would cost more than a small image's pixels do. */
+#ifndef DRAWS_H
+#define DRAWS_H
+
+#include "image.h"
+
+/* Where steps come from: a `Source` of _policies/_policy_layer.py. */
+typedef enum { FROM_LIST, FROM_POLICY } TableKind;
+
+enum { STEP_COLUMNS = 5, POLICY_COLUMNS = 12, MOST_IN_BUDGET = 128 };
+
+/* The rows of `salts`, in the order of `_PURPOSES` there. */
+enum {
+    FOR_OP,
+    FOR_SUB_POLICY,
+    FOR_FIRE,
+    FOR_ORDER,
+    FOR_COIN,
+    FOR_PLACE,
+    PURPOSE_COUNT
+};
+
+typedef struct {
+    TableKind kind;
+    const float *table;
+    int64_t rows, slots, epoch;
+    const int32_t *salts;
+    int64_t salt_count; /* Per purpose: at least `slots` and MOST_IN_BUDGET. */
+    float height, width;
+} StepSource;
+
+/* Each array has `slots` entries. */
+typedef struct {
+    int32_t *codes;
+    float *values, *places, *box_chances;
+} DrawnSteps;
+
+void draw_steps(const StepSource *source, int32_t key, DrawnSteps drawn);
+
+/* `_rectangles` of _layers/_erasing.py. */
+typedef struct {
+    float area_low, area_span, ratio_low, ratio_span;
+    uint32_t area_salt, ratio_salt, top_salt, left_salt;
+    uint32_t tries;
+} RectangleOptions;
+
+void draw_rectangle(const RectangleOptions *options, uint32_t key, uint32_t number,
+                    const float region[4], float window[4]);
+
+#endif

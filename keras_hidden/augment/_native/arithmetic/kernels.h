@@ -1,0 +1,107 @@
+/* The kernels. Each mirrors the function of its name in augment/kernels.
+ *
+ * A kernel with one image changes it in place. With `avx2`, which the caller takes
+ * from `has_avx2`, it gives the same values as without. Those that return a bool
+ * return false when memory runs out.
+ */
+#ifndef KERNELS_H
+#define KERNELS_H
+
+#include "image.h"
+
+bool has_avx2(void);
+
+/* tone.c: uint8 levels. `result` may be `image`, and `tables` is room for 256 levels
+ * per channel. */
+
+void apply_tables(Image image, Image result, const uint8_t *tables, bool avx2);
+void apply_one_table(Image image, Image result, const uint8_t table[256], bool avx2);
+void invert(Image image, bool avx2);
+void solarize(Image image, float threshold, bool avx2);
+void solarize_add(Image image, Image result, float addition, bool avx2);
+void posterize(Image image, float bits, bool avx2);
+void auto_contrast(Image image, Image result, uint8_t *tables, bool avx2);
+void equalize(Image image, Image result, uint8_t *tables, bool avx2);
+
+/* enhance.c: uint8 levels. Color and contrast need 1 or 3 channels. `result` may be
+ * `image`, except for sharpness. */
+
+void brightness(Image image, Image result, float factor, bool avx2);
+void color(Image image, Image result, float factor, bool avx2);
+void contrast(Image image, Image result, float factor, bool avx2);
+void sharpness(Image source, Image result, float factor, bool avx2);
+
+/* window.c: any values. `fill` is one pixel. */
+
+void fill_pixels(uint8_t *to, int64_t count, const uint8_t *fill, int64_t bytes);
+Box clipped(Box box, Image image);
+void cutout(Image image, Box box, const uint8_t *fill);
+void paste(Image other, Image image, Box box);
+void crop(Image source, Image result, int64_t top, int64_t left, const uint8_t *fill);
+void flip_vertically(Image source, Image result);
+void flip_horizontally(Image source, Image result, bool avx2);
+
+/* warp.c: any values if nearest, else uint8 or float32. */
+
+void affine_nearest(Image source, Image result, const float matrix[6],
+                    const uint8_t *fill, bool avx2);
+void affine_bilinear(Image source, Image result, const float matrix[6],
+                     const uint8_t *fill, bool avx2);
+
+/* resize.c: uint8 or float32. The window is finite and not empty. */
+
+bool resized_crop(Image source, Image result, const float window[4],
+                  const uint8_t *fill, bool avx2);
+
+/* values.c: uint8 or float32. `range` is black and white. */
+
+void to_levels(Image floats, Image levels, const float range[2], bool avx2);
+void from_levels(Image levels, Image floats, const float range[2], bool avx2);
+void blend(Image own, Image other, Image result, float share, bool avx2);
+bool normalize(Image source, Image floats, const float *scale, const float *offset,
+               bool avx2);
+void erase_with_noise(Image image, Box box, uint32_t key, const float range[2],
+                      bool avx2);
+
+/* steps.c: the ops of policies, in the order of `OPS` in kernels/_steps.py. */
+
+typedef enum {
+    IDENTITY,
+    SHEAR_X,
+    SHEAR_Y,
+    TRANSLATE_X,
+    TRANSLATE_Y,
+    ROTATE,
+    BRIGHTNESS,
+    COLOR,
+    CONTRAST,
+    SHARPNESS,
+    POSTERIZE,
+    SOLARIZE,
+    SOLARIZE_ADD,
+    AUTO_CONTRAST,
+    EQUALIZE,
+    INVERT,
+    CUTOUT,
+    OP_COUNT
+} OpCode;
+
+/* One image's steps. */
+typedef struct {
+    const int32_t *codes;
+    const float *values, *places;
+    int64_t count;
+} Steps;
+
+typedef struct {
+    uint32_t enabled; /* A bit for each code. Other steps are left out. */
+    bool bilinear, avx2;
+    const uint8_t *fill;
+    uint8_t *spare_image, *tables;
+} StepOptions;
+
+bool any_step_fires(Steps steps, const StepOptions *options);
+/* `source` may be `result`. */
+void apply_steps(Image source, Image result, Steps steps, const StepOptions *options);
+
+#endif

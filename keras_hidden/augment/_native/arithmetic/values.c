@@ -1,0 +1,127 @@
+/* Arithmetic on each value by itself, for levels and for floats. */
+#include <stdlib.h>
+
+#include "avx2.h"
+#include "hash.h"
+#include "kernels.h"
+
+LOOP round_floats_loop(const float *restrict from, uint8_t *restrict to, int64_t count,
+                       float black, float scale) {
+    for (int64_t i = 0; i < count; i++) {
+        to[i] = to_level((from[i] - black) * scale + 0.5f);
+    }
+}
+COMPILE_TWICE(round_floats,
+              (const float *restrict from, uint8_t *restrict to, int64_t count,
+               float black, float scale),
+              (from, to, count, black, scale))
+
+void to_levels(Image floats, Image levels, const float range[2], bool avx2) {
+    float scale = (float)(255 / ((double)range[1] - range[0]));
+    round_floats(avx2, (const float *)floats.data, levels.data, value_count(levels),
+                 range[0], scale);
+}
+
+LOOP scale_levels_loop(const uint8_t *restrict from, float *restrict to, int64_t count,
+                       float black, float white) {
+    float scale = (float)(((double)white - black) / 255);
+    for (int64_t i = 0; i < count; i++) {
+        float value = from[i] * scale + black;
+        to[i] = value < white ? value : white;
+    }
+}
+COMPILE_TWICE(scale_levels,
+              (const uint8_t *restrict from, float *restrict to, int64_t count,
+               float black, float white),
+              (from, to, count, black, white))
+
+void from_levels(Image levels, Image floats, const float range[2], bool avx2) {
+    scale_levels(avx2, levels.data, (float *)floats.data, value_count(levels), range[0],
+                 range[1]);
+}
+
+void blend(Image own, Image other, Image result, float share, bool avx2) {
+    int64_t count = value_count(own);
+    if (!(share > 0)) {
+        copy_image(own, result);
+    } else if (own.value_bytes == 1) {
+        const uint8_t *start = own.data, *end = other.data;
+        int64_t i = IF_AVX2(avx2, blend_avx2(start, end, result.data, count, share));
+        for (; i < count; i++) {
+            result.data[i] =
+                to_level(start[i] + (float)(end[i] - start[i]) * share + 0.5f);
+        }
+    } else {
+        const float *start = (const float *)own.data, *end = (const float *)other.data;
+        for (int64_t i = 0; i < count; i++) {
+            ((float *)result.data)[i] = start[i] + (end[i] - start[i]) * share;
+        }
+    }
+}
+
+LOOP scale_rows_loop(Image source, Image floats, const float *restrict scales,
+                     const float *restrict offsets) {
+    int64_t length = source.width * source.channels;
+    for (int64_t row = 0; row < source.height; row++) {
+        const uint8_t *restrict from = pixel_at(source, row, 0);
+        float *restrict to = (float *)pixel_at(floats, row, 0);
+        if (source.value_bytes == 1) {
+            for (int64_t i = 0; i < length; i++) {
+                to[i] = from[i] * scales[i] + offsets[i];
+            }
+        } else {
+            for (int64_t i = 0; i < length; i++) {
+                to[i] = ((const float *)from)[i] * scales[i] + offsets[i];
+            }
+        }
+    }
+}
+COMPILE_TWICE(scale_rows,
+              (Image source, Image floats, const float *restrict scales,
+               const float *restrict offsets),
+              (source, floats, scales, offsets))
+
+bool normalize(Image source, Image floats, const float *scale, const float *offset,
+               bool avx2) {
+    /* Repeated along a row, the channels' numbers need no index of their own. */
+    float *scales = malloc(2 * (size_t)row_bytes(floats));
+    if (!scales) {
+        return false;
+    }
+    float *offsets = scales + source.width * source.channels;
+    fill_pixels((uint8_t *)scales, source.width, (const uint8_t *)scale,
+                pixel_bytes(floats));
+    fill_pixels((uint8_t *)offsets, source.width, (const uint8_t *)offset,
+                pixel_bytes(floats));
+    scale_rows(avx2, source, floats, scales, offsets);
+    free(scales);
+    return true;
+}
+
+LOOP draw_values_loop(Image image, int64_t start, int64_t end, uint32_t key,
+                      float black, float white) {
+    if (image.value_bytes == 1) {
+        for (int64_t i = start; i < end; i++) {
+            image.data[i] = (uint8_t)(int32_t)(uniform_at(key, (uint32_t)i) * 256);
+        }
+    } else {
+        for (int64_t i = start; i < end; i++) {
+            ((float *)image.data)[i] =
+                black + uniform_at(key, (uint32_t)i) * (white - black);
+        }
+    }
+}
+COMPILE_TWICE(draw_values,
+              (Image image, int64_t start, int64_t end, uint32_t key, float black,
+               float white),
+              (image, start, end, key, black, white))
+
+void erase_with_noise(Image image, Box box, uint32_t key, const float range[2],
+                      bool avx2) {
+    box = clipped(box, image);
+    for (int64_t row = box.top; row < box.bottom; row++) {
+        int64_t start = (row * image.width + box.left) * image.channels;
+        int64_t end = start + (box.right - box.left) * image.channels;
+        draw_values(avx2, image, start, end, key, range[0], range[1]);
+    }
+}

@@ -1,0 +1,126 @@
+/* The ops that move pixels. */
+#include <math.h>
+
+#include "../arithmetic/kernels.h"
+#include "ops.h"
+
+/* An image that is not chosen keeps its pixels, from the top left corner. */
+static void run_affine(Call *call) {
+    Batch source = take_images(call);
+    int64_t count = source.count, channels = source.first.channels;
+    const float *matrices = take_array(call, "matrices", SHAPE(count, 6)).data;
+    const uint8_t *chosen = take_array(call, "chosen", SHAPE(count)).data;
+    const uint8_t *fill = take_array(call, "fill", SHAPE(1, channels)).data;
+    Size size = take_size(call);
+    bool bilinear = take_flag(call, "bilinear"), avx2 = take_avx2(call);
+    if (bilinear) {
+        require_levels_or_floats(call, source.type);
+    }
+    Batch result = new_images(call, source.type, count, size, channels);
+    for (int64_t i = 0; !call->failed && i < count; i++) {
+        Image from = image_of(source, i), to = image_of(result, i);
+        if (!chosen[i]) {
+            crop(from, to, 0, 0, fill);
+        } else if (bilinear) {
+            affine_bilinear(from, to, matrices + 6 * i, fill, avx2);
+        } else {
+            affine_nearest(from, to, matrices + 6 * i, fill, avx2);
+        }
+    }
+}
+DEFINE_OP(affine, "Affine",
+          .inputs = {"images: T", "matrices: float", "chosen: bool", "fill: T",
+                     "size: int32", "bilinear: bool", "vectors: bool"},
+          .outputs = {"result: T"}, .attributes = {ANY_PIXELS});
+
+static void run_crop(Call *call) {
+    Batch source = take_images(call);
+    int64_t count = source.count, channels = source.first.channels;
+    const int32_t *tops = take_array(call, "tops", SHAPE(count)).data;
+    const int32_t *lefts = take_array(call, "lefts", SHAPE(count)).data;
+    const uint8_t *fill = take_array(call, "fill", SHAPE(1, channels)).data;
+    Batch result = new_images(call, source.type, count, take_size(call), channels);
+    for (int64_t i = 0; !call->failed && i < count; i++) {
+        crop(image_of(source, i), image_of(result, i), tops[i], lefts[i], fill);
+    }
+}
+DEFINE_OP(crop, "Crop",
+          .inputs = {"images: T", "tops: int32", "lefts: int32", "fill: T",
+                     "size: int32"},
+          .outputs = {"result: T"}, .attributes = {ANY_PIXELS});
+
+static void run_flip(Call *call) {
+    Batch source = take_images(call);
+    const uint8_t *chosen = take_array(call, "chosen", SHAPE(source.count)).data;
+    bool vertical = take_flag(call, "vertical"), avx2 = take_avx2(call);
+    Batch result = new_images_like(call, source);
+    for (int64_t i = 0; !call->failed && i < source.count; i++) {
+        if (!chosen[i]) {
+            copy_of(source, result, i);
+        } else if (vertical) {
+            flip_vertically(image_of(source, i), image_of(result, i));
+        } else {
+            flip_horizontally(image_of(source, i), image_of(result, i), avx2);
+        }
+    }
+}
+DEFINE_OP(flip, "Flip",
+          .inputs = {"images: T", "chosen: bool", "vertical: bool", "vectors: bool"},
+          .outputs = {"result: T"}, .attributes = {ANY_PIXELS});
+
+static void resize_one(Call *call, Image from, Image to, const float window[4],
+                       const uint8_t *fill, bool avx2) {
+    bool is_finite = isfinite(window[2] - window[0]) && isfinite(window[3] - window[1]);
+    require(call, is_finite && window[0] < window[2] && window[1] < window[3],
+            "A window must be finite, and not empty.");
+    if (!call->failed) {
+        require_memory(call, resized_crop(from, to, window, fill, avx2));
+    }
+}
+
+static void run_resized_crop(Call *call) {
+    Batch source = take_images(call);
+    int64_t count = source.count, channels = source.first.channels;
+    const float *windows = take_array(call, "windows", SHAPE(count, 4)).data;
+    const uint8_t *fill = take_array(call, "fill", SHAPE(1, channels)).data;
+    Batch result = new_images(call, source.type, count, take_size(call), channels);
+    bool avx2 = take_avx2(call);
+    for (int64_t i = 0; !call->failed && i < count; i++) {
+        resize_one(call, image_of(source, i), image_of(result, i), windows + 4 * i,
+                   fill, avx2);
+    }
+}
+DEFINE_OP(resized_crop, "ResizedCrop",
+          .inputs = {"images: T", "windows: float", "fill: T", "size: int32",
+                     "vectors: bool"},
+          .outputs = {"result: T"}, .attributes = {LEVELS_OR_FLOATS});
+
+/* The same for images of any sizes, which lie one after another in `pixels`. */
+static void run_resized_crop_packed(Call *call) {
+    Array pixels = take_array(call, "pixels", SHAPE(ANY));
+    Array starts = take_array(call, "starts", SHAPE(ANY));
+    int64_t count = starts.shape.sizes[0], length = pixels.shape.sizes[0];
+    const int32_t *sizes = take_array(call, "sizes", SHAPE(count, 2)).data;
+    const float *windows = take_array(call, "windows", SHAPE(count, 4)).data;
+    Array fill = take_array(call, "fill", SHAPE(1, ANY));
+    int64_t channels = fill.shape.sizes[1];
+    Batch result = new_images(call, TF_UINT8, count, take_size(call), channels);
+    bool avx2 = take_avx2(call);
+    for (int64_t i = 0; !call->failed && i < count; i++) {
+        int64_t start = ((const int64_t *)starts.data)[i];
+        Image from = {NULL, sizes[2 * i], sizes[2 * i + 1], channels, 1};
+        require_size(call, (Size){from.height, from.width}, channels);
+        require(call,
+                !call->failed && 0 <= start && start <= length - image_bytes(from),
+                "An image must lie within the pixels.");
+        if (!call->failed) {
+            from.data = (uint8_t *)pixels.data + start;
+            resize_one(call, from, image_of(result, i), windows + 4 * i, fill.data,
+                       avx2);
+        }
+    }
+}
+DEFINE_OP(resized_crop_packed, "ResizedCropPacked",
+          .inputs = {"pixels: uint8", "starts: int64", "sizes: int32", "windows: float",
+                     "fill: uint8", "size: int32", "vectors: bool"},
+          .outputs = {"result: uint8"});

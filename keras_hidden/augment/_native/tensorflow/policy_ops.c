@@ -1,0 +1,100 @@
+/* The ops that draw and apply the steps of policies. */
+#include "../arithmetic/draws.h"
+#include "../arithmetic/kernels.h"
+#include "ops.h"
+
+static void run_draw_steps(Call *call) {
+    Array keys = take_array(call, "keys", SHAPE(ANY));
+    Array table = take_array(call, "table", SHAPE(ANY, ANY));
+    Array salts = take_array(call, "salts", SHAPE(PURPOSE_COUNT, ANY));
+    int64_t epoch = take_integer(call, "epoch"), slots = take_integer(call, "slots");
+    Size size = take_size(call);
+    int64_t count = keys.shape.sizes[0], salt_count = salts.shape.sizes[1];
+    int64_t rows = table.shape.sizes[0], columns = table.shape.sizes[1];
+    require(call, rows > 0 && (columns == STEP_COLUMNS || columns == POLICY_COLUMNS),
+            "The table must be a list of steps, or a policy.");
+    require(call, 0 <= slots && slots <= salt_count && MOST_IN_BUDGET <= salt_count,
+            "There must be a salt for every draw.");
+    int32_t *codes = new_output(call, TF_INT32, SHAPE(count, slots));
+    float *values = new_output(call, TF_FLOAT, SHAPE(count, slots));
+    float *places = new_output(call, TF_FLOAT, SHAPE(count, slots));
+    float *chances = new_output(call, TF_FLOAT, SHAPE(count, slots));
+    if (call->failed || slots == 0) {
+        return;
+    }
+    StepSource source = {.kind = columns == POLICY_COLUMNS ? FROM_POLICY : FROM_LIST,
+                         .table = table.data,
+                         .rows = rows,
+                         .slots = slots,
+                         .epoch = epoch,
+                         .salts = salts.data,
+                         .salt_count = salt_count,
+                         .height = (float)size.height,
+                         .width = (float)size.width};
+    for (int64_t i = 0; i < count; i++) {
+        int64_t at = i * slots;
+        draw_steps(&source, ((const int32_t *)keys.data)[i],
+                   (DrawnSteps){codes + at, values + at, places + at, chances + at});
+    }
+}
+DEFINE_OP(draw_steps, "DrawSteps",
+          .inputs = {"keys: int32", "table: float", "salts: int32", "epoch: int32",
+                     "slots: int32", "size: int32"},
+          .outputs = {"codes: int32", "values: float", "places: float",
+                      "box_chances: float"});
+
+static const uint32_t WARPS =
+    1 << SHEAR_X | 1 << SHEAR_Y | 1 << TRANSLATE_X | 1 << TRANSLATE_Y | 1 << ROTATE;
+
+/* Float images with a uint8 fill go through levels. Any others that are not uint8, as
+ * masks may be, can only be warped by nearest sampling. */
+static void run_apply_steps(Call *call) {
+    Batch source = take_images(call);
+    int64_t channels = source.first.channels;
+    Array codes = take_array(call, "codes", SHAPE(source.count, ANY));
+    const float *values = take_array(call, "values", codes.shape).data;
+    const float *places = take_array(call, "places", codes.shape).data;
+    Array fill = take_array(call, "fill", SHAPE(1, channels));
+    const float *range = take_array(call, "value_range", SHAPE(2)).data;
+    StepOptions options = {.fill = fill.data};
+    options.enabled = (uint32_t)take_integer(call, "enabled");
+    options.bilinear = take_flag(call, "bilinear");
+    options.avx2 = take_avx2(call);
+    if (channels != 1 && channels != 3) {
+        options.enabled &= ~(1u << COLOR | 1u << CONTRAST);
+    }
+    bool through_levels = source.type == TF_FLOAT && fill.type == TF_UINT8;
+    require(call, through_levels || fill.type == source.type,
+            "The fill must have the dtype of the images.");
+    require(call,
+            fill.type == TF_UINT8 || !(options.bilinear || options.enabled & ~WARPS),
+            "Only levels take other ops than nearest warps.");
+
+    Image levels = source.first;
+    levels.value_bytes = through_levels ? 1 : levels.value_bytes;
+    levels.data = through_levels ? new_buffer(call, image_bytes(levels)) : NULL;
+    options.spare_image = new_buffer(call, image_bytes(levels));
+    options.tables = new_buffer(call, 256 * channels);
+    Batch result = new_images_like(call, source);
+    int64_t slots = codes.shape.sizes[1];
+    for (int64_t i = 0; !call->failed && i < source.count; i++) {
+        Steps steps = {0};
+        if (slots > 0) {
+            int64_t at = i * slots;
+            steps = (Steps){(const int32_t *)codes.data + at, values + at, places + at,
+                            slots};
+        }
+        if (through_levels && any_step_fires(steps, &options)) {
+            to_levels(image_of(source, i), levels, range, options.avx2);
+            apply_steps(levels, levels, steps, &options);
+            from_levels(levels, image_of(result, i), range, options.avx2);
+        } else {
+            apply_steps(image_of(source, i), image_of(result, i), steps, &options);
+        }
+    }
+}
+DEFINE_OP(apply_steps, "ApplySteps",
+          .inputs = {"images: T", "codes: int32", "values: float", "places: float",
+                     "fill: F", "value_range: float", "enabled: int32",
+                     "bilinear: bool", "vectors: bool"},
+          .outputs = {"result: T"}, .attributes = {ANY_PIXELS, "F: realnumbertype"});
