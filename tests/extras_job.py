@@ -41,6 +41,12 @@ def translated():
 
 
 FEATURES = [
+    (
+        "images",
+        lambda: kh.augment.ImageFiles.from_directory(
+            "docs/pictures/evidence", verbose=0
+        ),
+    ),
     ("kmeans", kmeans),
     ("plots", lambda: kh.uncertainty.plot_calibration([1, 0], [0.9, 0.6])),
     ("plots", lambda: kh.augment.RandomFlip().preview(IMAGES)),

@@ -45,4 +45,5 @@ np.testing.assert_allclose(history["dropout_rate"], rates, rtol=1e-5)
 np.testing.assert_allclose(model.layers[-2].current_rate.numpy(), rates[-1], rtol=1e-5)
 assert model.evaluate(images, labels, verbose=0)[1] > 0.9
 assert not np.array_equal(augment(images), augment(images))
+print(kh.augment.kernels.form())
 print(keras.backend.backend(), kh.__file__)

@@ -60,3 +60,14 @@ def assert_same_arrays(first, second):
     assert len(first) == len(second)
     for a, b in zip(first, second, strict=True):
         np.testing.assert_array_equal(a, b)
+
+
+def op_types(graph_or_dataset):
+    """Those of all nodes, the functions' included."""
+    if isinstance(graph_or_dataset, tf.data.Dataset):
+        serialized = graph_or_dataset._as_serialized_graph().numpy()
+        graph = tf.compat.v1.GraphDef.FromString(serialized)
+    else:
+        graph = graph_or_dataset.as_graph_def()
+    inner = (node for function in graph.library.function for node in function.node_def)
+    return {node.op for node in (*graph.node, *inner)}

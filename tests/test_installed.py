@@ -30,19 +30,25 @@ def clone(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", "git", "no compiler"])
 def test_the_main_job_runs_outside_the_checkout(clone, tmp_path, source):
     requirement = f"git+{clone.as_uri()}"
     if source == "wheel":
+        # This builds an sdist, and the wheel from that.
         python("-m", "build", "--outdir", tmp_path, clone)
         (requirement,) = tmp_path.glob("*.whl")
     site = tmp_path / "site"
-    python("-m", "pip", "install", "--no-deps", "--target", site, requirement)
+    # Only the second has to compile.
+    compiler = {} if source == "git" else {"CC": str(tmp_path / "missing")}
+    install = ("install", "--no-deps", "--no-cache-dir", "--target", site, requirement)
+    python("-m", "pip", *install, **compiler)
     job = shutil.copy(ROOT / "tests/main_job.py", tmp_path)
     output = python(job, cwd=tmp_path, PYTHONPATH=str(site))
     package = pathlib.Path(output.split()[-1]).parent
     assert package == site / "keras_hidden"
     assert (package / "py.typed").exists()
+    is_missing = "xla: the native kernels were not built" in output
+    assert is_missing == (source == "no compiler") == ("the C kernels" not in output)
 
 
 def test_without_extras_the_main_job_runs_and_each_feature_names_its_extra():
@@ -77,3 +83,21 @@ def test_boxes_diagnosis_retrofitting_and_a_search_pass_on_jax():
         "tests/search/test_running.py::test_a_directory_serves_the_same_search_alone",
     ]
     assert "5 passed" in python("-m", "pytest", "-m", "", *tests, KERAS_BACKEND="jax")
+
+
+def test_files_and_the_native_kernels_serve_jax():
+    tests = [
+        "tests/augment/test_recipes.py::test_crop_mixing_and_normalizing_share_a_compose",
+        "tests/augment/test_recipes.py::test_the_recipe_trains_a_model_from_a_folder",
+        "tests/augment/files/test_formats.py::test_masks_keep_their_ids_and_follow_their_images[None]",
+        "tests/native/test_forms.py::test_one_seed_gives_the_same_results_in_every_form",
+    ]
+    assert "38 passed" in python("-m", "pytest", *tests, KERAS_BACKEND="jax")
+
+
+def test_the_xla_form_equals_pillow_too():
+    tests = [
+        f"tests/augment/test_{name}.py"
+        for name in ("kernels", "policy_layers", "mixing", "targets")
+    ]
+    assert " passed" in python("-m", "pytest", *tests, KERAS_HIDDEN_KERNELS="xla")

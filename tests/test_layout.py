@@ -48,7 +48,8 @@ def test_kernels_know_nothing_of_the_layers_above_them():
     for path, tree in SOURCES.items():
         if path.parts[:2] == ("augment", "kernels"):
             for name in imported(ast.walk(tree)):
-                assert name[:2] != ["keras_hidden", "augment"] or name[2] == "kernels"
+                if name[:2] == ["keras_hidden", "augment"]:
+                    assert name[2] in ("kernels", "_native")
 
 
 def test_only_required_packages_are_imported_with_the_package():

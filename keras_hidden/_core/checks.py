@@ -66,6 +66,10 @@ def integer(
     raise invalid(name, f"an integer {span}", value, fix)
 
 
+def batch_size(value: Any) -> int:
+    return integer("batch_size", value, 1, 2**63 - 1)
+
+
 def pair(name: str, value: Any, low: int) -> tuple[int, int]:
     """A height and a width in pixels, given as one integer or two."""
     both = value if isinstance(value, tuple | list) else (value, value)

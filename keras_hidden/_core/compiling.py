@@ -7,6 +7,8 @@ XLA compiles once per input shape, which takes up to seconds. So on TensorFlow:
 - Examples whose size is unknown when tracing run as a plain graph.
 - An eager call uses that graph too, until its size has cost about as much time
   as a compile would.
+- A large photograph is always compiled: a plain graph keeps each step's result, which
+  takes some forty times the image.
 
 Executables are keyed on the kernel, not on its caller, so layers share them.
 
@@ -35,6 +37,7 @@ _CHUNK_EXAMPLES = 128
 # Eager work is counted in values; an example's fixed cost is worth this many.
 _EXAMPLE_OVERHEAD = 2**14
 _WORTH_A_COMPILE = 2**26
+_LARGE_EXAMPLE = 2**24
 
 
 def run(
@@ -72,10 +75,24 @@ def run(
             )
             + specs[batched:]
         )
-        return _function(kernel, fixed, specs, False)(*arguments)
+        plain = _function(kernel, fixed, specs, False)
+        if not tensorflow_glue.in_dataset():
+            return plain(*arguments)
+        is_large = tf.reduce_prod(tf.shape(examples, tf.int64)[1:]) >= _LARGE_EXAMPLE
+        compiled = _compiled_per_size(plain, specs)
+        return tf.cond(
+            is_large, lambda: compiled(*arguments), lambda: plain(*arguments)
+        )
     fitting = max(1, _CHUNK_VALUES // max(1, size.num_elements()))
     chunk = 1 if count == 1 else min(_CHUNK_EXAMPLES, 2 ** int(math.log2(fitting)))
     return _chunked_function(kernel, fixed, specs, batched, chunk)(*arguments)
+
+
+def run_uncompiled(kernel: Kernel, *tensors: Tensor) -> Tensor:
+    """For a kernel on a few numbers per example, which is not worth a compile."""
+    if keras.backend.backend() == "jax":
+        return _jax_function(kernel, ())(*tensors)
+    return kernel(*tensors)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -89,7 +106,7 @@ def _worth_compiling(kernel: Kernel, examples: Tensor) -> bool:
     count, *size = examples.shape
     work = _eager_work(kernel, tuple(size))
     work[0] += count * (math.prod(size) + _EXAMPLE_OVERHEAD)
-    return work[0] >= _WORTH_A_COMPILE
+    return work[0] >= _WORTH_A_COMPILE or math.prod(size) >= _LARGE_EXAMPLE
 
 
 @functools.lru_cache(maxsize=256)
@@ -106,6 +123,11 @@ def _function(kernel: Kernel, options: Options, specs: Specs, xla: bool) -> Any:
 
     call.__name__ = kernel.__name__
     return _traced(call, specs, xla)
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled_per_size(plain: Kernel, specs: Specs) -> Kernel:
+    return _traced(lambda *tensors: plain(*tensors), specs, True)
 
 
 def _traced(function: Kernel, specs: Specs, xla: bool) -> Kernel:

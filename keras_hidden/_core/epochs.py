@@ -5,14 +5,13 @@ threads nor prefetching can change them.
 """
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import keras
-import numpy as np
 import tensorflow as tf
 
-from keras_hidden._core import checks, tensorflow_glue
+from keras_hidden._core import arrays, checks, py_datasets, tensorflow_glue
 from keras_hidden._core.typing import Tensor
 
 Dataset: TypeAlias = tf.data.Dataset
@@ -21,9 +20,14 @@ ENDLESS = tf.data.INFINITE_CARDINALITY
 
 @dataclasses.dataclass(frozen=True)
 class Position:
-    """A stream's count of passes, and its number of batches if that is known."""
+    """Where a stream is in its epochs.
 
-    passes: tensorflow_glue.Counter
+    Attributes:
+        passes: Its count of passes, and those of the streams that it reads from.
+        length: Its number of batches, if that is known.
+    """
+
+    passes: tuple[tensorflow_glue.Counter, ...]
     length: int | None
 
 
@@ -45,7 +49,8 @@ class Epochs:
         is_salted = not is_seeded and tf.compat.v1.get_seed(None)[0] is None
         # The count advances when a pass is first read from, not when its iterator is
         # made: `fit` makes one per epoch that it never reads.
-        self._passes = passes = tensorflow_glue.Counter("CPU")
+        passes = tensorflow_glue.Counter("CPU")
+        self._passes = [passes]
 
         @tensorflow_glue.without_autograph
         def begin(_: Tensor) -> tuple[Tensor, Tensor]:
@@ -58,8 +63,23 @@ class Epochs:
 
     def beside(self, data: Dataset) -> Dataset:
         """Pairs of `now` and an element."""
+        self._passes += _passes_within(data)
         repeated = self.now.flat_map(lambda *now: Dataset.from_tensors(now).repeat())
         return Dataset.zip(with_length(repeated, ENDLESS), data)
+
+    def rows(self, count: int, batch_size: int, shuffle: bool) -> Dataset:
+        """Pairs of `now` and the row numbers of a batch."""
+        batch_size = min(batch_size, count)
+
+        @tensorflow_glue.without_autograph
+        def batches(*now: Tensor) -> Dataset:
+            order = tf.range(count)
+            if shuffle:
+                order = tf.random.experimental.stateless_shuffle(order, now[1][1])
+            starts = Dataset.range(0, count, batch_size, output_type=tf.int32)
+            return starts.map(lambda start: (now, order[start : start + batch_size]))
+
+        return with_length(self.now.flat_map(batches), -(-count // batch_size))
 
     def number(self, data: Any, batch_size: int | None, shuffle: bool) -> Dataset:
         """Pairs of `now` and a batch, from whatever `fit` takes.
@@ -67,16 +87,15 @@ class Epochs:
         Arrays come in batches of 32 by default, and a dataset as it is.
         """
         if batch_size is not None:
-            batch_size = checks.integer("batch_size", batch_size, 1)
+            batch_size = checks.batch_size(batch_size)
         shuffle = checks.flag("shuffle", shuffle)
         if isinstance(data, keras.utils.PyDataset):
-            data = from_py_dataset(data)
+            data = py_datasets.to_dataset(data)
         if isinstance(data, tf.data.Dataset):
             refuse_shuffle(shuffle)
             return self.beside(data.batch(batch_size) if batch_size else data)
-        with tf.device("CPU"):
-            tensors = _tensors(data)
-        shapes = [tuple(tensor.shape) for tensor in tf.nest.flatten(tensors)]
+        columns = _as_rows(data)
+        shapes = [column.shape for column in tf.nest.flatten(columns)]
         if len({shape[:1] for shape in shapes}) != 1 or not shapes[0][:1] > (0,):
             raise ValueError(
                 "`data` must be a dataset, or arrays with one length, of at least 1. "
@@ -85,33 +104,35 @@ class Epochs:
 
         @tensorflow_glue.without_autograph
         def gather(now: Tensor, rows: Tensor) -> tuple[Tensor, Any]:
-            return now, tf.nest.map_structure(lambda t: tf.gather(t, rows), tensors)
+            return now, arrays.take(columns, rows)
 
-        return row_batches(self.now, shapes[0][0], batch_size or 32, shuffle).map(
-            gather
-        )
+        return self.rows(shapes[0][0], batch_size or 32, shuffle).map(gather)
 
     def finish(self, stream: Dataset, *, training: bool = True) -> Dataset:
         """Prefetches, and lets `AugmentationScheduler` find a training stream."""
         stream = prefetched(stream)
         if training:
             length = int(stream.cardinality())
-            position = Position(self._passes, length if length >= 0 else None)
+            position = Position(tuple(self._passes), length if length >= 0 else None)
             stream._augmentation_position = position
         return stream
 
 
-def _tensors(data: Any) -> Any:
+def _passes_within(data: Dataset) -> tuple[tensorflow_glue.Counter, ...]:
+    """The counts of the training streams that one pass over `data` reads once."""
+    if hasattr(data, "_augmentation_position"):
+        return data._augmentation_position.passes
+    sources = tensorflow_glue.sources_read_once(data)
+    return tuple(count for source in sources for count in _passes_within(source))
+
+
+def _as_rows(data: Any) -> Any:
     """Tuples and dicts are structure, and a list is an array."""
     if isinstance(data, tuple):
-        return tuple(map(_tensors, data))
+        return tuple(map(_as_rows, data))
     if isinstance(data, dict):
-        return {name: _tensors(value) for name, value in data.items()}
-    if tf.is_tensor(data):
-        return data
-    # NumPy would pad every text to the length of the longest.
-    is_text = isinstance(data, list) and data and isinstance(data[0], str | bytes)
-    return tf.constant(data if is_text else np.asarray(data))
+        return {name: _as_rows(value) for name, value in data.items()}
+    return arrays.Rows.of(data)
 
 
 def prefetched(stream: Dataset) -> Dataset:
@@ -125,20 +146,6 @@ def with_length(dataset: Dataset, length: int) -> Dataset:
     return dataset.apply(tf.data.experimental.assert_cardinality(length))
 
 
-def row_batches(now: Dataset, count: int, batch_size: int, shuffle: bool) -> Dataset:
-    """Pairs of `now` and the row numbers of a batch."""
-
-    @tensorflow_glue.without_autograph
-    def batches(*epoch: Tensor) -> Dataset:
-        order = tf.range(count)
-        if shuffle:
-            order = tf.random.experimental.stateless_shuffle(order, epoch[1][1])
-        starts = Dataset.range(0, count, batch_size, output_type=tf.int32)
-        return starts.map(lambda start: (epoch, order[start : start + batch_size]))
-
-    return with_length(now.flat_map(batches), -(-count // batch_size))
-
-
 def map_seeded(numbered: Dataset, function: Callable[..., Any]) -> Dataset:
     """Maps `function(element, seed, epoch)` over pairs of `now` and an element."""
 
@@ -150,21 +157,6 @@ def map_seeded(numbered: Dataset, function: Callable[..., Any]) -> Dataset:
     return numbered.enumerate().map(
         call, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True
     )
-
-
-def from_py_dataset(data: keras.utils.PyDataset) -> Dataset:
-    def spec(array: Any) -> tf.TensorSpec:
-        array = np.asarray(array)
-        return tf.TensorSpec((None, *array.shape[1:]), tf.as_dtype(array.dtype))
-
-    def batches() -> Iterator[Any]:
-        data.on_epoch_begin()
-        yield from data
-        data.on_epoch_end()
-
-    signature = tf.nest.map_structure(spec, data[0])
-    dataset = Dataset.from_generator(batches, output_signature=signature)
-    return with_length(dataset, data.num_batches or ENDLESS)
 
 
 def refuse_shuffle(shuffle: bool) -> None:

@@ -1,5 +1,6 @@
 """Takes examples from whatever `fit` takes."""
 
+import abc
 import contextlib
 import itertools
 import math
@@ -11,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 from keras import tree
 
-from keras_hidden._core import seeds, walk
+from keras_hidden._core import checks, seeds, walk
 
 # By default a sample has about this many input values, within these counts.
 _VALUES, _FEWEST, _MOST = 2**20, 16, 1024
@@ -25,6 +26,52 @@ CONSTANT = (
 
 # The inputs, and perhaps their labels.
 Fields: TypeAlias = tuple[Any, ...]
+
+
+class Files(abc.ABC):
+    """What the functions that take `data` need of `ImageFiles`."""
+
+    channels: int
+
+    @abc.abstractmethod
+    def _batches(
+        self, size: tuple[int, int] | None, batch_size: int, shuffle: bool, seed: int
+    ) -> tf.data.Dataset:
+        """The images, stretched to `size` if that is given, and their targets."""
+
+
+def for_model(
+    data: Any,
+    model: keras.Layer,
+    *,
+    batch_size: int | None = None,
+    shuffle: bool = True,
+    seed: int | None = None,
+) -> Any:
+    """Files as a dataset of images of the model's size; any other data as it is.
+
+    Files are sorted by class, so those that are only sampled must be shuffled.
+    """
+    if not isinstance(data, Files):
+        return data
+    inputs = getattr(model, "inputs", None)
+    shape = (
+        inputs[0].shape
+        if inputs
+        else (model.get_build_config() or {}).get("input_shape")
+    )
+    size = None
+    if isinstance(shape, tuple | list) and len(shape) == 4:
+        first = checks.data_format(None) == "channels_first"
+        channels, height, width = shape[1:] if first else (shape[3], *shape[1:3])
+        if channels not in (None, data.channels):
+            raise ValueError(
+                f"The model takes images with {channels} channel(s), but the files "
+                f"give {data.channels}. Make them with `channels={channels}`."
+            )
+        size = (height, width) if height and width else None
+    batch_size = declared_batch_size(model) or batch_size or 32
+    return data._batches(size, batch_size, shuffle, seed or 0)
 
 
 def take(data: Any, count: int | None, seed: int | None) -> Any:
@@ -66,8 +113,9 @@ def arrays(data: Any) -> Any:
     """The inputs of `x`, `(x, y)` or `(x, y, weights)`, as NumPy arrays."""
     if isinstance(data, Iterator) or data is None or isinstance(data, str):
         raise TypeError(
-            "`data` must be an array, an (x, y) tuple, a tf.data.Dataset or a "
-            f"PyDataset. Received: {type(data)}. From a generator, pass `next(data)`."
+            "`data` must be an array, an (x, y) tuple, ImageFiles, a tf.data.Dataset "
+            f"or a PyDataset. Received: {type(data)}. From a generator, pass "
+            "`next(data)`."
         )
     # A list is the inputs of a model that has several.
     if isinstance(data, tuple):

@@ -30,14 +30,23 @@ def make_key(purpose: str, *seeds: int | None) -> int:
     return int.from_bytes(digest[:8]) % _KEYS
 
 
+def salt(purpose: str) -> int:
+    """What `uniform_at` mixes into the keys."""
+    return make_key(purpose, 0)
+
+
+def salts(purpose: str, count: int) -> np.ndarray:
+    """What `uniform_from_keys` mixes into the keys. More of them start alike."""
+    return np.random.RandomState(salt(purpose)).randint(0, 2**31, count).astype("int32")
+
+
 def uniform_from_keys(keys: Tensor, count: int, purpose: str) -> Tensor:
     """Float32 `(len(keys), count)` in [0, 1), for draws inside a compiled kernel.
 
     Each row depends on its own key alone, so it does not matter how a batch is cut
     up. The hash is MurmurHash3's 32-bit finalizer.
     """
-    salts = np.random.RandomState(make_key(purpose, 0)).randint(0, 2**31, count)
-    return _hashed(ops.bitwise_xor(keys[:, None], salts.astype("int32")))
+    return _hashed(ops.bitwise_xor(keys[:, None], salts(purpose, count)))
 
 
 def uniform_at(keys: Tensor, positions: Tensor, purpose: str) -> Tensor:
@@ -45,7 +54,7 @@ def uniform_at(keys: Tensor, positions: Tensor, purpose: str) -> Tensor:
 
     The result has the shape `(len(keys), *positions.shape)`, which may be unknown.
     """
-    salted = ops.bitwise_xor(keys, np.int32(make_key(purpose, 0)))
+    salted = ops.bitwise_xor(keys, np.int32(salt(purpose)))
     spaced = ops.convert_to_tensor(positions) * (0x9E3779B9 - 2**32)
     return _hashed(ops.bitwise_xor(salted[:, None, None], spaced))
 

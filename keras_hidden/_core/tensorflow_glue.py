@@ -34,8 +34,21 @@ def in_dataset() -> bool:
     return False
 
 
+def directly_in_dataset() -> bool:
+    """As `in_dataset`, but not in a `tf.function`, which may also run elsewhere."""
+    graph = tf.compat.v1.get_default_graph()
+    while getattr(graph, "is_control_flow_graph", False):
+        graph = graph.outer_graph
+    return getattr(graph, "name", "").startswith("Dataset_")
+
+
 def in_xla() -> bool:
     return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def sources_read_once(dataset: tf.data.Dataset) -> list[tf.data.Dataset]:
+    """Those that it was made from, unless it repeats them. No public call tells."""
+    return [] if "Repeat" in type(dataset).__name__ else dataset._inputs()
 
 
 def drop_cached_kernels() -> None:

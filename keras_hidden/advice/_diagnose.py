@@ -73,7 +73,7 @@ def diagnose(
         batch_size = checks.integer("batch_size", batch_size, 1)
     if samples is not None:
         samples = checks.integer("samples", samples, 2)
-    read = Data.read(data)
+    read = Data.read(data, model)
     available = sample.length(read.inputs)
     wanted = samples or min(_MOST_PROBED, sample.default_count(read.inputs))
     probed = min(sample.fixed_batch_size(model) or wanted, available)

@@ -33,7 +33,8 @@ class Data:
         count: The number of examples in all, if that is known.
         is_whole: Whether all were read.
         non_finite: For `"inputs"` and `"labels"`, how many values read were so.
-        is_mappable: Whether it is a `tf.data.Dataset`.
+        is_mappable: Whether it is a `tf.data.Dataset`, or was read as one.
+        is_files: Whether it is `ImageFiles`.
     """
 
     inputs: Any
@@ -45,9 +46,11 @@ class Data:
     is_whole: bool
     non_finite: dict[str, int]
     is_mappable: bool
+    is_files: bool
 
     @classmethod
-    def read(cls, data: Any) -> "Data":
+    def read(cls, data: Any, model: keras.Layer) -> "Data":
+        is_files, data = isinstance(data, sample.Files), sample.for_model(data, model)
         is_mappable = isinstance(data, tf.data.Dataset)
         is_dataset = sample.is_dataset(data)
         kept: list[Any] = []
@@ -79,9 +82,8 @@ class Data:
             count = max(sample.cardinality(data), 0) * first
         every, weight = (_joined(*one) if one else None for one in (labels, weights))
         batch_size = first if is_dataset else None
-        return cls(
-            x, y, every, weight, batch_size, count or None, is_whole, bad, is_mappable
-        )
+        counts = (batch_size, count or None, is_whole, bad)
+        return cls(x, y, every, weight, *counts, is_mappable, is_files)
 
     def first(self, count: int) -> tuple[Any, Any]:
         return sample.rows_of((self.inputs, self.labels), slice(count))

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import tree
 
-from keras_hidden._core import probe, sample, tensorflow_glue
+from keras_hidden._core import checks, probe, sample, tensorflow_glue
 from keras_hidden.advice._evidence import Evidence
 from keras_hidden.advice._report import Finding
 from keras_hidden.training._trainer import class_ids
@@ -95,6 +95,14 @@ def _rebalancing(case: Evidence, masses: np.ndarray, fewest: float) -> str:
     if is_arrays:
         ids = "data[1].argmax(1)" if is_hot else "np.ravel(data[1]).astype(int)"
         return f"data = (*data[:2], np.take({weights}, {ids}))  # Sample weights."
+    if case.data.is_files:
+        size = (
+            x.shape[2:]
+            if checks.data_format(None) == "channels_first"
+            else x.shape[1:3]
+        )
+        options = f"shuffle=True, class_weight={dict(enumerate(weights))}"
+        return f"data = kh.augment.Resize({size}).stream(data, {options})"
     if case.data.is_mappable and tensorflow_glue.is_backend():
         ids = (
             "keras.ops.argmax(y, 1)"

@@ -1,6 +1,7 @@
-"""Augmentation: layers for models and tf.data, policies, and kernels."""
+"""Augmentation: layers for models and tf.data, image files, policies, and kernels."""
 
 from keras_hidden.augment import kernels
+from keras_hidden.augment._engine._files._image_files import ImageFiles
 from keras_hidden.augment._layers._aug_mix import AugMix
 from keras_hidden.augment._layers._compose import Compose, OneOf
 from keras_hidden.augment._layers._crop import RandomCrop
@@ -10,11 +11,13 @@ from keras_hidden.augment._layers._fancy_pca import FancyPCA
 from keras_hidden.augment._layers._flip import RandomFlip
 from keras_hidden.augment._layers._mixing import CutMix, MixUp, SamplePairing
 from keras_hidden.augment._layers._noise_layers import GaussianNoise, SaltAndPepper
+from keras_hidden.augment._layers._normalize import Normalize
 from keras_hidden.augment._layers._photometric import (
     ColorJitter,
     GaussianBlur,
     RandomSharpness,
 )
+from keras_hidden.augment._layers._resize import Resize
 from keras_hidden.augment._layers._resized_crop import RandomResizedCrop
 from keras_hidden.augment._layers._warps import RandomAffine, RandomPerspective
 from keras_hidden.augment._policies._auto_augment import AutoAugment
@@ -31,7 +34,9 @@ __all__ = [
     "FancyPCA",
     "GaussianBlur",
     "GaussianNoise",
+    "ImageFiles",
     "MixUp",
+    "Normalize",
     "OneOf",
     "Policy",
     "PolicySchedule",
@@ -43,6 +48,7 @@ __all__ = [
     "RandomPerspective",
     "RandomResizedCrop",
     "RandomSharpness",
+    "Resize",
     "SaltAndPepper",
     "SamplePairing",
     "TrivialAugment",

@@ -15,6 +15,7 @@ class AugmentationScheduler(keras.callbacks.Callback):
     A stream counts its own passes, and its schedules and draws follow that count. A
     look at the data, as LSUV takes, puts it ahead of `fit`, and a resumed run starts
     it behind. With this callback, a resumed run gets the batches of an unbroken one.
+    Streams that this one reads from follow too.
 
     Args:
         source: The dataset that `stream` gave. If you have changed it since, as by
@@ -59,7 +60,8 @@ class AugmentationScheduler(keras.callbacks.Callback):
 
     def _set(self, epoch: int) -> None:
         for position in self._positions:
-            position.passes.set(epoch)
+            for passes in position.passes:
+                passes.set(epoch)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._epoch = epoch

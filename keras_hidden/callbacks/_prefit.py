@@ -92,7 +92,8 @@ class Prefit(keras.callbacks.Callback):
         if self._passes_data:
             return self._function(self.model, self._data, **options)
         if self._data is not None and not self.model.built:
-            probe.build(self.model, sample.take(self._data, None, 0))
+            data = sample.for_model(self._data, self.model)
+            probe.build(self.model, sample.take(data, None, 0))
         return self._function(self.model, **options)
 
     def on_train_begin(self, logs: Any = None) -> None:

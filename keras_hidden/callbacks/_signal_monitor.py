@@ -35,11 +35,16 @@ class SignalMonitor(keras.callbacks.Callback):
         super().__init__()
         walk.check_selection(layers)
         self._selection = layers
-        self._batch = sample.take_labeled(
-            data, checks.integer("samples", samples, 2), 0
-        )
+        self._samples = checks.integer("samples", samples, 2)
+        # Files wait for the model, which says what size it takes.
+        self._files = data if isinstance(data, sample.Files) else None
+        if self._files is None:
+            self._batch = sample.take_labeled(data, self._samples, 0)
 
     def on_train_begin(self, logs: Any = None) -> None:
+        if self._files is not None:
+            data = sample.for_model(self._files, self.model)
+            self._batch = sample.take_labeled(data, self._samples, 0)
         if self.model.built:
             walk.select(self.model, self._selection)
 

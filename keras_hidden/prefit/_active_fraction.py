@@ -87,6 +87,7 @@ def active_fraction(
         seed=seed,
     )
     rng = np.random.default_rng(seeds.make_key("active_fraction", seed))
+    data = sample.for_model(data, model, seed=seed)
     inputs, labels = _take(data, samples, seed, output_fit)
     fitted: list[Linear] = []
 

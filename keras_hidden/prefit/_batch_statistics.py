@@ -68,6 +68,7 @@ def batch_statistics(
     """
     walk.check_model(model)
     _options.check(layers=layers, samples=samples, batch_size=batch_size, seed=seed)
+    data = sample.for_model(data, model, batch_size=batch_size, seed=seed)
     batches, total = sample.in_batches(data, samples, batch_size, seed)
     first = next(batches)
     probe.build(model, first)

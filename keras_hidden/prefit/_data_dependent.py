@@ -99,7 +99,7 @@ def data_dependent(
         names = _pass.names(linear.layer)
         return DataDependentRow(**names, units=linear.units, units_from_data=found)
 
-    inputs = sample.take(data, samples, seed)
+    inputs = sample.take(sample.for_model(data, model, seed=seed), samples, seed)
     with _pass.drafting(model, inputs) as draft:
         rows: list[Any] = list(
             _pass.fit_layers(

@@ -98,7 +98,7 @@ def lsuv(
             iterations=iterations,
         )
 
-    inputs = sample.take(data, samples, seed)
+    inputs = sample.take(sample.for_model(data, model, seed=seed), samples, seed)
     with _pass.drafting(model, inputs) as draft:
         return _pass.fit_layers(model, inputs, draft, layers, fit, LSUVRow, verbose)
 

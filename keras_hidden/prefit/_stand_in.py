@@ -35,6 +35,7 @@ def _batch_size(model: keras.Layer) -> int:
 
 def first_examples(model: keras.Layer, data: Any) -> Any:
     """As few inputs from `data` as the model takes."""
+    data = sample.for_model(data, model)
     if sample.is_dataset(data):
         inputs = next(sample.batches(data), None)
         if inputs is None:

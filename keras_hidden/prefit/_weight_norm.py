@@ -82,7 +82,7 @@ def weight_norm(
         gains = linear.draft.read(linear.gains[-1])
         return WeightNormRow(**names, gain=float(np.sqrt(np.mean(gains**2))))
 
-    inputs = sample.take(data, samples, seed)
+    inputs = sample.take(sample.for_model(data, model, seed=seed), samples, seed)
     with _pass.drafting(model, inputs) as draft:
         rows = [
             *_pass.fit_layers(

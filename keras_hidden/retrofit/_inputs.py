@@ -48,6 +48,7 @@ def normalize_inputs(
         if id(part) in selected
         and isinstance(part, (*kernel_layout.LINEAR, layers.RNN))
     }
+    data = sample.for_model(data, model)
     inputs = sample.take(data, sample.fixed_batch_size(model), 0)
     has_images = any(array.ndim > 2 for array in tree.flatten(inputs))
     fronts: dict[int, Layer] = {}

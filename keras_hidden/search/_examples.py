@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_hidden._core import epochs
+from keras_hidden._core import epochs, py_datasets
 from keras_hidden.augment.kernels import _images
 from keras_hidden.tabular._labels import Classes
 
@@ -26,7 +26,7 @@ class Examples:
     @classmethod
     def read(cls, name: str, data: Any) -> Self:
         if isinstance(data, keras.utils.PyDataset):
-            data = epochs.from_py_dataset(data)
+            data = py_datasets.to_dataset(data)
         if not isinstance(data, tf.data.Dataset):
             return cls(_checked(name, data))
         if data.cardinality() == epochs.ENDLESS:

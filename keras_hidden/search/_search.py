@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_hidden._core import checks, seeds
+from keras_hidden._core import checks, sample, seeds, walk
 from keras_hidden.augment import Policy, PolicySchedule
 from keras_hidden.augment._engine._base import Augmentation
 from keras_hidden.augment.kernels._images import ValueRange
@@ -87,6 +87,11 @@ class Search:
         seed, self.ops = checks.seed(seed), _ops.check_names(ops)
         batch_size = checks.integer("batch_size", batch_size, 1)
         _ops.check_then(then)
+        if any(isinstance(one, sample.Files) for one in (data, validation_data)):
+            model = build_model()
+            walk.check_model(model)
+            data = sample.for_model(data, model, shuffle=False)
+            validation_data = sample.for_model(validation_data, model, shuffle=False)
         self._data, validation = Examples.read("data", data), None
         if validation_data is not None:
             validation = Examples.read("validation_data", validation_data)

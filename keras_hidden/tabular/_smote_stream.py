@@ -45,7 +45,7 @@ def smote_stream(
     """
     key = seeds.make_key("smote_stream", checks.seed(seed))
     passes = epochs.Epochs(key, seed is not None)
-    batch_size = checks.integer("batch_size", batch_size, 1)
+    batch_size = checks.batch_size(batch_size)
     table = Table(x, categorical)
     classes = _labels.Classes(y, len(table))
     needs = shortfalls(classes, ratio, k)
@@ -73,6 +73,7 @@ def smote_stream(
             ),
         )
     total = len(slots)
+    batch_size = min(batch_size, total)
 
     def spread(*now: Tensor) -> Dataset:
         """Shuffles each class, and puts its r-th of n slots r / n into the epoch."""

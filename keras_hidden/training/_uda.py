@@ -107,7 +107,7 @@ class UDA(Trainer):
             seed: Makes the order, and the default augmentation, repeatable.
         """
         return _uda_stream.stream(
-            labeled, unlabeled, augment, batch_size, ratio, preprocess, seed
+            self.model, labeled, unlabeled, augment, batch_size, ratio, preprocess, seed
         )
 
     def _begin_epoch(self, epoch: int, epochs: int, steps: int | None) -> None:

@@ -6,7 +6,14 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_hidden._core import checks, epochs, seeds, tensorflow_glue
+from keras_hidden._core import (
+    checks,
+    epochs,
+    py_datasets,
+    sample,
+    seeds,
+    tensorflow_glue,
+)
 from keras_hidden._core.epochs import Dataset
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment import Compose, Cutout
@@ -18,11 +25,16 @@ from keras_hidden.training import _ops
 LABELED, UNLABELED, AUGMENTED = "labeled", "unlabeled", "augmented"
 
 
-def _batches(data: Any, batch_size: int, role: str, seed: int | None) -> Dataset:
+def _batches(
+    data: Any, model: keras.Model, batch_size: int, role: str, seed: int | None
+) -> Dataset:
+    if isinstance(data, sample.Files):
+        key = seeds.make_key(role, seed)
+        return sample.for_model(data, model, batch_size=batch_size, seed=key)
     if isinstance(data, tf.data.Dataset):
         return data
     if isinstance(data, keras.utils.PyDataset):
-        return epochs.from_py_dataset(data)
+        return py_datasets.to_dataset(data)
     passes = epochs.Epochs(seeds.make_key(role, seed), seed is not None)
     return passes.number(data, batch_size, True).map(lambda _, batch: batch)
 
@@ -59,6 +71,7 @@ def _pairs(examples: Dataset, augment: Any) -> Dataset:
 
 @tensorflow_glue.without_autograph
 def stream(
+    model: keras.Model,
     labeled: Any,
     unlabeled: Any,
     augment: Any,
@@ -67,14 +80,14 @@ def stream(
     preprocess: Callable[[Tensor], Tensor] | None,
     seed: int | None,
 ) -> Dataset:
-    batch_size = checks.integer("batch_size", batch_size, 1)
+    batch_size = checks.batch_size(batch_size)
     ratio, seed = checks.integer("ratio", ratio, 1), checks.seed(seed)
     if not (preprocess is None or callable(preprocess)):
         raise checks.invalid("preprocess", "a layer or a function", preprocess)
-    labeled = _batches(labeled, batch_size, LABELED, seed)
+    labeled = _batches(labeled, model, batch_size, LABELED, seed)
     if not isinstance(labeled.element_spec, tuple) or len(labeled.element_spec) < 2:
         raise checks.invalid("labeled", "`(x, y)` or a dataset of those", labeled)
-    examples = _batches(unlabeled, batch_size * ratio, UNLABELED, seed)
+    examples = _batches(unlabeled, model, batch_size * ratio, UNLABELED, seed)
     examples = examples.map(lambda first, *_: first)
     if not isinstance(examples.element_spec, tf.TensorSpec):
         raise checks.invalid("unlabeled", "one array, or a dataset of them", examples)

@@ -77,8 +77,8 @@ def bagging(
 
     Args:
         build_model: Takes no arguments, and returns a new, compiled model each time.
-        data: `(x, y)`, `(x, y, weights)`, or a dataset of batches of them, which is
-            read into memory once.
+        data: `(x, y)`, `(x, y, weights)`, a dataset of batches of them, or
+            `ImageFiles`. Those two are read into memory once.
         members: The number of models.
         method: `"mean"` or `"vote"`.
         outputs: What the models put out, as for `mc_predict`.
@@ -118,6 +118,14 @@ def bagging(
     if batch_size is not None:
         batch_size = checks.integer("batch_size", batch_size, 1)
     rng = np.random.default_rng(seeds.make_key("bagging", checks.seed(seed)))
+    validation = fit_options.get("validation_data")
+    if any(isinstance(one, sample.Files) for one in (data, validation)):
+        with _python_seed(np.random.default_rng(0)):
+            _check_member(example := build_model())
+        data = sample.for_model(data, example, shuffle=False)
+        fit_options["validation_data"] = sample.for_model(
+            validation, example, shuffle=False
+        )
     arrays, own_batch_size = _in_memory(data)
     count = sample.length(arrays)
 

@@ -38,6 +38,7 @@ def summarize(
     """
     keep = checks.flag("return_samples", return_samples)
     fixed = next(filter(None, map(sample.declared_batch_size, models)), None)
+    data = sample.for_model(data, models[0], batch_size=batch_size, shuffle=False)
     batches = Batches(data, batch_size, fixed)
     for model in models:
         build(model, batches.first)

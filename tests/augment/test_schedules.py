@@ -144,3 +144,18 @@ def test_the_scheduler_refuses_what_it_cannot_keep_in_step():
         ValueError, match="has 2 steps, but a pass over the stream has 3"
     ):
         losses(stream.repeat(), [AugmentationScheduler(stream)], steps_per_epoch=2)
+
+
+@pytest.mark.parametrize("between", [lambda one: one, lambda one: one.prefetch(1)])
+def test_a_stream_that_another_reads_follows_fit_too(between):
+    data = tf.data.Dataset.from_tensor_slices(
+        (np.full((4, 2, 2, 1), 255, "uint8"), np.zeros(4))
+    )
+    cutout = augment.Cutout(64, fill_value=0, probability=lambda epoch: epoch != 3)
+    train = augment.RandomFlip().stream(between(cutout.stream(data)), batch_size=2)
+    # Its loss is the mean pixel.
+    model = keras.Sequential([keras.layers.GlobalAveragePooling2D()])
+    model.compile("sgd", "mae")
+    options = {"initial_epoch": 2, "epochs": 5, "shuffle": False, "verbose": 0}
+    history = model.fit(train, callbacks=[AugmentationScheduler(train)], **options)
+    assert history.history["loss"] == [0, 255, 0]

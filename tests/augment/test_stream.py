@@ -1,10 +1,14 @@
 """Augmentation in tf.data."""
 
+import threading
+
+import h5py
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
+import keras_hidden as kh
 from keras_hidden.augment import Compose, Cutout, RandAugment, RandomCrop, RandomFlip
 from tests.augment import pillow
 from tests.support import pixels, python
@@ -69,7 +73,8 @@ def test_structure_length_and_targets_are_kept(how, batched, data):
             np.testing.assert_array_equal(a, b * 0 if a.dtype == tf.uint8 else b)
 
 
-def test_batches_larger_than_a_chunk_and_a_short_last_one_keep_their_order():
+def test_batches_larger_than_a_chunk_and_a_short_last_one_keep_their_order(monkeypatch):
+    monkeypatch.setenv("KERAS_HIDDEN_KERNELS", "xla")
     images = pixels(700, 8, 8, 3)
     result = collect(RandomFlip(seed=0).stream(images, batch_size=300))
     kept, flipped = ((result == x).all((1, 2, 3)) for x in (images, images[:, :, ::-1]))
@@ -107,6 +112,84 @@ def test_a_py_dataset_is_streamed():
     np.testing.assert_array_equal(collect(stream, 1), Y)
 
 
+class Growing(keras.utils.PyDataset):
+    """Each batch has its own size. With a barrier, four must be loading at once."""
+
+    barrier = None
+
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        if self.barrier:
+            self.barrier.wait(timeout=60)
+        return [np.full((2, 4 + index, 5, 3), index, "uint8"), np.full(2, index)]
+
+
+@pytest.mark.parametrize("processes", [False, True])
+def test_a_py_dataset_may_vary_in_size_and_loads_with_its_workers(processes):
+    data = Growing(workers=4, use_multiprocessing=processes)
+    stream = RandomFlip().stream(data)
+    data.barrier = None if processes else threading.Barrier(4)
+    found = [(x.shape[1], int(np.max(x)), int(y[0])) for x, y in stream]
+    assert found == [(4 + index, index, index) for index in range(8)]
+
+
+@pytest.mark.parametrize("kind", ["memmap", "hdf5", "large"])
+def test_no_large_array_is_copied(kind, tmp_path):
+    shape = (10, 1100, 1100, 3) if kind == "large" else X.shape
+    if kind == "hdf5":
+        images = h5py.File(tmp_path / "x.h5", "w").create_dataset("x", shape, "uint8")
+    elif kind == "memmap":
+        images = np.memmap(tmp_path / "x", "uint8", "w+", shape=shape)
+    else:
+        images = np.zeros(shape, "uint8")
+    stream = RandomCrop(2).stream((images, Y), batch_size=4, shuffle=True)
+    # A copy would not see this.
+    images[:] = np.broadcast_to(np.uint8(Y).reshape(10, 1, 1, 1), shape)
+    crops, labels = map(np.concatenate, zip(*stream, strict=True))
+    assert crops[:, 0, 0, 0].tolist() == labels.tolist() != sorted(labels)
+
+
+@pytest.mark.parametrize("size", [2**31, 2**63 - 1])
+def test_a_huge_batch_size_gives_all_examples(size):
+    streams = [
+        RandomFlip().stream((X, Y), batch_size=size),
+        RandomFlip().stream(Dataset.from_tensor_slices((X, Y)), batch_size=size),
+        kh.text.EDA(operations=["swap"]).stream((["a b"] * 10, Y), batch_size=size),
+        kh.tabular.smote_stream(X[:, 0, 0] / 1, Y // 6, k=2, batch_size=size),
+    ]
+    assert [[len(y) for _, y in one] for one in streams] == [[10], [10], [10], [12]]
+
+
+LARGE_PHOTOGRAPH = """
+import numpy as np, tensorflow as tf
+from keras_hidden import augment as A
+
+def peak():
+    return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) * 1024
+
+def stream(image):
+    spec = tf.TensorSpec((None, None, 3), "uint8")
+    data = tf.data.Dataset.from_generator(lambda: [image], output_signature=spec)
+    list(layer.stream(data))
+
+photograph = np.full((3000, 4000, 3), 9, "uint8")
+layer = A.Compose([A.RandomAffine(20), A.RandomPerspective()])
+stream(photograph[:9, :9])
+before = peak()
+layer(photograph)
+stream(photograph)
+print((peak() - before) / photograph.nbytes)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", ["auto", "xla"])
+def test_warping_a_large_photograph_takes_a_few_times_its_size(form):
+    assert float(python("-c", LARGE_PHOTOGRAPH, KERAS_HIDDEN_KERNELS=form)) < 15
+
+
 def test_outside_training_shapes_stay_and_nothing_is_random():
     layer = Compose([RandomCrop(4, 2), RandomFlip(), Cutout(2)])
     stream = layer.stream((X, Y), batch_size=4, training=False)
@@ -119,7 +202,9 @@ def varied(images):
     return Dataset.from_generator(lambda: images, output_signature=spec)
 
 
-def test_images_of_all_sizes_equal_pillow():
+@pytest.mark.parametrize("form", ["auto", "xla"])
+def test_images_of_all_sizes_equal_pillow(form, monkeypatch):
+    monkeypatch.setenv("KERAS_HIDDEN_KERNELS", form)
     images = [pixels(1 + i, 1 + 7 * i % 31, 3, seed=i) for i in range(60)]
     results = RandAugment(1, 15, seed=0).stream(varied(images))
     found = set()
@@ -169,7 +254,11 @@ print(compiles())
 @pytest.mark.slow
 def test_batch_sizes_policies_layers_and_image_sizes_cost_no_further_compile(tmp_path):
     output = python(
-        "-c", COUNT_COMPILES, tmp_path, XLA_FLAGS=f"--xla_dump_to={tmp_path}"
+        "-c",
+        COUNT_COMPILES,
+        tmp_path,
+        XLA_FLAGS=f"--xla_dump_to={tmp_path}",
+        KERAS_HIDDEN_KERNELS="xla",
     )
     assert output.split() == ["1", "1", "1"]
 
@@ -208,7 +297,8 @@ def test_class_weights_become_sample_weights(labels, expected):
         (Dataset.from_tensor_slices(X[..., 0]).batch(2), {}, "channel axis"),
         (Dataset.from_tensors(b"").map(tf.io.decode_image), {}, "rank is unknown"),
         (Dataset.from_tensors(b"").map(tf.io.decode_png), {}, "channels must be known"),
-        (Dataset.from_tensors("cat.png"), {}, "Decode"),
+        (Dataset.from_tensors(X), {"drop_remainder": True}, "needs `batch_size`"),
+        (X, {"batch_size": 2**63}, "batch_size=9223372036854775808"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -47,6 +47,8 @@ class LayerCase(Case):
     channels_first: dict | None = None
     # Whether it takes a mask over axis 1.
     masks: bool = False
+    # Whether float64 goes in and comes out.
+    keeps_dtype: bool = True
     # How far rounding may move a value between eager, graph and XLA.
     tolerance: float = 1e-4
 

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 from tests.contract import cases, kinds
-from tests.support import assert_same_arrays, traced
+from tests.support import assert_same_arrays, op_types, traced
 
 each = cases.each(kinds.LayerCase)
 
@@ -47,9 +47,10 @@ def test_2_5_traced_for_unknown_sizes_equals_eager(case, xla):
     for x in batches if xla else [*batches, case.batch(1), case.batch(2, larger)]:
         assert_close(function(x), trained_output(eager, x), case.tolerance)
     if keras.backend.backend() == "tensorflow":
-        graph = function.get_concrete_function().graph.as_graph_def()
-        nodes = [*graph.node, *(n for f in graph.library.function for n in f.node_def)]
-        assert not [node.op for node in nodes if "PyFunc" in node.op]
+        graph = function.get_concrete_function().graph
+        assert not [
+            op for op in op_types(graph) if "PyFunc" in op or "KerasHidden" in op
+        ]
 
 
 @each
@@ -75,9 +76,8 @@ def test_4_float64_data_is_augmented_as_float32_is(case):
     x = case.batch()
     result = np.asarray(case.new()(x.astype("float64")))
     # JAX has no 64-bit floats unless asked.
-    assert result.dtype == (
-        "float32" if keras.backend.backend() == "jax" else "float64"
-    )
+    is_wide = case.keeps_dtype and keras.backend.backend() != "jax"
+    assert result.dtype == ("float64" if is_wide else "float32")
     assert_close(result, case.new()(x), 0.01)
 
 

@@ -61,35 +61,28 @@ class Augmentation(Stage):
         shuffle: bool = False,
         training: bool = True,
         class_weight: Mapping[int, float] | None = None,
+        drop_remainder: bool = False,
     ) -> tf.data.Dataset:
         """Augments a dataset in parallel, with prefetching and fresh draws each pass.
 
         With a `seed`, every stream of this layer gives the same sequence of epochs,
-        whatever the number of threads.
+        whatever the number of threads. Images that differ in size are batched as soon
+        as a crop has given them one size.
 
         Args:
-            data: A `tf.data.Dataset` (batched or not), a `PyDataset`, or arrays:
-                images, a tuple or a dict.
-            batch_size: Batches arrays (by 32 unless given) or an unbatched dataset.
-            shuffle: Whether arrays come in a new order each epoch.
+            data: `ImageFiles`, a `tf.data.Dataset` (batched or not, and its images may
+                be encoded), a `PyDataset`, or arrays: images, a tuple or a dict.
+            batch_size: Batches files and arrays (by 32 unless given) or an unbatched
+                dataset.
+            shuffle: Whether files or arrays come in a new order each epoch.
             training: With `False`, shapes are as in training but nothing is random.
             class_weight: A weight for each class id (1 for those left out). It
                 multiplies the sample weights, which are added if there are none.
+            drop_remainder: Whether to leave out a short last batch, so that the batch
+                size is part of the shape.
         """
-        first = self.data_format == "channels_first"
-        dataset = _stream.stream(
-            self._on_element,
-            data,
-            key=self._make_key(),
-            is_seeded=bool(self._seeds),
-            batch_size=batch_size,
-            shuffle=shuffle,
-            training=training,
-            class_weight=class_weight,
-            needs_epochs=bool(self._find(Trait.FOLLOWS_EPOCHS)),
-            any_rank=self._takes_any_rank(),
-            channels_first=first,
-        )
+        options = (batch_size, shuffle, training, class_weight, drop_remainder)
+        dataset = _stream.Pipeline(self, *options).build(data)
         if training:
             self._streams.all.append(dataset._augmentation_position)
         return dataset
@@ -111,18 +104,22 @@ class Augmentation(Stage):
             data: One image, or whatever `stream` takes.
             count: The most images to show.
             draws: The number of augmented rows.
-            class_names: A name for each class id.
+            class_names: A name for each class id; by default those of `ImageFiles`.
             epoch: The epoch, for a layer that follows a schedule.
         """
         count = checks.integer("count", count, 1, 100)
         draws = checks.integer("draws", draws, 1, 100)
         epoch = checks.integer("epoch", epoch, 0)
 
-        def augment(fields: Fields, row: int) -> Fields:
-            seed = tf.constant([self._key, -1 - row], tf.int64)
-            return self._on_element(fields, seed, tf.constant(epoch, tf.int64))
+        return _preview.preview(self, data, count, draws, class_names, epoch)
 
-        return _preview.preview(self, augment, data, count, draws, class_names)
+    def _split(self, size: Shape) -> tuple[list["Augmentation"], list["Augmentation"]]:
+        """The parts that must see images one by one, and those that can see batches."""
+        return ([], [self]) if self._find(Trait.MIXES_EXAMPLES) else ([self], [])
+
+    def _joined(self, parts: list["Augmentation"]) -> "Augmentation":
+        """One layer that applies some of those parts, with this layer's options."""
+        return self
 
     def _next_seed(self) -> Tensor:
         """The seeds of the layer's generator, from a count that threads can share."""
@@ -134,8 +131,9 @@ class Augmentation(Stage):
         in_host_graph = tensorflow_glue.in_graph() and not tensorflow_glue.is_backend()
         if not in_host_graph:
             fields[IMAGES] = _images.as_tensor(fields[IMAGES])
-        intake = Intake(self, fields, False)
-        if seed is not None and intake.is_image and self._find(Trait.READS_RANGE):
+        intake = Intake(self, fields, False, may_train=seed is not None)
+        acts = seed is not None or self._find(Trait.LEAVES_RANGE)
+        if acts and intake.is_image and self._find(Trait.READS_RANGE):
             _images.warn_of_wrong_range(
                 fields[IMAGES], self.value_range, self._label(), self._warnings
             )
@@ -178,7 +176,7 @@ class Augmentation(Stage):
         used = intake.tensors(used)
         batch = intake.batch(used, epoch)
         if draws is None:
-            batch = self._infer(batch)
+            batch = self._infer(batch.but(stays_plain=batch.in_model))
         else:
             batch = self._augment(batch, draws, ops.ones((batch.count,), "bool"))
         return intake.results(batch, used)

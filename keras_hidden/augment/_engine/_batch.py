@@ -22,11 +22,11 @@ class Batch(Images):
         boxes: The bounding boxes.
         labels: Float32 labels that can be mixed.
         weights: Float32 sample weights.
+        keys: An int32 for each example, if a coin is shared; see `KEYS`.
         epoch: The number of the pass over a stream; `None` outside one.
         is_image: `False` for tables, sequences and hidden features.
         range_is_given: Whether `value_range` is the user's, not the default.
         channels_first: The layout that the pixels came in.
-        in_model: Whether gradients may flow through.
     """
 
     masks: Images | None = None
@@ -34,11 +34,11 @@ class Batch(Images):
     boxes: Boxes | None = None
     labels: Tensor | None = None
     weights: Tensor | None = None
+    keys: Tensor | None = None
     epoch: Tensor | None = None
     is_image: bool = True
     range_is_given: bool = False
     channels_first: bool = False
-    in_model: bool = False
 
     @property
     def is_batched(self) -> bool:
@@ -59,12 +59,12 @@ class Batch(Images):
 
         masks, boxes = self.masks, self.boxes
         if masks is not None and others.masks is not None:
-            pixels = select(masks.pixels, others.masks.pixels)
+            pixels = masks.pixels_where(chosen, others.masks)
             masks = dataclasses.replace(masks, pixels=pixels)
         if boxes is not None and others.boxes is not None:
             boxes = _boxes.where(chosen, boxes, others.boxes)
         return self.but(
-            pixels=select(self.pixels, others.pixels),
+            pixels=self.pixels_where(chosen, others),
             masks=masks,
             boxes=boxes,
             labels=select(self.labels, others.labels),

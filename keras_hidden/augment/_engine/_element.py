@@ -7,6 +7,8 @@ import numpy as np
 
 IMAGES, LABELS, WEIGHTS = "images", "labels", "sample_weights"
 MASKS, BOXES = "segmentation_masks", "bounding_boxes"
+# Where a stream has cut its layer in two: an int32 per example, which both parts see.
+KEYS = "keras_hidden_keys"
 _POSITIONS = (IMAGES, LABELS, WEIGHTS)
 
 

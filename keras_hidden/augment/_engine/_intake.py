@@ -11,7 +11,14 @@ from keras_hidden._core import tensorflow_glue
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.augment._engine import _element, _targets
 from keras_hidden.augment._engine._batch import Batch
-from keras_hidden.augment._engine._element import BOXES, IMAGES, LABELS, MASKS, WEIGHTS
+from keras_hidden.augment._engine._element import (
+    BOXES,
+    IMAGES,
+    KEYS,
+    LABELS,
+    MASKS,
+    WEIGHTS,
+)
 from keras_hidden.augment._engine._stage import Stage, Trait
 from keras_hidden.augment.kernels import _images
 
@@ -27,7 +34,9 @@ class Intake:
         is_image: Whether they are pictures, not other features.
     """
 
-    def __init__(self, layer: Stage, fields: Fields, in_model: bool) -> None:
+    def __init__(
+        self, layer: Stage, fields: Fields, in_model: bool, may_train: bool = True
+    ) -> None:
         self._layer, self._in_model = layer, in_model
         self._first = layer.data_format == "channels_first"
         images = fields[IMAGES]
@@ -38,15 +47,19 @@ class Intake:
             self._take_masks_and_boxes(fields)
         elif any(fields.get(name) is not None for name in (MASKS, BOXES)):
             self._refuse(Trait.REFUSES_TARGETS, "masks and boxes")
+        if not may_train and fields.get(LABELS) is None:
+            return  # There is nothing to mix, and no label to turn one-hot.
         if (mixer := layer._find(Trait.MIXES_EXAMPLES)) and self._single:
             raise ValueError(
-                f"{mixer} mixes the examples of a batch, so batch first: with "
-                "`dataset.batch(size)`, once all examples have one shape. Received one "
+                f"{mixer} mixes the examples of a batch, so batch first, or give "
+                "`stream` a `batch_size`. Received one "
                 f"example of shape {tuple(images.shape)}, or labels for another number "
                 "of examples."
             )
         if mixer := layer._find(Trait.MIXES_LABELS):
             self._take_labels(fields, mixer)
+        if KEYS in fields:
+            self.used[KEYS] = fields[KEYS]
 
     def _take_images(self, fields: Fields) -> None:
         layer, images = self._layer, fields[IMAGES]
@@ -188,6 +201,7 @@ class Intake:
         batch = Batch(
             pixels,
             layer.value_range,
+            keys=used.get(KEYS),
             epoch=epoch,
             is_image=self.is_image,
             range_is_given=layer._given_range is not None,
@@ -201,7 +215,9 @@ class Intake:
                 for mine, theirs in sides:
                     message = "A mask differs in size from its image."
                     tensorflow_glue.require(mine == theirs, message)
-            masks, fill = _targets.read_masks(masks, layer.mask_fill or 0)
+            masks, fill = _targets.read_masks(
+                masks, layer.mask_fill or 0, self._in_model
+            )
             batch = batch.but(masks=masks, mask_fill=fill)
         if BOXES in used:
             form = str(layer.bounding_box_format)

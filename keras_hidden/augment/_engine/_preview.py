@@ -1,47 +1,45 @@
 """The grid of pictures behind `layer.preview`."""
 
 import itertools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 from keras import tree
 
 from keras_hidden._core import extras
-from keras_hidden.augment._engine import _element, _stream, _targets
+from keras_hidden._core.typing import Tensor
+from keras_hidden.augment._engine import _element, _targets, _unaugmented
 from keras_hidden.augment._engine._element import BOXES, IMAGES, LABELS, MASKS
+from keras_hidden.augment._engine._files._image_files import ImageFiles
+from keras_hidden.augment._engine._halves import Halves
 from keras_hidden.augment._engine._intake import Fields
 from keras_hidden.augment._engine._stage import Stage, Trait
 from keras_hidden.augment.kernels import _images
+
+if TYPE_CHECKING:
+    from keras_hidden.augment._engine._base import Augmentation
 
 _CELL_INCHES = 1.6
 
 
 def preview(
-    layer: Stage,
-    augment: Callable[[Fields, int], Fields],
+    layer: "Augmentation",
     data: Any,
     count: int,
     draws: int,
     class_names: Sequence[str] | None,
+    epoch: int,
 ) -> Any:
     pyplot = extras.require("matplotlib.pyplot", "plots", "`preview`")
+    if isinstance(data, ImageFiles) and class_names is None:
+        class_names = data.class_names
     batches = _first_batches(data, count, layer.data_format == "channels_first")
-    if layer._find(Trait.MIXES_EXAMPLES) and len(batches) > 1:
-        batches = [tree.map_structure(lambda *parts: np.concatenate(parts), *batches)]
-
-    def augmented(fields: Fields, number: int) -> Fields:
-        if LABELS in fields or not layer._find(Trait.MIXES_LABELS):
-            return augment(fields, number)
-        labels = np.zeros((len(fields[IMAGES]), layer.num_classes or 1), "float32")
-        return {**augment({**fields, LABELS: labels}, number), LABELS: None}
-
-    numbers = itertools.count()
-    rows = [
-        batches,
-        *([augmented(b, next(numbers)) for b in batches] for _ in range(draws)),
-    ]
+    seeds = (tf.constant([layer._key, -1 - n], tf.int64) for n in itertools.count())
+    rows = [batches]
+    rows += (_augmented(layer, batches, seeds, epoch) for _ in range(draws))
     rows = [[one for batch in row for one in _examples(batch)] for row in rows]
     size = (_CELL_INCHES * len(rows[0]), _CELL_INCHES * len(rows))
     figure, grid = pyplot.subplots(
@@ -55,10 +53,27 @@ def preview(
     return figure
 
 
+def _augmented(
+    layer: "Augmentation", batches: list[Fields], seeds: Iterator[Tensor], epoch: int
+) -> list[Fields]:
+    now = tf.constant(epoch, tf.int64)
+    if not layer._find(Trait.MIXES_EXAMPLES):
+        return [layer._on_element(batch, next(seeds), now) for batch in batches]
+    halves = Halves(layer, [], [layer])
+    if len({batch[IMAGES].shape[1:] for batch in batches}) > 1:
+        halves = Halves.of(layer, (None, None))
+    parts = [halves.run_head(batch, next(seeds), now) for batch in batches]
+    fields = tree.map_structure(lambda *rows: np.concatenate(rows), *parts)
+    if LABELS in fields or not layer._find(Trait.MIXES_LABELS):
+        return [halves.run_tail(fields, next(seeds), now)]
+    fields[LABELS] = np.zeros((len(fields[IMAGES]), layer.num_classes or 1), "float32")
+    return [{**halves.run_tail(fields, next(seeds), now), LABELS: None}]
+
+
 def _first_batches(data: Any, count: int, channels_first: bool) -> list[Fields]:
     """Batches of NumPy arrays, with `count` images in all."""
     result = []
-    for element in _stream.batches(data, count, channels_first):
+    for element in _unaugmented.dataset(data, count, channels_first):
         fields = _element.split(element)
         _images.check_shape(fields[IMAGES].shape, channels_first=channels_first)
         names = [n for n in (IMAGES, LABELS, MASKS, BOXES) if fields.get(n) is not None]

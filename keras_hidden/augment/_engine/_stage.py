@@ -32,6 +32,10 @@ class Trait(enum.Flag):
     REFUSES_BOXES = enum.auto()
     # It also takes tables, sequences and hidden features.
     ANY_RANK = enum.auto()
+    # It is a `Crop`.
+    CROPS = enum.auto()
+    # It is part of a group whose other part must toss the same coin for `probability`.
+    SHARES_COIN = enum.auto()
 
     REFUSES_TARGETS = REFUSES_MASKS | REFUSES_BOXES
 
@@ -158,12 +162,21 @@ class Stage(keras.layers.Layer):
     def _make_key(self) -> int:
         return seeds.make_key(type(self).__name__, *self._seeds)
 
-    def _lucky(self, batch: Batch, draws: Draws, shape: Any) -> Tensor:
-        return draws.chance(shape, _schedule.at(self.probability, batch.epoch))
+    def _refuse_probability(self) -> None:
+        if self.probability != 1:
+            fix = f"{self._label()} acts on every image."
+            raise checks.invalid("probability", "left out", self.probability, fix)
+
+    def _chance(self, draws: Draws, shape: Any, epoch: Tensor | None) -> Tensor:
+        return draws.chance(shape, _schedule.at(self.probability, epoch))
+
+    def _draw_active(self, batch: Batch, draws: Draws) -> Tensor:
+        """The examples that `probability` lets this layer augment."""
+        return self._chance(draws, (batch.count,), batch.epoch)
 
     def _augment(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
         if self.probability != 1:
-            active = active & self._lucky(batch, draws, (batch.count,))
+            active = active & self._draw_active(batch, draws)
         return self._apply(batch, draws, active)
 
     def get_config(self) -> dict[str, Any]:

@@ -1,22 +1,30 @@
 """The tf.data pipeline behind `layer.stream`."""
 
 import dataclasses
+import os
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_hidden._core import checks, epochs, tensorflow_glue
+from keras_hidden._core import arrays, checks, epochs, py_datasets, tensorflow_glue
 from keras_hidden._core.epochs import Dataset, Position
-from keras_hidden._core.typing import Tensor
+from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.augment._engine import _class_weight, _element
-from keras_hidden.augment._engine._element import IMAGES
+from keras_hidden.augment._engine._element import IMAGES, LABELS, MASKS
+from keras_hidden.augment._engine._files import _readers
+from keras_hidden.augment._engine._files._image_files import ImageFiles
+from keras_hidden.augment._engine._halves import Halves
+from keras_hidden.augment._engine._intake import Fields
+from keras_hidden.augment._engine._stage import Trait
 from keras_hidden.augment.kernels import _images
 
-# Takes an element, a seed (or None for inference) and the epoch.
-Transform = Callable[[Any, Tensor | None, Tensor | None], Any]
+if TYPE_CHECKING:
+    from keras_hidden.augment._engine._base import Augmentation
+
+_BATCH_SIZE = 32
 
 
 @dataclasses.dataclass
@@ -26,97 +34,245 @@ class Positions:
     all: list[Position] = dataclasses.field(default_factory=list)
 
 
-@tensorflow_glue.without_autograph
-def stream(
-    transform: Transform,
-    data: Any,
-    *,
-    key: int,
-    is_seeded: bool,
-    batch_size: int | None,
-    shuffle: bool,
-    training: bool,
-    class_weight: Mapping[int, float] | None,
-    needs_epochs: bool,
-    any_rank: bool,
-    channels_first: bool,
-) -> Dataset:
-    shuffle, training = (
-        checks.flag("shuffle", shuffle),
-        checks.flag("training", training),
-    )
-    if batch_size is not None:
-        batch_size = checks.integer("batch_size", batch_size, 1)
-    if shuffle and not training:
-        raise ValueError("With `training=False` nothing is random; drop `shuffle`.")
-    weigh = _class_weight.weigher(
-        class_weight,
-        lambda fields: _element.is_single(fields, any_rank, channels_first),
-    )
-    if isinstance(data, keras.utils.PyDataset):
-        data = epochs.from_py_dataset(data)
+class Pipeline:
+    """The checked options of `stream`, and a way to build it for each kind of data."""
 
-    passes = epochs.Epochs(key, is_seeded)
-    batch_afterwards = False
-    if isinstance(data, tf.data.Dataset):
-        epochs.refuse_shuffle(shuffle)
-        if needs_epochs and training and data.cardinality() == epochs.ENDLESS:
+    def __init__(
+        self,
+        layer: "Augmentation",
+        batch_size: int | None,
+        shuffle: bool,
+        training: bool,
+        class_weight: Mapping[int, float] | None,
+        drop_remainder: bool,
+    ) -> None:
+        self._layer = layer
+        self._shuffle = checks.flag("shuffle", shuffle)
+        self._training = checks.flag("training", training)
+        self._drop_remainder = checks.flag("drop_remainder", drop_remainder)
+        self._batch_size = None if batch_size is None else checks.batch_size(batch_size)
+        if shuffle and not training:
+            raise ValueError("With `training=False` nothing is random; drop `shuffle`.")
+        self._any_rank = layer._takes_any_rank()
+        self._channels_first = layer.data_format == "channels_first"
+        self._class_weight = class_weight or {}
+        self._weigh = _class_weight.weigher(class_weight, self._is_single)
+        self._passes = epochs.Epochs(layer._make_key(), bool(layer._seeds))
+
+    def _is_single(self, fields: Fields) -> bool:
+        return _element.is_single(fields, self._any_rank, self._channels_first)
+
+    @tensorflow_glue.without_autograph
+    def build(self, data: Any) -> Dataset:
+        if isinstance(data, keras.utils.PyDataset):
+            data = py_datasets.to_dataset(data)
+        if isinstance(data, tf.data.Dataset):
+            batch_size, count = self._batch_size, int(data.cardinality())
+            result = self._from_dataset(data)
+        elif isinstance(data, ImageFiles):
+            batch_size, count = self._batch_size or _BATCH_SIZE, len(data)
+            result = self._from_files(data, batch_size)
+        else:
+            batch_size = self._batch_size or _BATCH_SIZE
+            fields, count = array_fields(data, self._any_rank)
+            result = self._from_arrays(data, fields, count, batch_size)
+        if self._drop_remainder:
+            result = _whole_batches(result, count, batch_size)
+        return self._passes.finish(result, training=self._training)
+
+    def _map(self, numbered: Dataset, function: Callable[..., Any]) -> Dataset:
+        """Maps `function(element, seed, epoch)`; outside training both are `None`."""
+        if self._training:
+            return epochs.map_seeded(numbered, function)
+        return epochs.map_seeded(numbered, lambda one, *_: function(one, None, None))
+
+    def _augment(self, element: Any, seed: Tensor, epoch: Tensor) -> Any:
+        return self._layer._on_element(self._weigh(element), seed, epoch)
+
+    def _from_arrays(self, data: Any, fields: Fields, count: int, size: int) -> Dataset:
+        def augment(rows: Tensor, seed: Tensor, epoch: Tensor) -> Any:
+            return self._augment(
+                _element.join(data, arrays.take(fields, rows)), seed, epoch
+            )
+
+        return self._map(self._passes.rows(count, size, self._shuffle), augment)
+
+    def _from_dataset(self, data: Dataset) -> Dataset:
+        epochs.refuse_shuffle(self._shuffle)
+        follows_epochs = self._training and self._layer._find(Trait.FOLLOWS_EPOCHS)
+        if follows_epochs and data.cardinality() == epochs.ENDLESS:
             raise ValueError(
                 "A schedule needs epochs, but this dataset never ends. Call `repeat()` "
                 "on the stream, not before it."
             )
-        if batch_size is not None:
-            batch_afterwards = not _unbatched_shape(data, any_rank).is_fully_defined()
-            data = data if batch_afterwards else data.batch(batch_size)
-        numbered = passes.beside(data)
-    else:
-        numbered = _from_arrays(data, passes.now, batch_size or 32, shuffle, any_rank)
+        spec = _element.split(data.element_spec)[IMAGES]
+        if is_encoded(spec):
+            return self._from_encoded(data, is_batched=spec.shape.rank == 1)
+        if self._batch_size is not None:
+            # Rank 4 may also be a clip. Then only an unknown first axis shows a batch.
+            shape = spec.shape
+            is_open = (
+                bool(shape.rank) and shape[0] is None and shape[1:].is_fully_defined()
+            )
+            self._refuse_batched(is_open if self._any_rank else shape.rank == 4, shape)
+            if not shape.is_fully_defined():
+                return self._from_examples(data, shape)
+            data = data.batch(self._batch_size)
+        return self._map(self._passes.beside(data), self._augment)
 
-    def augment(element: Any, seed: Tensor, epoch: Tensor) -> Any:
-        return transform(weigh(element), *((seed, epoch) if training else (None, None)))
+    def _refuse_batched(self, is_batched: bool, shape: tf.TensorShape) -> None:
+        if is_batched:
+            raise ValueError(
+                "`batch_size` was given, but the dataset is batched already: its "
+                f"images have shape {shape}. Leave `batch_size` out."
+            )
 
-    result = epochs.map_seeded(numbered, augment)
-    if batch_afterwards:
-        result = result.batch(batch_size)
-    return passes.finish(result, training=training)
+    def _from_examples(self, data: Dataset, shape: tf.TensorShape) -> Dataset:
+        """Decoded examples whose sizes may differ."""
+        size: Shape = (None, None)
+        if shape.rank == 3:
+            size = tuple(shape[1:] if self._channels_first else shape[:2])
+        halves = Halves.of(self._layer, size)
+        if shape.rank is None or (shape.rank == 3 and None not in size):
+            halves = Halves(self._layer, [self._layer], [])  # Its own checks refuse it.
 
+        def head(element: Any, seed: Tensor, epoch: Tensor) -> Any:
+            return halves.run_head(_element.split(element), seed, epoch), seed, epoch
 
-def batches(data: Any, batch_size: int, channels_first: bool) -> Dataset:
-    """One image, or what `stream` takes, as a plain dataset."""
-    if isinstance(data, keras.utils.PyDataset):
-        data = epochs.from_py_dataset(data)
-    elif not isinstance(data, tf.data.Dataset):
-        fields = _element.split(data)
-        if len(getattr(fields[IMAGES], "shape", ())) == 3:
-            _element.check_channel_axis(fields, channels_first)
-            return Dataset.from_tensors(fields)
-        epoch = Dataset.from_tensors(0)
-        data = _from_arrays(data, epoch, batch_size, False, False).map(lambda _, x: x)
-    return data
+        @tensorflow_glue.without_autograph
+        def tail(fields: Fields, seeds: Tensor, epoch: Tensor) -> Any:
+            now = (seeds[0], epoch[0]) if self._training else (None, None)
+            fields = halves.run_tail(self._weigh(fields), *now)
+            return _element.join(data.element_spec, fields)
 
+        batches = self._map(self._passes.beside(data), head).batch(self._batch_size)
+        return batches.map(tail, tf.data.AUTOTUNE, deterministic=True)
 
-def _unbatched_shape(dataset: Dataset, any_rank: bool) -> tf.TensorShape:
-    shape = _element.split(dataset.element_spec)[IMAGES].shape
-    # Rank 4 may also be one clip. Then only an unknown first axis shows a batch.
-    only_first_unknown = (
-        bool(shape.rank) and shape[0] is None and shape[1:].is_fully_defined()
-    )
-    if only_first_unknown if any_rank else shape.rank == 4:
-        raise ValueError(
-            f"`batch_size` was given, but the dataset is batched already: its images "
-            f"have shape {shape}. Leave `batch_size` out."
+    def _from_encoded(self, data: Dataset, is_batched: bool) -> Dataset:
+        template, shape = data.element_spec, (None, None, 3)
+        halves = Halves.of(self._layer, shape[:2])
+        stays_single = not is_batched and self._batch_size is None
+        if self._batch_size is not None:
+            self._refuse_batched(is_batched, _element.split(template)[IMAGES].shape)
+        mixer = self._training and self._layer._find(Trait.MIXES_EXAMPLES)
+        if stays_single and mixer:
+            raise ValueError(
+                f"{mixer} mixes the examples of a batch. Pass `batch_size`."
+            )
+
+        def augment(element: Any, seed: Tensor, epoch: Tensor) -> Any:
+            fields = _element.split(element)
+            images = _readers.for_strings(fields.pop(IMAGES))
+            fields = halves.read_through_head(images, None, fields, shape, seed, epoch)
+            fields = halves.run_tail(self._weigh(fields), seed, epoch)
+            if stays_single:
+                fields = tf.nest.map_structure(lambda batch: batch[0], fields)
+            return _element.join(template, fields)
+
+        data = data if is_batched else data.batch(self._batch_size or 1)
+        return self._map(self._passes.beside(data), augment)
+
+    def _from_files(self, files: ImageFiles, batch_size: int) -> Dataset:
+        size: Shape = files._common_size() or (None, None)
+        halves, shape = Halves.of(self._layer, size), (*size, files.channels)
+        _check_sizes(files, halves, min(batch_size, len(files)) > 1)
+        if files.class_names and max(self._class_weight, default=0) >= len(
+            files.class_names
+        ):
+            rule = f"for the class ids 0 to {len(files.class_names) - 1}"
+            raise checks.invalid("class_weight", rule, self._class_weight)
+        images = _readers.for_index(files._images)
+        masks = files._masks and _readers.for_index(files._masks)
+        labels = {} if files.labels is None else {LABELS: arrays.Rows.of(files.labels)}
+
+        def augment(rows: Tensor, seed: Tensor, epoch: Tensor) -> Any:
+            readers = images(rows), masks(rows) if masks else None
+            others = arrays.take(labels, rows)
+            fields = halves.read_through_head(*readers, others, shape, seed, epoch)
+            fields = halves.run_tail(self._weigh(fields), seed, epoch)
+            if masks:
+                return fields if labels else (fields[IMAGES], fields[MASKS])
+            return _element.join((IMAGES,), fields) if labels else fields[IMAGES]
+
+        return self._map(
+            self._passes.rows(len(files), batch_size, self._shuffle), augment
         )
-    return shape
 
 
-def _from_arrays(
-    data: Any, epoch: Dataset, batch_size: int, shuffle: bool, any_rank: bool
-) -> Dataset:
+def is_encoded(spec: Any) -> bool:
+    is_text = isinstance(spec, tf.TensorSpec) and spec.dtype == tf.string
+    return is_text and spec.shape.rank in (0, 1)
+
+
+def _check_sizes(files: ImageFiles, halves: Halves, needs_one_size: bool) -> None:
+    """Refuses now, and by a file's name, what would fail in the middle of an epoch."""
+    sizes, paths = files._images.sizes, files._images.paths
+    for row in sizes.argmin(axis=0):
+        try:
+            halves.size_after_head(tuple(sizes[row].tolist()))
+        except ValueError as error:
+            raise ValueError(f"For {paths[row]}: {error}") from None
+    size = files._common_size() or (None, None)
+    if needs_one_size and None in halves.size_after_head(size):
+        raise ValueError(
+            f"The images differ in size ({files._describe_sizes()}), so they cannot be "
+            "batched. Start with `RandomResizedCrop`, `Resize` or `RandomCrop`."
+        )
+
+
+def _whole_batches(batches: Dataset, count: int, size: int | None) -> Dataset:
+    """Leaves out the short batch of `count` examples, and makes the size known."""
+    if size is None:
+        raise ValueError(
+            "`drop_remainder` needs `batch_size` and an unbatched dataset. Or batch it "
+            "yourself, with `dataset.batch(size, drop_remainder=True)`."
+        )
+    if 0 <= count < size:
+        rule = f"at most the {count} examples, with `drop_remainder`"
+        raise checks.invalid("batch_size", rule, size)
+
+    def whole(parts: tuple[Any, ...]) -> Any:
+        return parts if isinstance(batches.element_spec, tuple) else parts[0]
+
+    @tensorflow_glue.without_autograph
+    def is_full(*parts: Any) -> Tensor:
+        return tf.shape(_element.split(whole(parts))[IMAGES])[0] == size
+
+    def sized(part: Any) -> Any:
+        if not isinstance(part, tf.Tensor) or not part.shape.rank:
+            return part
+        return tf.ensure_shape(part, (size, *part.shape[1:]))
+
+    @tensorflow_glue.without_autograph
+    def with_size(*parts: Any) -> Any:
+        return tf.nest.map_structure(sized, whole(parts))
+
+    result = batches.filter(is_full).map(with_size)
+    if count == tf.data.UNKNOWN_CARDINALITY:
+        return result
+    return epochs.with_length(result, count // size if count >= 0 else epochs.ENDLESS)
+
+
+def array_fields(data: Any, any_rank: bool) -> tuple[Fields, int]:
+    """The fields of arrays, as `Rows`, and the number of examples."""
     fields = _element.split(data)
+    first = fields[IMAGES]
+    if (
+        isinstance(first, list | np.ndarray)
+        and getattr(first, "ndim", 1) == 1
+        and len(first)
+    ):
+        first = first[0]
+    if isinstance(first, str | os.PathLike):
+        raise TypeError(
+            "`data` has a path where images belong. Use `ImageFiles(paths, labels)`, "
+            "or `ImageFiles.from_directory(folder)`."
+        )
     if isinstance(fields[IMAGES], list) or not hasattr(fields[IMAGES], "shape"):
         raise TypeError(
-            "`data` must be a tf.data.Dataset, a PyDataset, an array of images, or a "
-            f"tuple or dict of arrays. Received images of type {type(fields[IMAGES])}"
+            "`data` must be a tf.data.Dataset, a PyDataset, ImageFiles, an array of "
+            "images, or a tuple or dict of arrays. Received images of type "
+            f"{type(fields[IMAGES])}"
         )
     _images.check_dtype(fields[IMAGES].dtype)
     shape = tuple(fields[IMAGES].shape)
@@ -127,31 +283,19 @@ def _from_arrays(
             f"shape={shape}. Grey images need a channel axis: `images[..., None]`."
         )
     count = shape[0]
-    with tf.device("CPU"):
-        tensors = {
-            name: _as_tensors(name, value, count) for name, value in fields.items()
-        }
-
-    @tensorflow_glue.without_autograph
-    def gather(epoch: Tensor, indices: Tensor) -> tuple[Tensor, Any]:
-        def rows(tensor: Tensor) -> Tensor:
-            return None if tensor is None else tf.gather(tensor, indices)
-
-        return epoch, _element.join(data, tf.nest.map_structure(rows, tensors))
-
-    return epochs.row_batches(epoch, count, batch_size, shuffle).map(gather)
+    return {name: _as_rows(name, value, count) for name, value in fields.items()}, count
 
 
-def _as_tensors(name: str, value: Any, count: int) -> Any:
+def _as_rows(name: str, value: Any, count: int) -> Any:
     if value is None:
         return None
     if isinstance(value, Mapping):
-        return {k: _as_tensors(f"{name}[{k!r}]", v, count) for k, v in value.items()}
+        return {k: _as_rows(f"{name}[{k!r}]", v, count) for k, v in value.items()}
     if isinstance(value, tuple):
-        return tuple(_as_tensors(name, part, count) for part in value)
-    tensor = value if tf.is_tensor(value) else tf.convert_to_tensor(np.asarray(value))
-    if tensor.shape[:1] != [count]:
+        return tuple(_as_rows(name, part, count) for part in value)
+    rows = arrays.Rows.of(value)
+    if rows.shape[:1] != (count,):
         raise ValueError(
-            f"There are {count} images, but {name} has shape {tuple(tensor.shape)}."
+            f"There are {count} images, but {name} has shape {rows.shape}."
         )
-    return tensor
+    return rows

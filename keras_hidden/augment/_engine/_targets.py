@@ -50,7 +50,7 @@ def agree(first: Shape, second: Shape) -> bool:
 # Masks.
 
 
-def read_masks(masks: Tensor, fill: float) -> tuple[Images, Tensor]:
+def read_masks(masks: Tensor, fill: float, in_model: bool) -> tuple[Images, Tensor]:
     """Masks with a batch axis and channels last, and their fill."""
     dtype = dtype_of(masks)
     if not keras.backend.is_float_dtype(dtype):
@@ -64,7 +64,8 @@ def read_masks(masks: Tensor, fill: float) -> tuple[Images, Tensor]:
             "uint8" if high < 256 and not low else "int32" if high < 2**31 else "int64"
         )
     pixels = ops.cast(masks, dtype)
-    return Images(pixels, LEVELS), ops.cast(np.full((1, pixels.shape[-1]), fill), dtype)
+    fills = ops.cast(np.full((1, pixels.shape[-1]), fill), dtype)
+    return Images(pixels, LEVELS, in_model), fills
 
 
 # Boxes.

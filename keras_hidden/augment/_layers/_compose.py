@@ -6,9 +6,10 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_hidden._core import checks
+from keras_hidden._core import checks, seeds
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
+from keras_hidden.augment._engine import _schedule
 from keras_hidden.augment._engine._base import Augmentation
 from keras_hidden.augment._engine._batch import Batch
 from keras_hidden.augment._engine._stage import Stage, Trait
@@ -124,6 +125,61 @@ class Compose(Group):
         for layer in self._members:
             size = layer._output_size(size)
         return size
+
+    def _split(self, size: Shape) -> tuple[list[Augmentation], list[Augmentation]]:
+        members: list[Augmentation] = list(self._members)
+        for place, member in enumerate(members):
+            new_size = member._output_size(size)
+            if None not in new_size or member._find(Trait.MIXES_EXAMPLES):
+                before, after = member._split(size)
+                head, tail = members[:place] + before, after + members[place + 1 :]
+                if self.probability == 1:
+                    return head, tail
+                if not head:
+                    return [], [self]
+                # Groups within groups have their own coins.
+                coin = f"coin {sum(1 for _ in self._walk())}"
+                return [_Part(self, head, coin)], [
+                    _Part(self, tail, coin)
+                ] if tail else []
+            size = new_size
+        return [self], []
+
+    def _joined(self, parts: list[Augmentation]) -> Augmentation:
+        return self if parts == [self] else _Part(self, parts, None)
+
+
+class _Part(Compose):
+    """Some members of a `Compose` that a stream has cut in two. It is never saved.
+
+    With a `coin`, it has the whole's `probability`, and decides as the other part does.
+    """
+
+    def __init__(
+        self, whole: Compose, parts: list[Augmentation], coin: str | None
+    ) -> None:
+        super().__init__(
+            parts,
+            probability=1 if coin is None else _schedule.config(whole.probability),
+            seed=0,
+            value_range=whole._given_range,
+            data_format=whole.data_format,
+            bounding_box_format=whole.bounding_box_format,
+            mask_fill=whole.mask_fill,
+            name=whole.name,
+        )
+        self._coin = coin
+        self._own_traits = Trait.ANY_RANK if whole._takes_any_rank() else Trait.NONE
+
+    def _label(self) -> str:
+        return "Compose"
+
+    def _traits(self) -> Trait:
+        return self._own_traits | (Trait.SHARES_COIN if self._coin else Trait.NONE)
+
+    def _draw_active(self, batch: Batch, draws: Draws) -> Tensor:
+        drawn = seeds.uniform_from_keys(batch.keys, 1, str(self._coin))[:, 0]
+        return drawn < _schedule.at(self.probability, batch.epoch)
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")

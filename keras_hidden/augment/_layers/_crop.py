@@ -8,14 +8,13 @@ from keras import ops
 from keras_hidden._core import checks, tensorflow_glue
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment._engine._base import Augmentation
+from keras_hidden.augment._engine import _cropping
 from keras_hidden.augment._engine._batch import Batch
-from keras_hidden.augment._engine._stage import Trait
-from keras_hidden.augment.kernels import _images, _window
+from keras_hidden.augment.kernels import _images, _rows, _window
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
-class RandomCrop(Augmentation):
+class RandomCrop(_cropping.Crop):
     """Pads each image, and cuts out a window at a uniformly drawn place.
 
     Outside training, and for images that `probability` skips, the window is the
@@ -44,32 +43,51 @@ class RandomCrop(Augmentation):
         fill_value: _images.Fill = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
-        self.size = checks.pair("size", size, 1)
+        super().__init__(size, **kwargs)
         self.padding = checks.pair("padding", padding, 0)
         self.fill_value = _images.check_fill(fill_value)
 
-    def _slack(self, image_size: Shape) -> list[Any]:
+    def _slack(self, image_size: Any) -> list[Any]:
         """How far the window can move along each axis."""
-        slack = []
+        sides = zip(image_size, self.padding, self.size, strict=True)
+        return [side + 2 * padding - size for side, padding, size in sides]
+
+    def _require_fit(self, image_size: Any) -> None:
         for side, padding, size in zip(
             image_size, self.padding, self.size, strict=True
         ):
             if side is not None:
-                slack.append(side + 2 * padding - size)
                 found = f" Received: {side} pixels" if isinstance(side, int) else ""
                 tensorflow_glue.require(
-                    slack[-1] >= 0,
+                    side + 2 * padding >= size,
                     f"An image is too small for RandomCrop(size={self.size}, padding="
                     f"{self.padding}). Resize it first, or add padding.{found}",
                 )
-        return slack
 
-    def _crop(self, batch: Batch, offsets: list[Tensor]) -> Batch:
+    def _at(self, offsets: list[Tensor]) -> Tensor:
         top, left = (
-            ops.broadcast_to(ops.cast(offset - padding, "int32"), (batch.count,))
-            for offset, padding in zip(offsets, self.padding, strict=True)
+            _rows.float32(a) - b for a, b in zip(offsets, self.padding, strict=True)
         )
+        return _cropping.windows(top, left, *self.size)
+
+    def _fixed_windows(self, height: Tensor, width: Tensor) -> Tensor:
+        return self._at([slack // 2 for slack in self._slack((height, width))])
+
+    def _random_windows(self, height: Tensor, width: Tensor, draws: Draws) -> Tensor:
+        places = [
+            ops.maximum(_rows.int32(s), 0) + 1 for s in self._slack((height, width))
+        ]
+        return self._at([draws.below(ops.shape(height), count) for count in places])
+
+    def _windows_of_files(
+        self, sizes: Tensor, seed: Tensor | None = None, epoch: Tensor | None = None
+    ) -> Tensor:
+        self._require_fit(ops.unstack(ops.min(sizes, axis=0)))
+        return super()._windows_of_files(sizes, seed, epoch)
+
+    def _cut(self, batch: Batch, window: Tensor) -> Batch:
+        self._require_fit(batch.size)
+        top, left = ops.unstack(_rows.int32(window), 4, axis=1)[:2]
         if batch.boxes is not None:
             zero = ops.zeros_like(top)
             matrix = ops.stack([zero + 1, zero, left, zero, zero + 1, top], 1)
@@ -80,27 +98,14 @@ class RandomCrop(Augmentation):
         fill = batch.fill(self.fill_value)
         return batch.run(_window.crop, top, left, shared=[fill], size=self.size)
 
-    def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
-        offsets = [
-            ops.where(
-                active,
-                draws.below((batch.count,), ops.maximum(slack, 0) + 1),
-                slack // 2,
-            )
-            for slack in self._slack(batch.size)
-        ]
-        return self._crop(batch, offsets)
-
     def _infer(self, batch: Batch) -> Batch:
         if tuple(batch.pixels.shape[1:3]) == self.size:
             return batch
-        return self._crop(batch, [slack // 2 for slack in self._slack(batch.size)])
+        return super()._infer(batch)
 
     def _output_size(self, size: Shape) -> Shape:
-        self._slack(size)
+        self._require_fit(size)
         return self.size
 
-    def _traits(self) -> Trait:
-        fills = any(self.padding) and self.fill_value is None
-        reads = Trait.READS_RANGE if fills else Trait.NONE
-        return Trait.MOVES | Trait.ALWAYS_ACTS | reads
+    def _pads(self) -> bool:
+        return any(self.padding)

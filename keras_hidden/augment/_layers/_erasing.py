@@ -12,7 +12,14 @@ from keras_hidden.augment._engine import _schedule
 from keras_hidden.augment._engine._base import Augmentation
 from keras_hidden.augment._engine._batch import Batch
 from keras_hidden.augment._engine._stage import Trait
-from keras_hidden.augment.kernels import _boxes, _images, _noise, _rows, _window
+from keras_hidden.augment.kernels import (
+    _boxes,
+    _images,
+    _native_calls,
+    _noise,
+    _rows,
+    _window,
+)
 
 _TRIES = 100
 
@@ -39,6 +46,21 @@ def _rectangles(
     left += ops.floor(seeds.uniform_at(keys, region, "left") * (width - wide + 1))
     windows = ops.stack([top, left, top + tall, left + wide], -1)
     return _window.first_that_fits(windows, (tall < height) & (wide < width), 0.0)
+
+
+def _rectangles_natively(
+    regions: Tensor,
+    keys: Tensor,
+    *,
+    area: tuple[float, float],
+    ratio: tuple[float, float],
+) -> Tensor:
+    ranges = (area[0], area[1] - area[0], ratio[0], ratio[1] - ratio[0])
+    salts = [seeds.salt(purpose) for purpose in ("area", "ratio", "top", "left")]
+    windows = _native_calls.call(
+        "draw_rectangles", regions, keys, ranges, salts, _TRIES
+    )
+    return ops.reshape(windows, ops.shape(regions))
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -101,9 +123,11 @@ class RandomErasing(Augmentation):
             chance = _schedule.at(self.probability, batch.epoch)
             chosen &= seeds.uniform_at(keys, region, "coin") < chance
         regions = ops.where(chosen, regions, 0.0)
-        windows = compiling.run(
-            _rectangles, regions, keys, area=self.area, ratio=self.ratio
-        )
+        ranges = {"area": self.area, "ratio": self.ratio}
+        if batch.is_native():
+            windows = _rectangles_natively(regions, keys, **ranges)
+        else:
+            windows = compiling.run(_rectangles, regions, keys, shared=(), **ranges)
         is_noise = self.fill_value == "random"
         return batch.run(
             _noise.erase,

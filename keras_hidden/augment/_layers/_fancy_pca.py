@@ -10,7 +10,7 @@ from keras import ops
 from keras_hidden._core import checks, seeds
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment._engine import _element, _schedule, _stream
+from keras_hidden.augment._engine import _element, _schedule, _unaugmented
 from keras_hidden.augment._engine._base import Augmentation
 from keras_hidden.augment._engine._batch import Batch
 from keras_hidden.augment._engine._schedule import Scheduled
@@ -89,11 +89,11 @@ class FancyPCA(Augmentation):
 
         Args:
             data: What `stream` takes, with pixels in this layer's `value_range`.
-            steps: The most batches to read. Endless data needs it.
+            steps: The most batches, or single images, to read. Endless data needs it.
             verbose: 0 hides the progress bar.
         """
         first = self.data_format == "channels_first"
-        batches = _stream.batches(data, 64, first)
+        batches = _unaugmented.dataset(data, 64, first)
         total = int(batches.cardinality())
         if steps is not None:
             batches = batches.take(checks.integer("steps", steps, 1))

@@ -13,7 +13,7 @@ from keras_hidden.augment._engine._base import Augmentation
 from keras_hidden.augment._engine._batch import Batch
 from keras_hidden.augment._engine._schedule import Scheduled
 from keras_hidden.augment._engine._stage import Trait
-from keras_hidden.augment.kernels import _blend, _images, _rows, _window
+from keras_hidden.augment.kernels import _blend, _rows, _window
 
 
 def _partners(batch: Batch, draws: Draws) -> Tensor:
@@ -22,13 +22,9 @@ def _partners(batch: Batch, draws: Draws) -> Tensor:
     return (ops.arange(batch.count, dtype="int32") + shift) % batch.count
 
 
-def _rows_of(images: _images.Images, partners: Tensor) -> Tensor:
-    return ops.take(_rows.to_rows(images.pixels), partners, axis=0)
-
-
 def _beta(keys: Tensor, alpha: Tensor) -> Tensor:
     alpha = ops.maximum(alpha, 1e-6)
-    return seeds.dirichlet_from_keys(keys[:, 0], alpha, 2, "mix")[:, 0]
+    return seeds.dirichlet_from_keys(keys, alpha, 2, "mix")[:, 0]
 
 
 class LabelMixer(Augmentation):
@@ -50,7 +46,7 @@ class LabelMixer(Augmentation):
 
     def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
         alpha, partners = _schedule.at(self.alpha, batch.epoch), _partners(batch, draws)
-        share = compiling.run(_beta, draws.keys(batch.count)[:, None], shared=[alpha])
+        share = compiling.run_uncompiled(_beta, draws.keys(batch.count), alpha)
         share = ops.where(active & (alpha > 0), share, 0.0)
         batch, share = self._mix_pixels(batch, draws, partners, share)
 
@@ -102,7 +98,7 @@ class MixUp(LabelMixer):
     def _mix_pixels(
         self, batch: Batch, draws: Draws, partners: Tensor, share: Tensor
     ) -> tuple[Batch, Tensor]:
-        return batch.run(_blend.towards, _rows_of(batch, partners), share), share
+        return batch.mix(_blend.towards, partners, share), share
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -146,8 +142,8 @@ class CutMix(LabelMixer):
         box = ops.concatenate([start, end], axis=1)
         share = _rows.float32(ops.prod(end - start, 1)) / _rows.float32(ops.prod(size))
         if batch.masks is not None:
-            batch = batch.on_masks(_window.paste, _rows_of(batch.masks, partners), box)
-        return batch.run(_window.paste, _rows_of(batch, partners), box), share
+            batch = batch.but(masks=batch.masks.mix(_window.paste, partners, box))
+        return batch.mix(_window.paste, partners, box), share
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -204,8 +200,8 @@ class SamplePairing(Augmentation):
             active &= (
                 (epoch >= start) & (epoch < end) & ((epoch - start) % (on + off) < on)
             )
-        others = _rows_of(batch, _partners(batch, draws))
-        return batch.run(_blend.towards, others, _rows.float32(active) / 2)
+        partners = _partners(batch, draws)
+        return batch.mix(_blend.towards, partners, _rows.float32(active) / 2)
 
     def _traits(self) -> Trait:
         follows = Trait.FOLLOWS_EPOCHS if self.epochs else Trait.NONE

@@ -5,6 +5,7 @@ from typing import Any
 
 import keras
 import numpy as np
+from keras import ops
 
 from keras_hidden._core import checks
 from keras_hidden._core.seeds import Draws
@@ -16,10 +17,10 @@ from keras_hidden.augment._engine._schedule import Scheduled
 from keras_hidden.augment._engine._stage import Trait
 from keras_hidden.augment.kernels import (
     _colour,
-    _enhance,
     _filters,
     _images,
-    _pixel_api,
+    _rows,
+    _steps,
 )
 
 
@@ -120,12 +121,18 @@ class RandomSharpness(Augmentation):
         self.factor = checks.span("factor", factor, 1, 0, 100)
 
     def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
+        factor = draws.between(batch.count, [self.factor])
+        code = _rows.int32(active)[:, None] * _steps.OPS.index("Sharpness")
         return batch.run(
-            _pixel_api.on_levels,
-            draws.between(batch.count, [self.factor])[:, 0],
-            only=active,
-            op=_enhance.sharpness,
+            _steps.apply_steps,
+            code,
+            factor,
+            ops.zeros_like(factor),
+            shared=[batch.fill(None, as_levels=True)],
+            interpolation="nearest",
             value_range=batch.value_range,
+            names=("Sharpness",),
+            batched=True,
         )
 
 

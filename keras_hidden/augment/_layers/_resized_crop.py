@@ -8,17 +8,15 @@ from keras import ops
 
 from keras_hidden._core import checks
 from keras_hidden._core.seeds import Draws
-from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment._engine._base import Augmentation
-from keras_hidden.augment._engine._batch import Batch
-from keras_hidden.augment._engine._stage import Trait
-from keras_hidden.augment.kernels import _filters, _rows, _window
+from keras_hidden._core.typing import Tensor
+from keras_hidden.augment._engine import _cropping
+from keras_hidden.augment.kernels import _window
 
 _TRIES = 10
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
-class RandomResizedCrop(Augmentation):
+class RandomResizedCrop(_cropping.Crop):
     """Cuts out a window of random area and shape, and resizes it without aliasing.
 
     If ten draws do not fit into the image, it takes the largest central window that
@@ -42,7 +40,6 @@ class RandomResizedCrop(Augmentation):
         Szegedy et al., 2014, https://arxiv.org/abs/1409.4842
     """
 
-    _TRAITS = Trait.MOVES | Trait.ALWAYS_ACTS
     _ARGUMENTS = ("size", "area", "ratio", "center_share")
 
     def __init__(
@@ -54,53 +51,31 @@ class RandomResizedCrop(Augmentation):
         center_share: float = 1,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
-        self.size = checks.pair("size", size, 1)
+        super().__init__(size, **kwargs)
         self.area = checks.interval("area", area, 1e-6, 1)
         self.ratio = checks.interval("ratio", ratio, 1e-3, 1e3)
         self.center_share = checks.number("center_share", center_share, 0.01, 1)
 
-    def _central(self, batch: Batch, ratio: Tensor = None, share: float = 1) -> Tensor:
-        if ratio is None:
-            ratio, share = self.size[1] / self.size[0], self.center_share
-        height, width = map(_rows.float32, batch.size)
-        tall, wide = (
-            ops.maximum(ops.round(share * ops.minimum(side, limit)), 1)
-            for side, limit in ((height, width / ratio), (width, height * ratio))
+    def _fixed_windows(self, height: Tensor, width: Tensor) -> Tensor:
+        ratio = self.size[1] / self.size[0]
+        return _cropping.central(height, width, ratio, self.center_share)
+
+    def _random_windows(self, height: Tensor, width: Tensor, draws: Draws) -> Tensor:
+        otherwise = _cropping.central(
+            height, width, ops.clip(width / height, *self.ratio)
         )
-        return batch.window((height - tall) // 2, (width - wide) // 2, tall, wide)
-
-    def _resized(self, batch: Batch, window: Tensor) -> Batch:
-        batch = batch.with_targets_resized(window, self.size)
-        return batch.run(_filters.resized_crop, window, size=self.size)
-
-    def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
-        height, width = map(_rows.float32, batch.size)
         ranges = [self.area, np.log(self.ratio).tolist(), (0, 1), (0, 1)]
-        tries = ops.reshape(
-            draws.between(batch.count, ranges * _TRIES), (-1, _TRIES, 4)
+        tries = draws.between(ops.shape(height)[0], ranges * _TRIES)
+        area, log_ratio, down, across = ops.unstack(
+            ops.reshape(tries, (-1, _TRIES, 4)), 4, axis=2
         )
-        area, log_ratio, down, across = ops.unstack(tries, 4, axis=2)
+        height, width = ops.expand_dims(height, 1), ops.expand_dims(width, 1)
         tall, wide = (
             ops.round(ops.sqrt(area * height * width * ops.exp(sign * log_ratio)))
             for sign in (-1, 1)
         )
         fits = (tall > 0) & (tall <= height) & (wide > 0) & (wide <= width)
-        top, left = (
-            ops.floor(down * (height - tall + 1)),
-            ops.floor(across * (width - wide + 1)),
-        )
-        window = _window.first_that_fits(
-            ops.stack([top, left, top + tall, left + wide], -1),
-            fits,
-            self._central(batch, ops.clip(width / height, *self.ratio)),
-        )
-        return self._resized(
-            batch, ops.where(active[:, None], window, self._central(batch))
-        )
-
-    def _infer(self, batch: Batch) -> Batch:
-        return self._resized(batch, self._central(batch))
-
-    def _output_size(self, size: Shape) -> Shape:
-        return self.size
+        top = ops.floor(down * (height - tall + 1))
+        left = ops.floor(across * (width - wide + 1))
+        tried = _cropping.windows(top, left, tall, wide)
+        return _window.first_that_fits(tried, fits, otherwise)

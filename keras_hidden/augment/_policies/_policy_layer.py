@@ -1,26 +1,33 @@
 """What RandAugment, TrivialAugment and AutoAugment share: applying drawn steps."""
 
+import functools
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
+import numpy as np
 from keras import ops
 
-from keras_hidden._core import checks, seeds
+from keras_hidden._core import checks, seeds, tensorflow_glue
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment._engine._base import Augmentation
 from keras_hidden.augment._engine._batch import Batch
 from keras_hidden.augment._engine._stage import Trait
 from keras_hidden.augment._policies import _mappings
+from keras_hidden.augment._policies._policy import MAX_STEPS
 from keras_hidden.augment.kernels import (
     _boxes,
     _images,
     _in_boxes,
+    _native_calls,
     _rows,
     _steps,
     _warp,
 )
 from keras_hidden.augment.kernels._boxes import Boxes
+
+# All that steps draw for, in the order in which the native op takes their salts.
+_PURPOSES = ("op", "sub-policy", "fire", "order", "coin", "place")
 
 
 def encode(
@@ -88,6 +95,24 @@ def _draw_steps(keys: Tensor, source: Source, epoch: Tensor, size: Any) -> Steps
 
     code = ops.where(keys[:, None] > 0, _rows.int32(code), 0)
     return Steps(code, value, seeds.uniform_from_keys(keys, slots, "place"), box_chance)
+
+
+@functools.cache
+def _salts(count: int) -> np.ndarray:
+    return np.stack([seeds.salts(purpose, count) for purpose in _PURPOSES])
+
+
+def _draw_steps_natively(
+    keys: Tensor, source: Source, epoch: Tensor, size: Any
+) -> Steps:
+    """The same steps. The op tells from the table's width how to draw from it."""
+    _, table, slots = source
+    salts = _salts(max(slots, MAX_STEPS["budget"]))
+    drawn = _native_calls.call("draw_steps", keys, table, salts, epoch, slots, size)
+    if tensorflow_glue.in_graph():
+        for column in drawn:
+            column.set_shape((keys.shape[0], slots))
+    return Steps(*drawn)
 
 
 def _draw_and_apply(
@@ -178,34 +203,41 @@ class PolicyLayer(Augmentation):
         epoch = ops.cast(0 if batch.epoch is None else batch.epoch, "int32")
         keys = draws.keys(batch.count) * ops.cast(active, "int32")
 
-        def drawing(fill: Tensor) -> dict[str, Any]:
-            shared = [source.table, epoch, fill]
-            return {"shared": shared, "draw": source.draw, "slots": source.slots}
+        steps = None
+        if is_native := batch.is_native():
+            steps = _draw_steps_natively(keys, source, epoch, batch.size)
+        elif batch.boxes is not None:
+            steps = _draw_steps(keys, source, epoch, batch.size)
 
-        batch = batch.on_masks(
-            _draw_and_apply,
-            keys,
-            **drawing(batch.mask_fill),
-            interpolation="nearest",
-            value_range=None,
-            names=_warp.WARPS,
-            batched=batch.is_batched,
-        )
+        def run(images: Any, fill: Tensor, **options: Any) -> Any:
+            options["batched"] = batch.is_batched
+            if is_native and steps:
+                return images.run(
+                    _steps.apply_steps, *steps[:3], shared=[fill], **options
+                )
+            options |= {"draw": source.draw, "slots": source.slots}
+            shared = [source.table, epoch, fill]
+            return images.run(_draw_and_apply, keys, shared=shared, **options)
+
+        if batch.masks is not None:
+            only_warps = {"value_range": None, "names": _warp.WARPS}
+            masks = run(
+                batch.masks, batch.mask_fill, interpolation="nearest", **only_warps
+            )
+            batch = batch.but(masks=masks)
         fill = batch.fill(self.fill_value, as_levels=True)
         options = {
             "interpolation": self.interpolation,
             "value_range": batch.value_range,
-            "batched": batch.is_batched,
         }
-        if batch.boxes is not None:
-            steps = _draw_steps(keys, source, epoch, batch.size)
+        if batch.boxes is not None and steps:
             trail = _follow(batch.boxes, steps, batch.size)
             batch = batch.but(boxes=trail[-1])
             if Trait.NEEDS_BOXES in self._traits():
                 columns = _box_by_box(keys, steps, trail, batch.size)
                 kernel = _steps.apply_steps_in_boxes
                 return batch.run(kernel, *columns, shared=[fill], **options)
-        return batch.run(_draw_and_apply, keys, **drawing(fill), **options)
+        return run(batch, fill, **options)
 
     def _check_channels(self, channels: int) -> None:
         check_channels(self._op_names(), channels)

@@ -2,9 +2,11 @@
 
 Each takes one image `(height, width, channels)` or a batch, uint8 or float, and
 returns a tensor of the same rank and dtype. A parameter is one value for all
-images or one per image. They run eagerly, in tf.data and under XLA.
+images or one per image. They run eagerly, in tf.data and under XLA. `form`
+says whether C or XLA does the work.
 """
 
+from keras_hidden.augment.kernels._form import form
 from keras_hidden.augment.kernels._geometric_api import (
     affine,
     crop,
@@ -39,6 +41,7 @@ __all__ = [
     "cutout",
     "equalize",
     "flip",
+    "form",
     "invert",
     "posterize",
     "rotate",

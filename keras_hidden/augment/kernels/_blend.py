@@ -1,10 +1,18 @@
-"""The blend of two examples."""
+"""Linear maps of values: the blend of two examples, and normalizing."""
 
 import keras
 from keras import ops
 
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment.kernels._rows import each, like, product, widened
+from keras_hidden.augment.kernels._rows import (
+    each,
+    float32,
+    geometry,
+    like,
+    product,
+    spread,
+    widened,
+)
 
 
 def towards(rows: Tensor, others: Tensor, share: Tensor, *, channels: int) -> Tensor:
@@ -14,3 +22,9 @@ def towards(rows: Tensor, others: Tensor, share: Tensor, *, channels: int) -> Te
     is_float = keras.backend.is_float_dtype(rows.dtype)
     step = way * share if is_float else product(way, share)
     return ops.where(share > 0, like(start + step, rows), rows)
+
+
+def normalize(rows: Tensor, scale: Tensor, offset: Tensor, *, channels: int) -> Tensor:
+    """Float32 `rows * scale + offset`, for `(1, channels)` of each."""
+    width = geometry(rows, channels)[2]
+    return float32(rows) * spread(scale, width) + spread(offset, width)

@@ -10,40 +10,74 @@ from keras_hidden.augment.kernels._rows import (
     each,
     float32,
     geometry,
+    grid,
     indices,
     int32,
     like,
+    spread,
     widened,
 )
 
 
 def resized_crop(
-    rows: Tensor, window: Tensor, *, channels: int, size: tuple[int, int]
+    rows: Tensor,
+    window: Tensor,
+    fill: Tensor,
+    *,
+    channels: int,
+    size: tuple[int, int],
+    pads: bool,
 ) -> Tensor:
-    """Pillow's bilinear resizing of a window: top, left, bottom and right."""
-    count, _, width = geometry(rows, channels)
+    """Pillow's bilinear resizing of a window: top, left, bottom and right.
+
+    If it `pads`, the window may reach past the image along one axis, where it is
+    filled.
+    """
+    count, height, width = geometry(rows, channels)
     top, left, bottom, right = ops.unstack(window, 4, axis=1)
+    taps = [2 * -(-old // new) for old, new in zip((height, width), size, strict=True)]
+    if pads:
+        # Both axes shrink alike, but for rounding the shorter to whole pixels.
+        is_known = all(isinstance(one, int) for one in taps)
+        taps = [3 * (max(taps) if is_known else sum(taps)) // 2] * 2
 
     def swapped(values: Tensor, first: Any, second: Any) -> Tensor:
         values = ops.reshape(values, (count, first, second, channels))
         values = ops.transpose(values, (0, 2, 1, 3))
         return ops.reshape(values, (count, second, first * channels))
 
-    values = swapped(_resize_rows(rows, top, bottom, size[0]), size[0], width)
-    values = swapped(_resize_rows(values, left, right, size[1]), size[1], size[0])
-    return like(values, rows)
+    values = _resize_rows(rows, top, bottom, size[0], taps[0])
+    values = _resize_rows(
+        swapped(values, size[0], width), left, right, size[1], taps[1]
+    )
+    values = like(swapped(values, size[1], size[0]), rows)
+    if not pads:
+        return values
+    row, column, _ = grid(*size, channels)
+    inside = _is_inside(row, top, bottom, size[0], height)
+    inside &= _is_inside(column, left, right, size[1], width)
+    return ops.where(inside, values, spread(fill, size[1]))
 
 
-def _resize_rows(rows: Tensor, start: Tensor, end: Tensor, side: int) -> Tensor:
+def _is_inside(
+    places: Tensor, start: Tensor, end: Tensor, new: int, old: Any
+) -> Tensor:
+    centre = each(start) + (float32(places) + 0.5) * each((end - start) / new)
+    return (centre >= 0) & (centre < float32(old))
+
+
+def _resize_rows(
+    rows: Tensor, start: Tensor, end: Tensor, side: int, taps: Any
+) -> Tensor:
     """Each new row is a mean of old ones, under a triangle that widens to shrink."""
     count, height, length = ops.shape(rows)
-    taps = 2 * -(-height // side)
     start, end = each(start), each(end)
     step = (end - start) / side
     reach = ops.maximum(step, 1.0)
     centre = start + (np.arange(side, dtype="float32")[:, None] + 0.5) * step
     source = ops.floor(centre - reach + 0.5) + float32(indices(taps))
     weights = ops.maximum(1 - ops.abs(source + 0.5 - centre) / reach, 0.0)
+    start, end = ops.maximum(start, 0.0), ops.minimum(end, float32(height))
     weights = ops.where((source >= start) & (source < end), weights, 0.0)
     weights /= ops.maximum(ops.sum(weights, axis=2, keepdims=True), 1e-9)
     weights = widened(weights, rows)

@@ -12,7 +12,7 @@ from keras import ops
 
 from keras_hidden._core import checks, compiling, tensorflow_glue
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment.kernels import _rows
+from keras_hidden.augment.kernels import _form, _native_calls, _rows
 
 ValueRange: TypeAlias = tuple[float, float]
 Fill: TypeAlias = float | Sequence[float] | None
@@ -42,6 +42,21 @@ def check_fill_in_range(value: Fill, value_range: ValueRange) -> None:
         raise checks.invalid("fill_value", f"within {value_range=}", value)
 
 
+def fill_values(
+    value: Fill, value_range: ValueRange, channels: Any, as_levels: bool
+) -> np.ndarray:
+    """A `(1, channels)` fill, as it is or as uint8 levels."""
+    low, high = value_range
+    fill = np.array((low + high) / 2 if value is None else value, "float64")
+    if fill.ndim and len(fill) != channels:
+        rule = f"one number, or one for each of the {channels} channels"
+        raise checks.invalid("fill_value", rule, value)
+    if as_levels:
+        check_fill_in_range(value, value_range)
+        fill = np.floor((fill - low) / (high - low) * 255 + 0.5).astype("uint8")
+    return np.full((1, channels), fill)
+
+
 def as_tensor(images: Any) -> Tensor:
     """Converts images, refusing by name whatever is not uint8 or float pixels."""
     if isinstance(images, tf.RaggedTensor):
@@ -65,7 +80,7 @@ def check_dtype(dtype: Any) -> None:
     if name not in ("uint8", "float16", "bfloat16", "float32", "float64"):
         raise TypeError(
             f"Images must be uint8 or floating point. Received: dtype={name}. Decode "
-            "files first; cast other integers to uint8 or float32."
+            "files first, or `stream` them; cast other integers to uint8 or float32."
         )
 
 
@@ -103,10 +118,19 @@ def check_colour_channels(channels: int, user: str) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class Images:
-    """Pixels of shape `(count, height, width, channels)`, and what they mean."""
+    """Pixels of shape `(count, height, width, channels)`, and what they mean.
+
+    Attributes:
+        in_model: Whether they flow through a model, which may be compiled, trained
+            and saved.
+        stays_plain: Whether kernels must be plain ops of the caller's graph. Converters
+            such as LiteRT's cannot take the loop around a compiled one.
+    """
 
     pixels: Tensor
     value_range: ValueRange
+    in_model: bool = False
+    stays_plain: bool = False
 
     def __post_init__(self) -> None:
         if self.dtype == "uint8" and self.value_range != LEVELS:
@@ -136,37 +160,75 @@ class Images:
 
     def fill(self, value: Fill, *, as_levels: bool = False) -> Tensor:
         """A `(1, channels)` fill in the pixels' dtype, or as uint8 levels."""
-        low, high = self.value_range
-        fill = np.array((low + high) / 2 if value is None else value, "float64")
-        if fill.ndim and len(fill) != self.channels:
-            rule = f"one number, or one for each of the {self.channels} channels"
-            raise checks.invalid("fill_value", rule, value)
         dtype = "uint8" if as_levels else self.dtype
-        if dtype == "uint8":
-            check_fill_in_range(value, self.value_range)
-            fill = np.floor((fill - low) / (high - low) * 255 + 0.5)
-        return ops.cast(np.broadcast_to(fill, (1, self.channels)), dtype)
+        fill = fill_values(value, self.value_range, self.channels, dtype == "uint8")
+        return ops.cast(fill, dtype)
+
+    def is_native(self, *parameters: Tensor) -> bool:
+        """Whether a native op may work on these pixels with these parameters."""
+        return not self.in_model and _form.is_native(self.pixels, *parameters)
 
     def run(
+        self, kernel: compiling.Kernel, *parameters: Tensor, **options: Any
+    ) -> Self:
+        """Applies a kernel, in its native form if that can serve here.
+
+        The option `shared` has the tensors that hold for all images, `size` resizes,
+        and `only` has a flag for each image that is to change.
+        """
+        pixels = self._run_natively(kernel, *parameters, **options)
+        if pixels is None:
+            pixels = self._run_on_rows(kernel, *parameters, **options)
+        return dataclasses.replace(self, pixels=pixels)
+
+    def mix(
+        self, kernel: compiling.Kernel, partners: Tensor, parameter: Tensor
+    ) -> Self:
+        """Applies a kernel to each image and the one at its place in `partners`."""
+        pixels = self._run_natively(kernel, partners, parameter)
+        if pixels is None:
+            others = ops.take(_rows.to_rows(self.pixels), partners, axis=0)
+            pixels = self._run_on_rows(kernel, others, parameter)
+        return dataclasses.replace(self, pixels=pixels)
+
+    def pixels_where(self, chosen: Tensor, others: "Images") -> Tensor:
+        """These pixels for the `chosen` images, and the others' elsewhere."""
+        if self.pixels is others.pixels:
+            return self.pixels
+        if self.is_native(others.pixels):
+            return _native_calls.select(self.pixels, others.pixels, chosen)
+        return ops.where(ops.reshape(chosen, (-1, 1, 1, 1)), self.pixels, others.pixels)
+
+    def _run_natively(
+        self,
+        kernel: compiling.Kernel,
+        *parameters: Tensor,
+        shared: Sequence[Tensor] = (),
+        **options: Any,
+    ) -> Tensor | None:
+        counterpart = _native_calls.COUNTERPARTS.get(kernel)
+        if counterpart is None or not self.is_native(*parameters):
+            return None
+        return counterpart(self.pixels, *parameters, *shared, **options)
+
+    def _run_on_rows(
         self,
         kernel: compiling.Kernel,
         *parameters: Tensor,
         only: Tensor | None = None,
         **options: Any,
-    ) -> Self:
-        """Applies a kernel in the row layout, to all images or to `only` some.
-
-        The option `size` resizes.
-        """
+    ) -> Tensor:
         if only is not None:
-            return self.run(_only, only, *parameters, inner=kernel, **options)
+            return self._run_on_rows(_only, only, *parameters, inner=kernel, **options)
         rows = _rows.to_rows(self.pixels)
-        rows = compiling.run(
-            kernel, rows, *parameters, channels=self.channels, **options
-        )
+        options["channels"] = self.channels
+        if self.stays_plain:
+            shared = options.pop("shared", ())
+            rows = kernel(rows, *parameters, *shared, **options)
+        else:
+            rows = compiling.run(kernel, rows, *parameters, **options)
         size: Any = options.get("size", self.size)
-        pixels = ops.reshape(rows, (self.count, *size, self.channels))
-        return dataclasses.replace(self, pixels=pixels)
+        return ops.reshape(rows, (self.count, *size, self.channels))
 
 
 def _only(

@@ -2,11 +2,9 @@
 
 from typing import Any
 
-import keras
-
-from keras_hidden._core import compiling, tensorflow_glue
+from keras_hidden._core import tensorflow_glue
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment.kernels import _enhance, _rows, _tone
+from keras_hidden.augment.kernels import _steps
 from keras_hidden.augment.kernels._entry import Call
 from keras_hidden.augment.kernels._images import (
     LEVELS,
@@ -15,31 +13,18 @@ from keras_hidden.augment.kernels._images import (
 )
 
 
-def on_levels(
-    rows: Tensor,
-    *parameters: Tensor,
-    op: compiling.Kernel,
-    channels: int,
-    value_range: ValueRange,
-) -> Tensor:
-    if not keras.backend.is_float_dtype(rows.dtype):
-        return op(rows, *parameters, channels=channels)
-    levels = op(_rows.to_levels(rows, value_range), *parameters, channels=channels)
-    return _rows.from_levels(levels, value_range, rows.dtype)
-
-
 @tensorflow_glue.without_autograph
 def _apply(
-    op: compiling.Kernel, images: Any, value_range: Any, *parameter: Any, **rules: Any
+    op: str, images: Any, value_range: Any, *parameter: Any, **rules: Any
 ) -> Tensor:
     call = Call(images, value_range)
-    if op in (_enhance.color, _enhance.contrast):
-        check_colour_channels(call.images.channels, f"`{op.__name__}`")
+    if op in _steps.NEED_LUMA:
+        check_colour_channels(call.images.channels, f"`{op.lower()}`")
     values = [call.parameter(*parameter, **rules)] if parameter else []
     call.warn_of_wrong_range()
     value_range = call.images.value_range
     return call.result(
-        call.images.run(on_levels, *values, op=op, value_range=value_range)
+        call.images.run(_steps.on_levels, *values, op=op, value_range=value_range)
     )
 
 
@@ -51,17 +36,17 @@ def brightness(images: Any, factor: Any, *, value_range: ValueRange = LEVELS) ->
         >>> np.array(kh.augment.kernels.brightness(image, 1.5)).ravel().tolist()
         [150, 255]
     """
-    return _apply(_enhance.brightness, images, value_range, "factor", factor, 0)
+    return _apply("Brightness", images, value_range, "factor", factor, 0)
 
 
 def color(images: Any, factor: Any, *, value_range: ValueRange = LEVELS) -> Tensor:
     """Blends with each pixel's luma: `factor` 0 gives grey, 1 the image."""
-    return _apply(_enhance.color, images, value_range, "factor", factor, 0)
+    return _apply("Color", images, value_range, "factor", factor, 0)
 
 
 def contrast(images: Any, factor: Any, *, value_range: ValueRange = LEVELS) -> Tensor:
     """Blends with each image's mean luma: `factor` 0 gives flat grey, 1 the image."""
-    return _apply(_enhance.contrast, images, value_range, "factor", factor, 0)
+    return _apply("Contrast", images, value_range, "factor", factor, 0)
 
 
 def sharpness(images: Any, factor: Any, *, value_range: ValueRange = LEVELS) -> Tensor:
@@ -69,19 +54,19 @@ def sharpness(images: Any, factor: Any, *, value_range: ValueRange = LEVELS) -> 
 
     The one-pixel border stays as it is.
     """
-    return _apply(_enhance.sharpness, images, value_range, "factor", factor, 0)
+    return _apply("Sharpness", images, value_range, "factor", factor, 0)
 
 
 def invert(images: Any, *, value_range: ValueRange = LEVELS) -> Tensor:
     """Gives `255 - level`."""
-    return _apply(_tone.invert, images, value_range)
+    return _apply("Invert", images, value_range)
 
 
 def solarize(
     images: Any, threshold: Any, *, value_range: ValueRange = LEVELS
 ) -> Tensor:
     """Inverts the levels from `threshold` up. It runs from 0 (all) to 256 (none)."""
-    return _apply(_tone.solarize, images, value_range, "threshold", threshold, 0, 256)
+    return _apply("Solarize", images, value_range, "threshold", threshold, 0, 256)
 
 
 def solarize_add(
@@ -89,19 +74,19 @@ def solarize_add(
 ) -> Tensor:
     """Adds `addition` levels to those below 128, and inverts nothing."""
     parameter = ("addition", addition, -255, 255)
-    return _apply(_tone.solarize_add, images, value_range, *parameter, whole=True)
+    return _apply("SolarizeAdd", images, value_range, *parameter, whole=True)
 
 
 def posterize(images: Any, bits: Any, *, value_range: ValueRange = LEVELS) -> Tensor:
     """Keeps the top `bits` of each level, from 0 (black) to 8 (all)."""
-    return _apply(_tone.posterize, images, value_range, "bits", bits, 0, 8, whole=True)
+    return _apply("Posterize", images, value_range, "bits", bits, 0, 8, whole=True)
 
 
 def auto_contrast(images: Any, *, value_range: ValueRange = LEVELS) -> Tensor:
     """Stretches each channel to the full range. A constant channel stays."""
-    return _apply(_tone.auto_contrast, images, value_range)
+    return _apply("AutoContrast", images, value_range)
 
 
 def equalize(images: Any, *, value_range: ValueRange = LEVELS) -> Tensor:
     """Flattens each channel's histogram."""
-    return _apply(_tone.equalize, images, value_range)
+    return _apply("Equalize", images, value_range)

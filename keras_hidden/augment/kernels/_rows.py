@@ -31,8 +31,11 @@ def geometry(rows: Tensor, channels: int) -> tuple[Any, Any, Any]:
 
 
 def indices(count: Any) -> Tensor:
-    """`arange`, as a constant if possible: XLA would redo its arithmetic per pixel."""
-    if isinstance(count, int):
+    """`arange`, as a constant if possible: XLA would redo its arithmetic per pixel.
+
+    A constant for each value of a large photograph would take gigabytes to compile.
+    """
+    if isinstance(count, int) and count <= 2**22:
         return np.arange(count, dtype="int32")
     return ops.arange(count, dtype="int32")
 

@@ -21,7 +21,7 @@ from keras_hidden.augment.kernels._rows import (
     to_levels,
 )
 
-_WITH_VALUE = {
+_WITH_VALUE: dict[str, Callable[..., Tensor]] = {
     "Brightness": _enhance.brightness,
     "Color": _enhance.color,
     "Contrast": _enhance.contrast,
@@ -30,13 +30,13 @@ _WITH_VALUE = {
     "Solarize": _tone.solarize,
     "SolarizeAdd": _tone.solarize_add,
 }
-_WITHOUT_VALUE = {
+_WITHOUT_VALUE: dict[str, Callable[..., Tensor]] = {
     "AutoContrast": _tone.auto_contrast,
     "Equalize": _tone.equalize,
     "Invert": _tone.invert,
 }
 
-# An op's code is its place here. Codes are never saved.
+# An op's code is its place here, and in the C kernels' `OpCode`. Codes are never saved.
 IMAGE_OPS = (*_warp.WARPS, *_WITH_VALUE, *_WITHOUT_VALUE, "Cutout")
 OPS = ("Identity", *IMAGE_OPS, *_in_boxes.OPS)
 NO_MAGNITUDE = frozenset({"Identity", *_WITHOUT_VALUE, *_in_boxes.NO_MAGNITUDE})
@@ -56,6 +56,21 @@ def matrices(codes: Tensor, values: Tensor, height: Any, width: Any) -> Tensor:
     chosen = ops.take(np.stack([_warp.entry_of(op) for op in OPS]), codes, axis=0)
     turns = _warp.matrices("Rotate", degrees, height, width)
     return ops.where(chosen, ops.expand_dims(values, -1), turns)
+
+
+def on_levels(
+    rows: Tensor,
+    *parameter: Tensor,
+    op: str,
+    channels: int,
+    value_range: tuple[float, float],
+) -> Tensor:
+    """Applies one of the pixel ops to all images."""
+    kernel = {**_WITH_VALUE, **_WITHOUT_VALUE}[op]
+    if not keras.backend.is_float_dtype(rows.dtype):
+        return kernel(rows, *parameter, channels=channels)
+    levels = kernel(to_levels(rows, value_range), *parameter, channels=channels)
+    return from_levels(levels, value_range, rows.dtype)
 
 
 def apply_steps_in_boxes(

@@ -1,0 +1,189 @@
+"""Each kernel's native counterpart.
+
+A counterpart takes its kernel's arguments, but pixels `(count, height, width,
+channels)` in place of rows. It gives `None` for a dtype or an option that it lacks.
+"""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import ops
+
+from keras_hidden._core import compiling, seeds, tensorflow_glue
+from keras_hidden._core.typing import Tensor
+from keras_hidden.augment._native import _library
+from keras_hidden.augment.kernels import (
+    _blend,
+    _filters,
+    _form,
+    _noise,
+    _steps,
+    _warp,
+    _window,
+)
+from keras_hidden.augment.kernels._rows import float32, int32
+
+ValueRange = tuple[float, float]
+
+
+def call(name: str, *arguments: Any) -> Any:
+    """Runs a native op. Another backend's arrays go in and come out by way of NumPy."""
+    op = getattr(_library.OPS, f"keras_hidden_{name}")
+    if tensorflow_glue.is_backend() or tensorflow_glue.in_graph():
+        return op(*arguments)
+    arrays = (np.asarray(one) if ops.is_tensor(one) else one for one in arguments)
+    return tf.nest.map_structure(lambda one: ops.array(np.asarray(one)), op(*arrays))
+
+
+def _on_pixels(name: str, pixels: Tensor, *arguments: Any, size: Any = None) -> Tensor:
+    result = call(name, pixels, *arguments)
+    if tf.is_symbolic_tensor(result):
+        count, height, width, channels = pixels.shape
+        result.set_shape((count, *(size or (height, width)), channels))
+    return result
+
+
+def _dtype(pixels: Tensor) -> str:
+    return keras.backend.standardize_dtype(pixels.dtype)
+
+
+def _is_computable(pixels: Tensor) -> bool:
+    """The kernels that only move pixels take any dtype, and the others these."""
+    return _dtype(pixels) in ("uint8", "float32")
+
+
+def _affine(
+    pixels: Tensor,
+    matrix: Tensor,
+    fill: Tensor,
+    *,
+    interpolation: str,
+    size: tuple[int, int] | None = None,
+    only: Tensor | None = None,
+) -> Tensor | None:
+    is_bilinear = interpolation == "bilinear"
+    if is_bilinear and not _is_computable(pixels):
+        return None
+    count, *own_size, _ = ops.shape(pixels)
+    chosen = ops.ones((count,), "bool") if only is None else only
+    options = (size or own_size, is_bilinear, _form.may_use_vectors())
+    return _on_pixels("affine", pixels, matrix, chosen, fill, *options, size=size)
+
+
+def _crop(
+    pixels: Tensor, top: Tensor, left: Tensor, fill: Tensor, *, size: tuple[int, int]
+) -> Tensor:
+    return _on_pixels("crop", pixels, int32(top), int32(left), fill, size, size=size)
+
+
+def _resized_crop(
+    pixels: Tensor,
+    window: Tensor,
+    fill: Tensor,
+    *,
+    size: tuple[int, int],
+    pads: bool,
+) -> Tensor | None:
+    if not _is_computable(pixels):
+        return None
+    arguments = (window, fill, size, _form.may_use_vectors())
+    return _on_pixels("resized_crop", pixels, *arguments, size=size)
+
+
+def _flip_horizontally(pixels: Tensor, flag: Tensor) -> Tensor:
+    return _on_pixels("flip", pixels, flag, False, _form.may_use_vectors())
+
+
+def _flip_vertically(pixels: Tensor, flag: Tensor) -> Tensor:
+    return _on_pixels("flip", pixels, flag, True, _form.may_use_vectors())
+
+
+def _cutout(pixels: Tensor, box: Tensor, fill: Tensor) -> Tensor:
+    return _on_pixels("erase", pixels, ops.expand_dims(float32(box), 1), fill)
+
+
+def _erase(
+    pixels: Tensor,
+    keys: Tensor,
+    windows: Tensor,
+    fill: Tensor,
+    *,
+    noise_range: ValueRange | None,
+) -> Tensor | None:
+    if noise_range is None:
+        return _on_pixels("erase", pixels, windows, fill)
+    if not _is_computable(pixels):
+        return None
+    options = (noise_range, seeds.salt("erase"), _form.may_use_vectors())
+    return _on_pixels("erase_with_noise", pixels, windows, keys, *options)
+
+
+def _paste(pixels: Tensor, partners: Tensor, box: Tensor) -> Tensor:
+    return _on_pixels("paste", pixels, partners, float32(box))
+
+
+def _towards(pixels: Tensor, partners: Tensor, share: Tensor) -> Tensor | None:
+    if not _is_computable(pixels):
+        return None
+    return _on_pixels("blend", pixels, partners, share, _form.may_use_vectors())
+
+
+def _normalize(pixels: Tensor, scale: Tensor, offset: Tensor) -> Tensor | None:
+    if not _is_computable(pixels):
+        return None
+    return _on_pixels("normalize", pixels, scale, offset, _form.may_use_vectors())
+
+
+def select(pixels: Tensor, others: Tensor, chosen: Tensor) -> Tensor:
+    return _on_pixels("select", pixels, others, chosen)
+
+
+def apply_steps(
+    pixels: Tensor,
+    codes: Tensor,
+    values: Tensor,
+    places: Tensor,
+    fill: Tensor,
+    *,
+    interpolation: str,
+    value_range: ValueRange | None,
+    names: Collection[str] = _steps.IMAGE_OPS,
+    batched: bool = False,
+) -> Tensor | None:
+    if value_range is not None and not _is_computable(pixels):
+        return None
+    enabled = sum(1 << _steps.OPS.index(name) for name in set(names))
+    options = (enabled, interpolation == "bilinear", _form.may_use_vectors())
+    steps = (codes, values, places)
+    value_range = value_range or (0, 255)
+    return _on_pixels("apply_steps", pixels, *steps, fill, value_range, *options)
+
+
+def _on_levels(
+    pixels: Tensor, *parameter: Tensor, op: str, value_range: ValueRange
+) -> Tensor | None:
+    codes = ops.full((ops.shape(pixels)[0], 1), _steps.OPS.index(op), "int32")
+    values = ops.expand_dims(parameter[0], 1) if parameter else float32(codes)
+    fill = ops.zeros((1, pixels.shape[-1]), "uint8")
+    options: dict[str, Any] = {"interpolation": "nearest", "value_range": value_range}
+    return apply_steps(pixels, codes, values, values, fill, **options)
+
+
+# Those of `paste` and `towards` take the partners' places, not their pixels.
+COUNTERPARTS: dict[compiling.Kernel, Callable[..., Tensor | None]] = {
+    _blend.normalize: _normalize,
+    _blend.towards: _towards,
+    _filters.resized_crop: _resized_crop,
+    _noise.erase: _erase,
+    _steps.apply_steps: apply_steps,
+    _steps.on_levels: _on_levels,
+    _warp.affine: _affine,
+    _window.crop: _crop,
+    _window.cutout: _cutout,
+    _window.flip_horizontally: _flip_horizontally,
+    _window.flip_vertically: _flip_vertically,
+    _window.paste: _paste,
+}
