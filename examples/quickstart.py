@@ -3,7 +3,9 @@
 The techniques are RandAugment, LSUV and Curriculum Dropout. By default the data is
 100 of scikit-learn's digits, which needs no download. For more, pass `--data`:
 
-- a folder with one folder of images per class, or `train` and `test` folders of them;
+- a folder with one folder of images per class, or `train` and `test` folders of them,
+  such as TensorFlow's flower photographs, from
+  https://storage.googleapis.com/download.tensorflow.org/example_images/flower_photos.tgz
 - an .npz with `x_train` and `y_train`, and optionally `x_test` and `y_test`. This
   writes CIFAR-10 as one:
 

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import keras
 import numpy as np
 
+import keras_hidden as kh
+
 
 class Split(NamedTuple):
     images: np.ndarray
@@ -65,12 +67,12 @@ def _folders(path: pathlib.Path, size: int) -> list[Split]:
             parts = [path / name for name in ("train", *names[:1])]
     splits = []
     for part in parts:
-        dataset = keras.utils.image_dataset_from_directory(
-            part, image_size=(size, size), shuffle=False, verbose=False
-        )
-        images, ids = map(np.concatenate, zip(*dataset, strict=True))
-        names = np.array(dataset.class_names)[ids]
-        splits.append(Split(images.round().astype("uint8"), names))
+        files = kh.augment.ImageFiles.from_directory(part, verbose=0)
+        if files.labels is None:
+            raise ValueError(f"{part} must have a folder of images for each class.")
+        batches = kh.augment.Resize(size).stream(files, training=False)
+        images, ids = map(np.concatenate, zip(*batches, strict=True))
+        splits.append(Split(images, np.array(files.class_names)[ids]))
     return splits
 
 

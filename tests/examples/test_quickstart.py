@@ -7,6 +7,7 @@ import quickstart
 from PIL import Image
 
 from examples import quickstart_data
+from tests.augment.files.making import exif, save
 from tests.support import pixels, python
 
 
@@ -46,6 +47,18 @@ def test_a_folder_has_a_folder_per_class(tmp_path, parts):
     assert sum(len(split.labels) for split in splits) == 10 * len(parts)
     for split in splits:
         np.testing.assert_array_equal(split.images.min((1, 2, 3)) >= 190, split.labels)
+
+
+def test_a_folder_is_read_upright_in_any_format_and_without_aliasing(tmp_path):
+    stripes = np.tile(np.uint8([0, 0, 255, 0, 0]), (320, 64))
+    half = np.uint8(255) * (np.arange(80) < 40) * np.ones((60, 1), "uint8")
+    for index in range(5):
+        save(tmp_path / f"stripes/{index}.tif", stripes)
+        save(tmp_path / f"turned/{index}.webp", half, exif=exif(6), lossless=True)
+    data, _ = load(tmp_path)
+    np.testing.assert_allclose(data.images[data.labels == 0].mean(), 51, atol=1)
+    turned = data.images[data.labels == 1]
+    assert turned[:, :3].min() == 255 and turned[:, 5:].max() == 0
 
 
 @pytest.mark.parametrize(
