@@ -1,7 +1,11 @@
 """Measures image augmentation beside whichever peers are installed.
 
     pip install ".[benchmarks]"
-    python examples/benchmarks/augmentation.py
+    python examples/benchmarks/augmentation.py --data flower_photos
+
+The manual's figures are from TensorFlow's flower photographs, at
+https://storage.googleapis.com/download.tensorflow.org/example_images/flower_photos.tgz
+Without `--data` it takes parts of two photographs that ship with scikit-learn.
 
 Run it on a quiet Linux or macOS machine, and compare figures within one run only.
 docs/performance.md has the method and the results.
@@ -9,6 +13,7 @@ docs/performance.md has the method and the results.
 
 import argparse
 import contextlib
+import functools
 import importlib
 import multiprocessing
 import os
@@ -16,39 +21,18 @@ import pathlib
 import resource
 import statistics
 import sys
+import tempfile
 import time
 from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
 from contenders import CONTENDERS
-from contenders.work import TECHNIQUES, Work
-from PIL import Image
+from contenders.work import PIPELINES, TECHNIQUES, Work
+from photographs import jpeg_files, large_files, photographs
 
 WARM_UP_SECONDS = 0.5
-
-
-def photographs(folder: pathlib.Path | None, size: int, count: int) -> np.ndarray:
-    """Random square crops of photographs, resized."""
-    if folder is None:
-        from sklearn.datasets import load_sample_images
-
-        photos = list(map(Image.fromarray, load_sample_images().images))
-    else:
-        paths = [p for p in folder.rglob("*") if p.suffix.lower() in (".jpg", ".jpeg")]
-        photos = [Image.open(path).convert("RGB") for path in sorted(paths)[:count]]
-        if not photos:
-            sys.exit(f"There are no JPEG files in {folder}.")
-    rng = np.random.default_rng(0)
-    crops = []
-    for index in range(count):
-        photo = photos[index % len(photos)]
-        side = min(photo.size) * rng.uniform(0.5, 1)
-        left, top = (rng.uniform(0, length - side) for length in photo.size)
-        crops.append(
-            photo.resize((size, size), box=(left, top, left + side, top + side))
-        )
-    return np.stack(crops)
+FEWEST_WAVES = 4
 
 
 def peak_megabytes() -> float:
@@ -56,6 +40,14 @@ def peak_megabytes() -> float:
     if status.exists():  # On Linux, `ru_maxrss` is inherited from the parent.
         return int(status.read_text().split("VmHWM:")[1].split()[0]) / 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+def settle() -> None:
+    """Waits for a library's prefetching to end, or it would run in another's round."""
+    before = -1.0
+    while time.process_time() - before > 0.01:
+        before = time.process_time()
+        time.sleep(0.05)
 
 
 def serve(pipe: Connection, name: str, work: Work) -> None:
@@ -69,7 +61,8 @@ def serve(pipe: Connection, name: str, work: Work) -> None:
     first_seconds = time.perf_counter() - start
     pixels = np.asarray(first[0] if isinstance(first, tuple) else first)
     assert len(pixels) == batch_size and pixels[0].size == work.images[0].size
-    del iterator  # Its background threads must not run in another library's round.
+    del iterator
+    settle()
     pipe.send((first_seconds, modules[0].__version__))
 
     def rate(iterator: object, seconds: float, fewest: int) -> float:
@@ -79,16 +72,17 @@ def serve(pipe: Connection, name: str, work: Work) -> None:
             done += 1
         return done * batch_size / (time.perf_counter() - start)
 
-    cores = cpu_count()
+    threads = cpu_count() if contender.threaded else 1
     while seconds := pipe.recv():
         start = time.perf_counter()
         iterator = batches()
         next(iterator)
         restart_seconds = time.perf_counter() - start
-        # Threads finish their batches in waves, so count whole waves.
-        rate(iterator, min(WARM_UP_SECONDS, seconds), cores - 1)
-        result = rate(iterator, seconds, cores)
+        # This empties what was prefetched. Threads finish their batches in waves.
+        rate(iterator, min(WARM_UP_SECONDS, seconds), 2 * threads - 1)
+        result = rate(iterator, seconds, FEWEST_WAVES * threads)
         del iterator
+        settle()
         pipe.send((result, restart_seconds, peak_megabytes()))
 
 
@@ -204,11 +198,23 @@ def main() -> None:
     if missing := [name for name in options.libraries if name not in installed]:
         print("Not installed:", ", ".join(missing))
     print(f"{cpu_count()} cores")
+    scratch = tempfile.TemporaryDirectory()
+
+    @functools.cache
+    def files_for(technique: str) -> list[str]:
+        if technique not in PIPELINES:
+            return []
+        files = jpeg_files(options.data, pathlib.Path(scratch.name))
+        if technique == "LargePipeline":
+            return large_files(files, pathlib.Path(scratch.name))
+        return files
+
     for size in options.sizes:
         images = photographs(options.data, size, 256)
         for technique in options.techniques:
             names = [n for n in installed if technique in CONTENDERS[n].techniques]
-            work = Work(technique, images, usual_batch_size(size))
+            files = files_for(technique)
+            work = Work(technique, images, usual_batch_size(size), files)
             report(f"{technique}, {size} px", measure(names, work, options))
         if options.memory_batches:
             with multiprocessing.get_context("spawn").Pool(1) as pool:

@@ -22,7 +22,8 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import keras
 import numpy as np
-from augmentation import parse, photographs, usual_batch_size
+from augmentation import parse, usual_batch_size
+from photographs import photographs
 
 import keras_hidden as kh
 

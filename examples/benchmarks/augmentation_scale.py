@@ -16,7 +16,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from augmentation import parse, peak_megabytes, photographs, usual_batch_size
+from augmentation import parse, peak_megabytes, usual_batch_size
+from photographs import photographs
 
 TECHNIQUES = ("RandAugment", "AutoAugment")
 
@@ -61,7 +62,7 @@ def growth(technique: str, images: np.ndarray, size: int, length: float) -> list
 
     layer = getattr(augment, technique)(seed=0)
     batch = tf.constant(np.resize(images, (size, *images.shape[1:])))
-    next(iter(layer.stream(images[:2], batch_size=2)))  # Compiles.
+    next(iter(layer.stream(images[:2], batch_size=2)))  # Starts up.
     before, pixels = peak_megabytes(), size * images.shape[1] ** 2
     iterator = iter(layer.stream(tf.data.Dataset.from_tensors(batch).repeat()))
     for _ in range(4):

@@ -1,10 +1,10 @@
-import io
 import re
 
 import numpy as np
 import pytest
 from contenders import CONTENDERS
 from contenders.work import Work
+from photographs import jpeg_files, large_files
 from PIL import Image
 
 from tests.support import python
@@ -27,13 +27,23 @@ def test_it_reports_the_ratio_of_the_rates_that_it_measured():
 
 
 @pytest.mark.slow
-def test_a_whole_pipeline_gives_crops_of_the_files_and_mixed_labels():
-    flat = np.arange(8, dtype="uint8").repeat(14 * 14 * 3).reshape(8, 14, 14, 3) * 30
-    work = Work("Pipeline", flat, 4)
-    assert Image.open(io.BytesIO(work.files[0])).size == (16, 16)
+@pytest.mark.parametrize("technique", ["Pipeline", "CachedPipeline"])
+def test_a_whole_pipeline_gives_crops_of_the_files_and_mixed_labels(
+    technique, tmp_path
+):
+    files = jpeg_files(None, tmp_path)[:4]
+    assert len({Image.open(file).size for file in files}) == 4
+    work = Work(technique, np.zeros((1, 14, 14, 3), "uint8"), 4, files)
     images, labels = next(CONTENDERS["keras_hidden"].prepare(work)())
     assert images.shape == (4, 14, 14, 3)
     np.testing.assert_allclose(np.sum(labels[:, :4], 1), 1, atol=1e-6)
+
+
+@pytest.mark.slow
+def test_the_large_files_have_12_megapixels(tmp_path, monkeypatch):
+    monkeypatch.setattr("photographs.LARGE_COUNT", 1)
+    (file,) = set(large_files(jpeg_files(None, tmp_path)[:4], tmp_path))
+    assert Image.open(file).size == (4000, 3000)
 
 
 def test_the_numpy_cut_mix_gives_each_label_its_share_of_the_pixels():
@@ -66,3 +76,11 @@ def test_the_in_model_benchmark_runs_the_form_for_a_gpu(backend):
         KERAS_HIDDEN_KERNELS="batched",
     )
     assert re.search(r"\| keras_hidden \| \S*(CPU|GPU|cpu|cuda)\S* \| [1-9]", output)
+
+
+@pytest.mark.slow
+def test_the_files_benchmark_indexes_as_many_files_as_it_is_asked_to():
+    options = ("--files", 70, "--rounds", 1, "--seconds", 0.5)
+    output = python("examples/benchmarks/image_files.py", *options)
+    assert re.search(r"256 files: .* first batch [\d.]+ s\n70 files: indexed", output)
+    assert len(re.findall(r"after [\d,]+ images: [1-9][\d,]+ MB", output)) == 2

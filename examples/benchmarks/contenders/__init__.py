@@ -7,9 +7,10 @@ sample bilinearly. Erasing fills every image's rectangle with noise. MixUp and C
 also mix ten-class labels. All start from decoded images in the library's own type, and
 end with a batch: uint8, unless the library cannot give that.
 
-"Pipeline" starts from JPEG files in memory, a seventh larger than the result. It
-decodes, crops, flips, and applies RandAugment and CutMix. albumentations and DALI have
-no CutMix, and get one in NumPy.
+"Pipeline" starts from JPEG files of any sizes. It decodes, takes a random resized crop,
+flips, and applies RandAugment and CutMix. albumentations and DALI have no CutMix, and
+get one in NumPy; albumentations resizes without antialiasing. "CachedPipeline" starts
+from the decoded images, and "LargePipeline" from files of 12 megapixels.
 """
 
 import dataclasses
@@ -17,7 +18,7 @@ from collections.abc import Callable
 from importlib.util import find_spec
 
 from contenders import on_dali, on_opencv, on_pillow, on_tensorflow
-from contenders.work import MIXERS, POLICIES, TECHNIQUES, Batches, Work
+from contenders.work import MIXERS, PIPELINES, POLICIES, TECHNIQUES, Batches, Work
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +49,9 @@ CONTENDERS = {
         ("keras",),
         on_tensorflow.stock,
         threaded=True,
-        techniques=tuple(name for name in TECHNIQUES if name != "AutoAugment"),
+        techniques=tuple(
+            name for name in TECHNIQUES if name not in ("AutoAugment", *PIPELINES)
+        ),
     ),
     "torchvision": Contender(("torchvision",), on_pillow.torchvision),
     "timm": Contender(

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from contenders.work import Batches, Work
 
@@ -13,21 +14,24 @@ def dali(work: Work) -> Batches:
     from nvidia.dali import fn, pipeline_def, types
     from nvidia.dali.auto_aug import auto_augment, rand_augment
 
-    examples = [np.frombuffer(file, "uint8") for file in work.files] or work.images
+    examples = [np.fromfile(file, "uint8") for file in work.files] or work.images
+    if work.is_cached:
+        examples = [np.asarray(Image.open(f).convert("RGB")) for f in work.files]
+    is_encoded = work.files and not work.is_cached
     sampling = types.INTERP_LINEAR if work.is_bilinear else types.INTERP_NN
     options = {"shape": (work.size, work.size), "interp_type": sampling}
 
     @pipeline_def(enable_conditionals=True, num_threads=1, device_id=None)
     def graph() -> Any:
-        layout = None if work.files else "HWC"
+        layout = None if is_encoded else "HWC"
         images = fn.external_source(work.lists(examples), layout=layout)
+        if is_encoded:
+            # It decodes only the window.
+            images = fn.decoders.image_random_crop(images)
+            images = fn.resize(images, size=(work.size, work.size))
+        elif work.files:
+            images = fn.random_resized_crop(images, size=(work.size, work.size))
         if work.files:
-            images = fn.crop(
-                fn.decoders.image(images),
-                crop=(work.size, work.size),
-                crop_pos_x=fn.random.uniform(range=(0, 1)),
-                crop_pos_y=fn.random.uniform(range=(0, 1)),
-            )
             images = fn.flip(images, horizontal=fn.random.coin_flip())
         if work.technique == "AutoAugment":
             return auto_augment.auto_augment(images, "image_net", **options)

@@ -6,8 +6,6 @@ import pathlib
 from importlib.util import find_spec
 from typing import Any
 
-import numpy as np
-
 from contenders.work import BASE_14, Batches, Work
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # Or its import asks the network.
@@ -82,12 +80,11 @@ def albumentations(work: Work) -> Batches:
         pipeline = a.SomeOf(ops, n=2, replace=True)
     if not work.files:
         return work.one_by_one(lambda x: pipeline(image=x)["image"], list(work.images))
-    whole = a.Compose(
-        [a.RandomCrop(work.size, work.size), a.HorizontalFlip(), pipeline]
+    crop = a.RandomResizedCrop((work.size, work.size))
+    whole = a.Compose([crop, a.HorizontalFlip(), pipeline])
+    return work.cut_mixed(
+        work.loaded(
+            lambda image: whole(image=image)["image"],
+            lambda file: cv2.imread(file, cv2.IMREAD_COLOR_RGB),
+        )
     )
-
-    def load(file: bytes) -> np.ndarray:
-        image = cv2.imdecode(np.frombuffer(file, "uint8"), cv2.IMREAD_COLOR_RGB)
-        return whole(image=image)["image"]
-
-    return work.cut_mixed(work.one_by_one(load, work.files))

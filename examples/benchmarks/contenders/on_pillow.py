@@ -1,6 +1,5 @@
 """torchvision and timm, whose policies are fastest on Pillow's images."""
 
-import io
 import itertools
 from typing import Any
 
@@ -10,16 +9,21 @@ from PIL import Image
 from contenders.work import BASE_14, MIXERS, Batches, Work
 
 
+def _load(file: str) -> Image.Image:
+    image = Image.open(file)
+    image.load()
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
 def _batches(work: Work, transform: Any) -> Batches:
     """Applies a transform to the images, or to cropped and flipped files."""
     from torchvision import transforms
 
     if not work.files:
         return work.one_by_one(transform, list(map(Image.fromarray, work.images)))
-    crop, flip = transforms.RandomCrop(work.size), transforms.RandomHorizontalFlip()
-    return work.one_by_one(
-        lambda file: transform(flip(crop(Image.open(io.BytesIO(file))))), work.files
-    )
+    crop = transforms.RandomResizedCrop(work.size)
+    whole = transforms.Compose([crop, transforms.RandomHorizontalFlip(), transform])
+    return work.loaded(whole, _load)
 
 
 def torchvision(work: Work) -> Batches:
@@ -29,12 +33,17 @@ def torchvision(work: Work) -> Batches:
 
     torch.set_num_threads(1)
     technique, labels = work.technique, torch.from_numpy(work.labels)
-    labels = labels.split(work.batch_size)
     tensors = torch.from_numpy(work.images).permute(0, 3, 1, 2).contiguous()
     if technique in MIXERS:
         mix = getattr(v2, technique)(alpha=1.0, num_classes=10)
         tensors = tensors.float() if technique == "MixUp" else tensors
-        pairs = list(zip(tensors.split(work.batch_size), labels, strict=True))
+        pairs = list(
+            zip(
+                tensors.split(work.batch_size),
+                labels.split(work.batch_size),
+                strict=True,
+            )
+        )
         return lambda: itertools.starmap(mix, itertools.cycle(pairs))
     if technique == "RandomErasing":
         erase = transforms.RandomErasing(1.0, (0.02, 0.4), value="random")
@@ -44,15 +53,15 @@ def torchvision(work: Work) -> Batches:
         "RandomAffine": {"degrees": 30, "translate": (0.1, 0.1), "scale": (0.8, 1.2)},
     }.get(technique, {})
     mode = transforms.InterpolationMode("bilinear" if work.is_bilinear else "nearest")
-    name = "RandAugment" if technique in ("Bilinear", "Pipeline") else technique
+    name = "RandAugment" if technique == "Bilinear" or work.files else technique
     transform = getattr(transforms, name)(fill=128, interpolation=mode, **options)
     batches = _batches(work, transform)
     if not work.files:
         return batches
     cut_mix = v2.CutMix(alpha=1.0, num_classes=10)
     return lambda: (
-        cut_mix(torch.from_numpy(images).permute(0, 3, 1, 2), some)
-        for images, some in zip(batches(), itertools.cycle(labels))
+        cut_mix(torch.from_numpy(images).permute(0, 3, 1, 2), labels[rows])
+        for images, rows in zip(batches(), work.lists(range(len(labels))), strict=True)
     )
 
 

@@ -9,28 +9,30 @@ def _dataset(work: Work) -> Any:
     """Endless batches of images, with their labels if those are mixed."""
     import tensorflow as tf
 
-    if not work.files:
-        data = (work.images, work.labels) if work.technique in MIXERS else work.images
-        examples = tf.data.Dataset.from_tensor_slices(data)
-        return examples.batch(work.batch_size).cache().repeat()
-
-    def decode(file: Any, label: Any) -> Any:
-        shape = (work.file_side, work.file_side, 3)
-        return tf.ensure_shape(tf.io.decode_jpeg(file, 3), shape), label
-
-    files = tf.data.Dataset.from_tensor_slices((work.files, work.labels)).repeat()
-    return files.map(decode, tf.data.AUTOTUNE).batch(work.batch_size)
+    data = (work.images, work.labels) if work.technique in MIXERS else work.images
+    examples = tf.data.Dataset.from_tensor_slices(data)
+    return examples.batch(work.batch_size).cache().repeat()
 
 
 def ours(work: Work) -> Batches:
     from keras_hidden import augment
 
     mixing = {"alpha": 1.0, "num_classes": 10}
-    if work.technique == "Pipeline":
-        members = [augment.RandomCrop(work.size), augment.RandomFlip()]
+    if work.files:
+        members = [augment.RandomResizedCrop(work.size), augment.RandomFlip()]
         members += [augment.RandAugment(), augment.CutMix(**mixing)]
-        layer = augment.Compose(members, seed=0)
-    elif work.technique == "Bilinear":
+        files = augment.ImageFiles(
+            work.files, work.labels, cache=work.is_cached, verbose=0
+        )
+        options = {
+            "batch_size": work.batch_size,
+            "shuffle": True,
+            "drop_remainder": True,
+        }
+        return (
+            augment.Compose(members, seed=0).stream(files, **options).repeat().__iter__
+        )
+    if work.technique == "Bilinear":
         layer = augment.RandAugment(interpolation="bilinear", seed=0)
     elif work.technique == "RandomAffine":
         layer = augment.RandomAffine(30, translation=0.1, zoom=0.2, seed=0)
@@ -49,29 +51,21 @@ def stock(work: Work) -> Batches:
     def rand_augment() -> Any:
         return layers.RandAugment(factor=0.3, interpolation=sampling)
 
-    *before, last = {
-        "RandAugment": lambda: [rand_augment()],
-        "Bilinear": lambda: [rand_augment()],
-        "Pipeline": lambda: [
-            layers.RandomCrop(work.size, work.size),
-            layers.RandomFlip("horizontal"),
-            rand_augment(),
-            layers.CutMix(),
-        ],
-        "AugMix": lambda: [layers.AugMix(all_ops=False)],
-        "MixUp": lambda: [layers.MixUp(1.0)],
-        "CutMix": lambda: [layers.CutMix()],
-        "RandomErasing": lambda: [layers.RandomErasing((1, 1))],
+    layer = {
+        "RandAugment": rand_augment,
+        "Bilinear": rand_augment,
+        "AugMix": lambda: layers.AugMix(all_ops=False),
+        "MixUp": lambda: layers.MixUp(1.0),
+        "CutMix": layers.CutMix,
+        "RandomErasing": lambda: layers.RandomErasing((1, 1)),
         # Keras has a warp for each part, and gets off with one of them.
-        "RandomAffine": lambda: [layers.RandomRotation(1 / 12, fill_mode="constant")],
+        "RandomAffine": lambda: layers.RandomRotation(1 / 12, fill_mode="constant"),
     }[work.technique]()
 
     def augment(images: Any, labels: Any = None) -> Any:
-        for layer in before:
-            images = layer(images)
         if labels is None:
-            return tf.cast(last(images), "uint8")
-        mixed = last({"images": images, "labels": tf.one_hot(labels, 10)})
+            return tf.cast(layer(images), "uint8")
+        mixed = layer({"images": images, "labels": tf.one_hot(labels, 10)})
         return mixed["images"], mixed["labels"]
 
     batches = _dataset(work).map(augment, num_parallel_calls=tf.data.AUTOTUNE)

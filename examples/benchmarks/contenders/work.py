@@ -1,17 +1,16 @@
 """The work that every library is given, and the plumbing that several share."""
 
 import dataclasses
-import io
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 # Gives a new, endless iterator of batches.
 Batches = Callable[[], Iterator[Any]]
-POLICIES = ("RandAugment", "AutoAugment", "Bilinear", "Pipeline")
+PIPELINES = ("Pipeline", "CachedPipeline", "LargePipeline")
+POLICIES = ("RandAugment", "AutoAugment", "Bilinear", *PIPELINES)
 MIXERS = ("MixUp", "CutMix")
 TECHNIQUES = (*POLICIES, "AugMix", *MIXERS, "RandomErasing", "RandomAffine")
 
@@ -35,34 +34,34 @@ BASE_14 = [
 
 @dataclasses.dataclass(frozen=True)
 class Work:
-    """A technique, on images that all have one size, in batches."""
+    """A technique, on images of one size; or a pipeline, from files to that size."""
 
     technique: str
     images: np.ndarray
     batch_size: int
-    files: list[bytes] = dataclasses.field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        for image in self.images if self.technique == "Pipeline" else ():
-            file, side = io.BytesIO(), self.file_side
-            Image.fromarray(image).resize((side, side)).save(file, "JPEG", quality=90)
-            self.files.append(file.getvalue())
+    files: list[str] = dataclasses.field(default_factory=list)
 
     @property
     def size(self) -> int:
         return self.images.shape[1]
 
     @property
-    def file_side(self) -> int:
-        return self.size * 8 // 7
-
-    @property
     def labels(self) -> np.ndarray:
-        return np.arange(len(self.images)) % 10
+        return np.arange(len(self.files or self.images)) % 10
 
     @property
     def is_bilinear(self) -> bool:
         return self.technique in ("Bilinear", "AugMix", "RandomAffine")
+
+    @property
+    def is_cached(self) -> bool:
+        return self.technique == "CachedPipeline"
+
+    def loaded(self, transform: Any, load: Callable[[str], Any]) -> Batches:
+        """Batches of the transformed files, which a cache has loaded beforehand."""
+        if self.is_cached:
+            return self.one_by_one(transform, list(map(load, self.files)))
+        return self.one_by_one(lambda file: transform(load(file)), self.files)
 
     def lists(self, examples: Sequence[Any]) -> Iterator[list[Any]]:
         """Batches of the examples, round and round."""
