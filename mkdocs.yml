@@ -60,6 +60,7 @@ nav:
   - Regularizing by data:
       - transfer-learning.md
       - augmentation.md
+      - image-files.md
       - image-layers.md
       - mixing.md
       - policy-layers.md
@@ -72,6 +73,7 @@ nav:
   - Reference:
       - evidence.md
       - performance.md
+      - native-kernels.md
       - scaling.md
       - compatibility.md
       - contributing.md
