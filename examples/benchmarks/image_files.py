@@ -35,7 +35,7 @@ def start_up(paths: list[str]) -> list[float]:
 
 
 def many_files(folder: pathlib.Path, length: float) -> list[float]:
-    """Seconds for indexing; then the images read and the peak memory, early and late."""
+    """Seconds for indexing; then images read and peak memory, early and late."""
     from keras_hidden import augment
 
     indexing, files = seconds(
@@ -65,7 +65,8 @@ def main() -> None:
         paths = jpeg_files(options.data, pathlib.Path(scratch))
         indexing, first = medians(options.rounds, start_up, paths)
         print(
-            f"{len(paths):,} files: indexed in {indexing:.2f} s, first batch {first:.2f} s"
+            f"{len(paths):,} files: indexed in {indexing:.2f} s, "
+            f"first batch {first:.2f} s"
         )
         folder = pathlib.Path(scratch, "many")
         for index in range(options.files):

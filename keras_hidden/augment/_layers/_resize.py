@@ -57,7 +57,8 @@ class Resize(_cropping.Crop):
 
     def _fixed_windows(self, height: Tensor, width: Tensor) -> Tensor:
         if self.fit == "stretch":
-            return _cropping.windows(0 * height, 0 * width, height, width)
+            zero = ops.zeros_like(height)
+            return _cropping.windows(zero, zero, height, width)
         if self.fit == "crop":
             return _cropping.central(height, width, self.size[1] / self.size[0])
         # The image comes to lie on whole pixels, and the window is all of the output.
