@@ -76,7 +76,7 @@ def test_the_main_job_runs_on_jax():
 
 def test_boxes_diagnosis_retrofitting_and_a_search_pass_on_jax():
     tests = [
-        "tests/augment/test_targets.py::test_painted_shapes_keep_their_masks_and_boxes[flip]",
+        "tests/augment/engine/test_targets.py::test_painted_shapes_keep_their_masks_and_boxes[flip]",
         "tests/advice/test_diagnose.py::test_the_table_has_the_numbers_of_the_formulas",
         "tests/advice/test_diagnose.py::test_it_changes_nothing",
         "tests/retrofit/test_retrofit.py::test_nested_wrappers_fold_to_the_same_predictions",
@@ -87,17 +87,19 @@ def test_boxes_diagnosis_retrofitting_and_a_search_pass_on_jax():
 
 def test_files_and_the_native_kernels_serve_jax():
     tests = [
-        "tests/augment/test_recipes.py::test_crop_mixing_and_normalizing_share_a_compose",
-        "tests/augment/test_recipes.py::test_the_recipe_trains_a_model_from_a_folder",
+        "tests/augment/engine/test_recipes.py::test_crop_mixing_and_normalizing_share_a_compose",
+        "tests/augment/engine/test_recipes.py::test_the_recipe_trains_a_model_from_a_folder",
         "tests/augment/files/test_formats.py::test_masks_keep_their_ids_and_follow_their_images[None]",
-        "tests/native/test_forms.py::test_one_seed_gives_the_same_results_in_every_form",
+        "tests/augment/native/test_forms.py::test_one_seed_gives_the_same_results_in_every_form",
     ]
     assert "38 passed" in python("-m", "pytest", *tests, KERAS_BACKEND="jax")
 
 
 def test_the_xla_form_equals_pillow_too():
     tests = [
-        f"tests/augment/test_{name}.py"
-        for name in ("kernels", "policy_layers", "mixing", "targets")
+        "tests/augment/kernels/test_kernels.py",
+        "tests/augment/policies/test_policy_layers.py",
+        "tests/augment/layers/test_mixing.py",
+        "tests/augment/engine/test_targets.py",
     ]
     assert " passed" in python("-m", "pytest", *tests, KERAS_HIDDEN_KERNELS="xla")

@@ -5,18 +5,19 @@ from typing import Any
 import keras
 from keras import tree
 
-from keras_hidden._core import checks, sample, walk
+from keras_hidden._core import checks
+from keras_hidden._core.data import sampling
+from keras_hidden._core.model import signals, walk
 from keras_hidden.advice import _history_checks, _output_checks, _signal_checks
 from keras_hidden.advice._evidence import Data, Evidence
 from keras_hidden.advice._report import Report
-from keras_hidden.callbacks import _signals
 
 _MOST_PROBED = 256
 
 
 def _skipped(case: Evidence, curves: Any) -> list[str]:
     has_loss = getattr(case.model, "loss", None) is not None
-    is_few = sample.length(case.data.inputs) < _output_checks.FEWEST_PREDICTIONS
+    is_few = sampling.length(case.data.inputs) < _output_checks.FEWEST_PREDICTIONS
     is_short = curves is None or len(curves[0]) < _history_checks.FEWEST_EPOCHS
     lacks_classes, lacks_labels = case.class_masses is None, case.reading is None
     lacks_validation = is_short or curves[1] is None
@@ -74,12 +75,12 @@ def diagnose(
     if samples is not None:
         samples = checks.integer("samples", samples, 2)
     read = Data.read(data, model)
-    available = sample.length(read.inputs)
-    wanted = samples or min(_MOST_PROBED, sample.default_count(read.inputs))
-    probed = min(sample.fixed_batch_size(model) or wanted, available)
-    if available > 1 and all(map(sample.is_constant, tree.flatten(read.inputs))):
-        raise ValueError(sample.CONSTANT)
-    measured = _signals.measure(model, *read.first(probed))
+    available = sampling.length(read.inputs)
+    wanted = samples or min(_MOST_PROBED, sampling.default_count(read.inputs))
+    probed = min(sampling.fixed_batch_size(model) or wanted, available)
+    if available > 1 and all(map(sampling.is_constant, tree.flatten(read.inputs))):
+        raise ValueError(sampling.CONSTANT)
+    measured = signals.measure(model, *read.first(probed))
     batch_size = batch_size or read.batch_size or min(32, available)
     case = Evidence(model, read, measured, batch_size, probed)
 

@@ -11,12 +11,12 @@ import numpy as np
 import tensorflow as tf
 from keras import layers, tree
 
-from keras_hidden._core import sample, walk
+from keras_hidden._core.data import sampling
+from keras_hidden._core.model import model_outputs, walk
+from keras_hidden._core.model.signals import Measurement, Signals, spread
 from keras_hidden.advice._report import Finding
-from keras_hidden.callbacks._signals import Measurement, Signals, spread
 from keras_hidden.retrofit import _model_copy, _normalization
-from keras_hidden.training._trainer import class_ids
-from keras_hidden.uncertainty import _outputs
+from keras_hidden.training._shared._trainer import class_ids
 
 # A dataset is read up to this many examples, and inputs are kept up to these limits.
 _MOST_READ, _MOST_KEPT, _MOST_BYTES = 4096, 512, 2**28
@@ -50,9 +50,12 @@ class Data:
 
     @classmethod
     def read(cls, data: Any, model: keras.Layer) -> "Data":
-        is_files, data = isinstance(data, sample.Files), sample.for_model(data, model)
+        is_files, data = (
+            isinstance(data, sampling.Files),
+            sampling.for_model(data, model),
+        )
         is_mappable = isinstance(data, tf.data.Dataset)
-        is_dataset = sample.is_dataset(data)
+        is_dataset = sampling.is_dataset(data)
         kept: list[Any] = []
         labels: list[np.ndarray] = []
         weights, count, is_whole, bad = [], 0, True, {"inputs": 0, "labels": 0}
@@ -60,33 +63,33 @@ class Data:
             if count >= _MOST_READ:
                 is_whole = False
                 break
-            x, y = (*sample.with_labels(batch), None)[:2]
+            x, y = (*sampling.with_labels(batch), None)[:2]
             bad["inputs"] += count_non_finite(x)
             bad["labels"] += count_non_finite(y)
             size = sum(array.nbytes for array in tree.flatten(x)) * len(kept)
             fits = not kept or _shapes((x, y)) == _shapes(kept[0])
             if fits and count < _MOST_KEPT and size < _MOST_BYTES:
                 kept.append((x, y))
-            count += sample.length(x)
+            count += sampling.length(x)
             if isinstance(y, np.ndarray) and _shapes(labels[:1]) in ([], _shapes(y)):
                 has_weights = batch[2:] and np.size(batch[2]) == len(y)
                 labels.append(y)
                 weights.append(np.ravel(batch[2]) if has_weights else np.ones(len(y)))
         if not kept:
-            raise ValueError(sample.EMPTY)
-        first = sample.length(kept[0][0])
+            raise ValueError(sampling.EMPTY)
+        first = sampling.length(kept[0][0])
         joined = kept[0] if len(kept) == 1 else tree.map_structure(_joined, *kept)
-        order = np.random.default_rng(0).permutation(sample.length(joined[0]))
-        x, y = sample.rows_of(joined, order[:_MOST_KEPT])
+        order = np.random.default_rng(0).permutation(sampling.length(joined[0]))
+        x, y = sampling.rows_of(joined, order[:_MOST_KEPT])
         if not is_whole:
-            count = max(sample.cardinality(data), 0) * first
+            count = max(sampling.cardinality(data), 0) * first
         every, weight = (_joined(*one) if one else None for one in (labels, weights))
         batch_size = first if is_dataset else None
         counts = (batch_size, count or None, is_whole, bad)
         return cls(x, y, every, weight, *counts, is_mappable, is_files)
 
     def first(self, count: int) -> tuple[Any, Any]:
-        return sample.rows_of((self.inputs, self.labels), slice(count))
+        return sampling.rows_of((self.inputs, self.labels), slice(count))
 
 
 def count_non_finite(structure: Any) -> int:
@@ -160,13 +163,15 @@ class Evidence:
         )
 
     @functools.cached_property
-    def reading(self) -> _outputs.Reading | None:
+    def reading(self) -> model_outputs.Reading | None:
         """That of a model that picks one class per example, and has labels for it."""
         outputs, labels = self.measured.outputs, self.data.all_labels
         if labels is None or tree.is_nested(outputs) or outputs.ndim != 2:
             return None
         try:
-            ((reading,),) = _outputs.read([self.model], [outputs], "auto", vote=False)
+            ((reading,),) = model_outputs.read(
+                [self.model], [outputs], "auto", vote=False
+            )
         except ValueError:
             return None
         is_binary = reading.result == "sigmoid" and outputs.shape[1] == 1

@@ -9,7 +9,7 @@ from keras import tree
 from keras_hidden._core import checks
 from keras_hidden.advice._evidence import Evidence, architecture
 from keras_hidden.advice._report import Finding
-from keras_hidden.training._trainer import example_losses
+from keras_hidden.training._shared._trainer import example_losses
 
 FEWEST_EPOCHS = 3
 _FEW_EXAMPLES = 5000

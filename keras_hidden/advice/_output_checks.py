@@ -8,11 +8,12 @@ import keras
 import numpy as np
 from keras import tree
 
-from keras_hidden._core import checks, probe, sample, tensorflow_glue
+from keras_hidden._core import checks, tensorflow_glue
+from keras_hidden._core.data import sampling
+from keras_hidden._core.model import model_outputs, probe
 from keras_hidden.advice._evidence import Evidence
 from keras_hidden.advice._report import Finding
-from keras_hidden.training._trainer import class_ids
-from keras_hidden.uncertainty import _outputs
+from keras_hidden.training._shared._trainer import class_ids
 
 _IMBALANCE, _OVERCONFIDENCE = 10, 0.1
 FEWEST_PREDICTIONS = 50
@@ -20,7 +21,7 @@ FEWEST_PREDICTIONS = 50
 
 def _with_logits(loss: Any, from_logits: bool) -> str:
     """The code for a stock loss like this one."""
-    name = _outputs._name(loss) or _outputs._name(type(loss))
+    name = model_outputs._name(loss) or model_outputs._name(type(loss))
     name = "binarycrossentropy" if name == "bce" else name
     names = [n for n in dir(keras.losses) if n[0].isupper() and n.lower() == name]
     config = loss.get_config() if isinstance(loss, keras.Loss) else {}
@@ -35,8 +36,8 @@ def _with_logits(loss: Any, from_logits: bool) -> str:
 def unstable_loss(case: Evidence) -> Iterator[Finding]:
     model, leaves = case.model, tree.flatten_with_path(case.measured.outputs)
     for index, (path, values) in enumerate(leaves):
-        loss = _outputs.pick(getattr(model, "loss", None), model, index, path)
-        wanted = _outputs._read_loss(loss)
+        loss = model_outputs.pick(getattr(model, "loss", None), model, index, path)
+        wanted = model_outputs._read_loss(loss)
         if (
             wanted is None
             or wanted.kind == "regression"
@@ -44,9 +45,9 @@ def unstable_loss(case: Evidence) -> Iterator[Finding]:
         ):
             continue
         values = np.moveaxis(values.astype("float64"), wanted.axis, -1)
-        ending = _outputs._last_activation(model, index, bool(path))
+        ending = model_outputs._last_activation(model, index, bool(path))
         is_squashed = ending is not None and ending.kind != "logits"
-        is_softmax = values.shape[-1] > 1 and _outputs.are_probabilities(
+        is_softmax = values.shape[-1] > 1 and model_outputs.are_probabilities(
             values, "softmax"
         )
         wants_logits = wanted.kind.endswith("logits")
@@ -61,7 +62,7 @@ def unstable_loss(case: Evidence) -> Iterator[Finding]:
             fix = '# Give the last layer `activation="sigmoid"`, and a binary loss.'
         elif wants_logits and (
             is_softmax
-            or (is_squashed and _outputs.are_probabilities(values, "sigmoid"))
+            or (is_squashed and model_outputs.are_probabilities(values, "sigmoid"))
         ):
             message = (
                 "The model gives probabilities, but the loss takes them for logits. "
@@ -70,7 +71,7 @@ def unstable_loss(case: Evidence) -> Iterator[Finding]:
         elif (
             not wants_logits
             and not (is_squashed or is_softmax)
-            and not _outputs.are_probabilities(values, wanted.kind)
+            and not model_outputs.are_probabilities(values, wanted.kind)
         ):
             message = (
                 f"The loss takes probabilities, but the model gives values from "
@@ -131,13 +132,13 @@ def class_imbalance(case: Evidence) -> Iterator[Finding]:
 
 
 def overconfident(case: Evidence) -> Iterator[Finding]:
-    reading, count = case.reading, sample.length(case.data.inputs)
+    reading, count = case.reading, sampling.length(case.data.inputs)
     if reading is None or count < FEWEST_PREDICTIONS:
         return
 
     def probabilities(start: int) -> np.ndarray:
         rows = np.arange(start, start + case.probed) % count
-        inputs = sample.rows_of(case.data.inputs, rows)
+        inputs = sampling.rows_of(case.data.inputs, rows)
         with probe.Draft():
             result = probe.run(case.model, inputs, by_batch=[])
         values = np.asarray(reading.tensor(result, vote=False), "float64")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from keras_hidden._core import checks, extras, plots
-from keras_hidden.callbacks._signals import Signals
+from keras_hidden._core.model.signals import Signals
 
 _COLUMNS = ("Layer", "Kind", "Mean", "Deviation", "Inactive", "Saturated", "Gradient")
 _MOST_PRINTED, _MOST_PLOTTED = 20, 6

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from keras import layers
 
-from keras_hidden._core import walk
-from keras_hidden._core.kernel_layout import LINEAR
+from keras_hidden._core.model import walk
+from keras_hidden._core.model.kernel_layout import LINEAR
+from keras_hidden._core.model.signals import Signals
 from keras_hidden.advice._evidence import Evidence, architecture, count_non_finite
 from keras_hidden.advice._report import Finding
-from keras_hidden.callbacks._signals import Signals
-from keras_hidden.layers._kernel_wrapper import unwrap
+from keras_hidden.layers._wrappers._kernel_wrapper import unwrap
 from keras_hidden.retrofit._normalization import is_trained
 
 _VANISHED, _ALIKE, _EXPLODED = 1e-4, 1e-5, 100

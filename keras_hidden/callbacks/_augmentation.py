@@ -5,7 +5,7 @@ from typing import Any
 import keras
 
 from keras_hidden._core import checks
-from keras_hidden._core.epochs import Position
+from keras_hidden._core.data.epochs import Position
 from keras_hidden.augment._engine._base import Augmentation
 
 

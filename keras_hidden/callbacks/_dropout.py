@@ -9,8 +9,9 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_hidden._core import checks, walk
-from keras_hidden.layers._drop_rate import DropRate
+from keras_hidden._core import checks
+from keras_hidden._core.model import walk
+from keras_hidden.layers._dropout._drop_rate import DropRate
 
 
 @dataclasses.dataclass

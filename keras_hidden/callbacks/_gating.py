@@ -12,9 +12,10 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_hidden._core import checks, probe, walk
+from keras_hidden._core import checks
+from keras_hidden._core.model import probe, walk
 from keras_hidden._core.typing import Tensor
-from keras_hidden.layers._contractive_penalty import ContractivePenalty
+from keras_hidden.layers._wrappers._contractive_penalty import ContractivePenalty
 from keras_hidden.regularizers._tied_model import TiedModel
 
 

@@ -4,7 +4,8 @@ from typing import Any
 
 import keras
 
-from keras_hidden._core import checks, walk
+from keras_hidden._core import checks
+from keras_hidden._core.model import walk
 from keras_hidden.augment import AutoAugment, PolicySchedule
 
 

@@ -6,10 +6,12 @@ from typing import Any
 
 import keras
 
-from keras_hidden._core import checks, probe, sample
-from keras_hidden.prefit import _options
+from keras_hidden._core import checks
+from keras_hidden._core.data import sampling
+from keras_hidden._core.model import probe
 from keras_hidden.prefit._lsuv import lsuv
-from keras_hidden.prefit._report import Report
+from keras_hidden.prefit._shared import _options
+from keras_hidden.prefit._shared._report import Report
 
 
 class Prefit(keras.callbacks.Callback):
@@ -92,8 +94,8 @@ class Prefit(keras.callbacks.Callback):
         if self._passes_data:
             return self._function(self.model, self._data, **options)
         if self._data is not None and not self.model.built:
-            data = sample.for_model(self._data, self.model)
-            probe.build(self.model, sample.take(data, None, 0))
+            data = sampling.for_model(self._data, self.model)
+            probe.build(self.model, sampling.take(data, None, 0))
         return self._function(self.model, **options)
 
     def on_train_begin(self, logs: Any = None) -> None:

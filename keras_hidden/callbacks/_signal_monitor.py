@@ -4,8 +4,9 @@ from typing import Any
 
 import keras
 
-from keras_hidden._core import checks, sample, walk
-from keras_hidden.callbacks import _signals
+from keras_hidden._core import checks
+from keras_hidden._core.data import sampling
+from keras_hidden._core.model import signals, walk
 
 
 class SignalMonitor(keras.callbacks.Callback):
@@ -37,21 +38,23 @@ class SignalMonitor(keras.callbacks.Callback):
         self._selection = layers
         self._samples = checks.integer("samples", samples, 2)
         # Files wait for the model, which says what size it takes.
-        self._files = data if isinstance(data, sample.Files) else None
+        self._files = data if isinstance(data, sampling.Files) else None
         if self._files is None:
-            self._batch = sample.take_labeled(data, self._samples, 0)
+            self._batch = sampling.take_labeled(data, self._samples, 0)
 
     def on_train_begin(self, logs: Any = None) -> None:
         if self._files is not None:
-            data = sample.for_model(self._files, self.model)
-            self._batch = sample.take_labeled(data, self._samples, 0)
+            data = sampling.for_model(self._files, self.model)
+            self._batch = sampling.take_labeled(data, self._samples, 0)
         if self.model.built:
             walk.select(self.model, self._selection)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         chosen = set(map(id, walk.select(self.model, self._selection)))
-        batch = sample.rows_of(self._batch, slice(sample.fixed_batch_size(self.model)))
-        for row in _signals.measure(self.model, *batch).layers:
+        batch = sampling.rows_of(
+            self._batch, slice(sampling.fixed_batch_size(self.model))
+        )
+        for row in signals.measure(self.model, *batch).layers:
             is_wanted = row.has_kernel or self._selection is not None
             values = {
                 "deviation": row.output.deviation if is_wanted else None,

@@ -7,11 +7,14 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_hidden._core import probe, sample, seeds, walk
+from keras_hidden._core import seeds
+from keras_hidden._core.data import sampling
+from keras_hidden._core.model import probe, walk
 from keras_hidden._core.orthonormal import orthonormal
-from keras_hidden.prefit import _options, _output_fit, _pass, _trace
-from keras_hidden.prefit._linear import Linear, spread
-from keras_hidden.prefit._report import Report, Row
+from keras_hidden.prefit import _output_fit, _trace
+from keras_hidden.prefit._shared import _fitting, _options
+from keras_hidden.prefit._shared._linear import Linear, spread
+from keras_hidden.prefit._shared._report import Report, Row
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,12 +90,12 @@ def active_fraction(
         seed=seed,
     )
     rng = np.random.default_rng(seeds.make_key("active_fraction", seed))
-    data = sample.for_model(data, model, seed=seed)
+    data = sampling.for_model(data, model, seed=seed)
     inputs, labels = _take(data, samples, seed, output_fit)
     fitted: list[Linear] = []
 
     def fit(linear: Linear, visit: probe.Visit) -> Row:
-        names, key = _pass.names(linear.layer), id(linear.layer)
+        names, key = _fitting.names(linear.layer), id(linear.layer)
         head = trace.heads.get(key)
         if head and labels is not None and _output_fit.can_fit(linear):
             found = _output_fit.labels_by_output(model, trace.outputs, labels)
@@ -107,10 +110,12 @@ def active_fraction(
         method, active = _scale(linear, visit, trace.slopes.get(key), fraction, stddev)
         return ActiveFractionRow(**names, method=method, active_fraction=active)
 
-    with _pass.drafting(model, inputs) as draft:
+    with _fitting.drafting(model, inputs) as draft:
         trace = _trace.trace(model, inputs, draft)
         row_type = ActiveFractionRow
-        report = _pass.fit_layers(model, inputs, draft, layers, fit, row_type, verbose)
+        report = _fitting.fit_layers(
+            model, inputs, draft, layers, fit, row_type, verbose
+        )
         if output_fit in ("classes", "values") and not fitted:
             raise ValueError(
                 f"output_fit={output_fit!r} needs a trainable dense or convolution "
@@ -125,8 +130,8 @@ def _take(
     data: Any, samples: int | None, seed: int | None, output_fit: str | None
 ) -> tuple[Any, Any]:
     if output_fit is None:
-        return sample.take(data, samples, seed), None
-    inputs, labels = sample.take_labeled(data, samples, seed)
+        return sampling.take(data, samples, seed), None
+    inputs, labels = sampling.take_labeled(data, samples, seed)
     if labels is None and output_fit != "auto":
         raise ValueError(
             f"output_fit={output_fit!r} needs labels. Pass `data` as `(x, y)`, or as "

@@ -12,10 +12,10 @@ import keras
 import numpy as np
 from keras import ops, tree
 
-from keras_hidden._core import probe
+from keras_hidden._core.model import probe
 from keras_hidden._core.typing import Tensor
 from keras_hidden.prefit import _trace
-from keras_hidden.prefit._linear import Linear, tapped
+from keras_hidden.prefit._shared._linear import Linear, tapped
 
 # Logarithms, like all rates, sizes and steps in this module.
 _TOLERANCE = math.log(1.05)

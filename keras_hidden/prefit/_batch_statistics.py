@@ -7,9 +7,11 @@ from typing import Any, TypeAlias
 import keras
 import numpy as np
 
-from keras_hidden._core import probe, sample, walk
-from keras_hidden.prefit import _moments, _options, _pass
-from keras_hidden.prefit._report import Report, Row
+from keras_hidden._core.data import sampling
+from keras_hidden._core.model import probe, walk
+from keras_hidden.prefit import _moments
+from keras_hidden.prefit._shared import _fitting, _options
+from keras_hidden.prefit._shared._report import Report, Row
 
 Layer: TypeAlias = keras.layers.Layer
 
@@ -68,8 +70,8 @@ def batch_statistics(
     """
     walk.check_model(model)
     _options.check(layers=layers, samples=samples, batch_size=batch_size, seed=seed)
-    data = sample.for_model(data, model, batch_size=batch_size, seed=seed)
-    batches, total = sample.in_batches(data, samples, batch_size, seed)
+    data = sampling.for_model(data, model, batch_size=batch_size, seed=seed)
+    batches, total = sampling.in_batches(data, samples, batch_size, seed)
     first = next(batches)
     probe.build(model, first)
     found = list(filter(probe.uses_batch_statistics, walk.select(model, layers)))
@@ -92,10 +94,10 @@ def batch_statistics(
         for layer in found:
             if id(layer) not in moments:
                 reason = "never called" if layer.trainable else "frozen"
-                rows.append(BatchStatisticsRow(**_pass.names(layer), skipped=reason))
+                rows.append(BatchStatisticsRow(**_fitting.names(layer), skipped=reason))
         if not moments:
             needed = "layer with batch statistics, such as BatchNormalization"
-            raise _pass.nothing_to_do(needed, layers, rows)
+            raise _fitting.nothing_to_do(needed, layers, rows)
     progress.update(count, finalize=True)
     return Report(rows)
 
@@ -107,5 +109,5 @@ def _commit(moments: _moments.Moments, draft: probe.Draft) -> Row:
         if "count" not in variable.name:
             changes.append(np.ravel(new - old))
     change = float(np.sqrt(np.mean(np.concatenate(changes) ** 2)))
-    names = _pass.names(moments.layer)
+    names = _fitting.names(moments.layer)
     return BatchStatisticsRow(**names, batches=moments.batches, change=change)

@@ -6,10 +6,13 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_hidden._core import probe, sample, seeds, walk
-from keras_hidden.prefit import _balance, _directions, _options, _pass
-from keras_hidden.prefit._linear import Linear
-from keras_hidden.prefit._report import Report, Row
+from keras_hidden._core import seeds
+from keras_hidden._core.data import sampling
+from keras_hidden._core.model import probe, walk
+from keras_hidden.prefit import _balance, _directions
+from keras_hidden.prefit._shared import _fitting, _options
+from keras_hidden.prefit._shared._linear import Linear
+from keras_hidden.prefit._shared._report import Report, Row
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,13 +99,13 @@ def data_dependent(
         found = _directions.initialize(linear, visit, method, rng)
         linear.standardize(visit, mean)
         linears.append(linear)
-        names = _pass.names(linear.layer)
+        names = _fitting.names(linear.layer)
         return DataDependentRow(**names, units=linear.units, units_from_data=found)
 
-    inputs = sample.take(sample.for_model(data, model, seed=seed), samples, seed)
-    with _pass.drafting(model, inputs) as draft:
+    inputs = sampling.take(sampling.for_model(data, model, seed=seed), samples, seed)
+    with _fitting.drafting(model, inputs) as draft:
         rows: list[Any] = list(
-            _pass.fit_layers(
+            _fitting.fit_layers(
                 model, inputs, draft, layers, fit, DataDependentRow, verbose
             )
         )

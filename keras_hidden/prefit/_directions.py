@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from keras_hidden._core import probe
-from keras_hidden.prefit import _options, _patches
-from keras_hidden.prefit._linear import Linear
+from keras_hidden._core.model import probe
+from keras_hidden.prefit._shared import _options, _patches
+from keras_hidden.prefit._shared._linear import Linear
 
 _MOST_PATCHES = 8192
 # With fewer, a direction fits the sample's noise, and its scale is off on new data.

@@ -8,11 +8,13 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_hidden._core import probe, sample, seeds, walk
+from keras_hidden._core import seeds
+from keras_hidden._core.data import sampling
+from keras_hidden._core.model import probe, walk
 from keras_hidden._core.orthonormal import orthonormal
-from keras_hidden.prefit import _options, _pass
-from keras_hidden.prefit._linear import Linear
-from keras_hidden.prefit._report import Report, Row
+from keras_hidden.prefit._shared import _fitting, _options
+from keras_hidden.prefit._shared._linear import Linear
+from keras_hidden.prefit._shared._report import Report, Row
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,15 +94,15 @@ def lsuv(
         if abs(variance - 1) >= tolerance:
             _explain_miss(linear, variance, tolerance)
         return LSUVRow(
-            **_pass.names(linear.layer),
+            **_fitting.names(linear.layer),
             variance_before=before,
             variance=variance,
             iterations=iterations,
         )
 
-    inputs = sample.take(sample.for_model(data, model, seed=seed), samples, seed)
-    with _pass.drafting(model, inputs) as draft:
-        return _pass.fit_layers(model, inputs, draft, layers, fit, LSUVRow, verbose)
+    inputs = sampling.take(sampling.for_model(data, model, seed=seed), samples, seed)
+    with _fitting.drafting(model, inputs) as draft:
+        return _fitting.fit_layers(model, inputs, draft, layers, fit, LSUVRow, verbose)
 
 
 def _variance(linear: Linear, visit: probe.Visit) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import keras
 import numpy as np
 
-from keras_hidden._core import probe
+from keras_hidden._core.model import probe
 
 # Marks the entries that a batch leaves alone, such as steps past its length.
 _UNSET = np.float32(0.73105858)

@@ -7,9 +7,10 @@ import keras
 import numpy as np
 from keras import tree
 
-from keras_hidden._core import probe
-from keras_hidden.prefit import _patches, _trace
-from keras_hidden.prefit._linear import Linear
+from keras_hidden._core.model import probe
+from keras_hidden.prefit import _trace
+from keras_hidden.prefit._shared import _patches
+from keras_hidden.prefit._shared._linear import Linear
 
 _MOST_ROWS = 2**14
 # Below this many rows a feature, an exact fit amplifies noise without bound.

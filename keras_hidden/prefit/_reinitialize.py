@@ -7,11 +7,13 @@ from typing import Any, TypeAlias
 import keras
 import numpy as np
 
-from keras_hidden._core import checks, kernel_layout, probe, seeds, walk
-from keras_hidden.layers._kernel_wrapper import unwrap
-from keras_hidden.layers._weight_normalization import WeightNormalization
-from keras_hidden.prefit import _activations, _pass, _schemes, _stand_in
-from keras_hidden.prefit._report import Report, Row
+from keras_hidden._core import checks, seeds
+from keras_hidden._core.model import activations, kernel_layout, probe, walk
+from keras_hidden.layers._wrappers._kernel_wrapper import unwrap
+from keras_hidden.layers._wrappers._weight_normalization import WeightNormalization
+from keras_hidden.prefit import _schemes, _stand_in
+from keras_hidden.prefit._shared import _fitting
+from keras_hidden.prefit._shared._report import Report, Row
 
 Layer: TypeAlias = keras.layers.Layer
 
@@ -83,37 +85,37 @@ def reinitialize(
     targets = sorted(
         _targets(model, layers), key=lambda x: order.get(id(x), len(order))
     )
-    around = _pass.wrappers_around(model)
+    around = _fitting.wrappers_around(model)
     progress = keras.utils.Progbar(len(targets), verbose=verbose, unit_name="layer")
     rows: list[SchemeRow] = []
     with probe.Draft() as draft:
         for layer in targets:
             wrappers = around[id(layer)]
             if reason := _reason_to_skip(layer, wrappers):
-                rows.append(SchemeRow(**_pass.names(layer), skipped=reason))
+                rows.append(SchemeRow(**_fitting.names(layer), skipped=reason))
                 continue
             if isinstance(layer, keras.layers.RNN):
                 start = _schemes.recurrent(layer, rng)
             else:
-                own = found.get(id(layer)) or _activations.describe(layer.activation)
+                own = found.get(id(layer)) or activations.describe(layer.activation)
                 start = _schemes.linear(layer, own, rng)
             for variable, value in start.values:
                 draft.write(variable, value)
             _match_gains(layer, wrappers, draft)
             chosen = {"activation": start.activation, "scheme": start.scheme}
-            rows.append(SchemeRow(**_pass.names(layer), **chosen))
+            rows.append(SchemeRow(**_fitting.names(layer), **chosen))
             progress.update(len(rows), finalize=False)
         if all(row.skipped for row in rows):
             needed = "Dense, EinsumDense, convolution or recurrent layer"
-            raise _pass.nothing_to_do(needed, layers, rows)
+            raise _fitting.nothing_to_do(needed, layers, rows)
     progress.update(len(targets), finalize=True)
     return Report(rows)
 
 
-def _find_activations(model: Layer, data: Any) -> dict[int, _activations.Activation]:
-    def find(inputs: Any) -> dict[int, _activations.Activation]:
+def _find_activations(model: Layer, data: Any) -> dict[int, activations.Activation]:
+    def find(inputs: Any) -> dict[int, activations.Activation]:
         probe.build(model, inputs)
-        return _activations.find(model, inputs)
+        return activations.find(model, inputs)
 
     if data is not None:
         return find(_stand_in.first_examples(model, data))
@@ -139,12 +141,12 @@ def _targets(model: Layer, selection: walk.Selection) -> list[Layer]:
         layer
         for layer in walk.select(model, selection)
         if isinstance(layer, _SUPPORTED)
-        or (id(layer) not in parts and _activations.has_matrix(layer))
+        or (id(layer) not in parts and activations.has_matrix(layer))
     ]
 
 
 def _reason_to_skip(layer: Layer, wrappers: Sequence[Layer]) -> str | None:
-    if reason := _pass.reason_to_skip(layer, wrappers):
+    if reason := _fitting.reason_to_skip(layer, wrappers):
         return reason
     if not isinstance(layer, _SUPPORTED):
         return f"without a scheme ({type(layer).__name__})"

@@ -7,14 +7,14 @@ import keras
 import numpy as np
 from keras import layers
 
-from keras_hidden._core import kernel_layout
+from keras_hidden._core.model import kernel_layout
+from keras_hidden._core.model.activations import Activation, describe
 from keras_hidden.initializers._fixup import Fixup
 from keras_hidden.initializers._he import He
 from keras_hidden.initializers._positive_definite import PositiveDefinite
 from keras_hidden.initializers._saxe import Saxe
 from keras_hidden.initializers._scaled import Scaled
 from keras_hidden.initializers._xavier import Xavier
-from keras_hidden.prefit._activations import Activation, describe
 
 _RECTIFIERS = (
     *("relu", "relu6", "leaky_relu", "elu", "celu", "gelu", "silu", "hard_silu"),

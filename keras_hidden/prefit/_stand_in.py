@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import tree
 
-from keras_hidden._core import sample
+from keras_hidden._core.data import sampling
 
 _EXAMPLES = 4
 # Tried in turn for the axes of unknown size.
@@ -30,19 +30,19 @@ def _specs(model: keras.Layer, dtype: str) -> Any:
 
 def _batch_size(model: keras.Layer) -> int:
     """A few examples, unless the inputs or a stateful layer fix their number."""
-    return sample.declared_batch_size(model) or _EXAMPLES
+    return sampling.declared_batch_size(model) or _EXAMPLES
 
 
 def first_examples(model: keras.Layer, data: Any) -> Any:
     """As few inputs from `data` as the model takes."""
-    data = sample.for_model(data, model)
-    if sample.is_dataset(data):
-        inputs = next(sample.batches(data), None)
+    data = sampling.for_model(data, model)
+    if sampling.is_dataset(data):
+        inputs = next(sampling.batches(data), None)
         if inputs is None:
             raise ValueError("`data` has no batches.")
     else:
-        inputs = sample.arrays(data)
-    return sample.rows_of(inputs, slice(_batch_size(model)))
+        inputs = sampling.arrays(data)
+    return sampling.rows_of(inputs, slice(_batch_size(model)))
 
 
 def guesses(model: keras.Layer) -> Iterator[Any]:

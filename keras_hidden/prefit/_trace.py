@@ -16,9 +16,9 @@ import keras
 import numpy as np
 from keras import ops, tree
 
-from keras_hidden._core import kernel_layout, probe, walk
+from keras_hidden._core.model import kernel_layout, probe, walk
 from keras_hidden._core.typing import Tensor
-from keras_hidden.prefit._linear import tapped
+from keras_hidden.prefit._shared._linear import tapped
 
 Layer: TypeAlias = keras.layers.Layer
 

@@ -6,11 +6,13 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_hidden._core import probe, sample, seeds, walk
-from keras_hidden.layers._weight_normalization import WeightNormalization
-from keras_hidden.prefit import _options, _pass
-from keras_hidden.prefit._linear import Linear
-from keras_hidden.prefit._report import Report, Row
+from keras_hidden._core import seeds
+from keras_hidden._core.data import sampling
+from keras_hidden._core.model import probe, walk
+from keras_hidden.layers._wrappers._weight_normalization import WeightNormalization
+from keras_hidden.prefit._shared import _fitting, _options
+from keras_hidden.prefit._shared._linear import Linear
+from keras_hidden.prefit._shared._report import Report, Row
 
 _STDDEV = 0.05
 
@@ -71,7 +73,7 @@ def weight_norm(
     rng = np.random.default_rng(seeds.make_key("weight_norm", seed))
 
     def fit(linear: Linear, visit: probe.Visit) -> Row:
-        names = _pass.names(linear.layer)
+        names = _fitting.names(linear.layer)
         if not linear.gains:
             return WeightNormRow(**names, skipped="not weight-normalized")
         shapes = [kernel.matrix_shape for kernel in linear.kernels]
@@ -82,24 +84,24 @@ def weight_norm(
         gains = linear.draft.read(linear.gains[-1])
         return WeightNormRow(**names, gain=float(np.sqrt(np.mean(gains**2))))
 
-    inputs = sample.take(sample.for_model(data, model, seed=seed), samples, seed)
-    with _pass.drafting(model, inputs) as draft:
+    inputs = sampling.take(sampling.for_model(data, model, seed=seed), samples, seed)
+    with _fitting.drafting(model, inputs) as draft:
         rows = [
-            *_pass.fit_layers(
+            *_fitting.fit_layers(
                 model, inputs, draft, layers, fit, WeightNormRow, verbose
             ),
             *_unsupported(model, layers),
         ]
         if all(row.skipped for row in rows):
             needed = "dense or convolution layer in `kh.layers.WeightNormalization`"
-            raise _pass.nothing_to_do(needed, layers, rows)
+            raise _fitting.nothing_to_do(needed, layers, rows)
     return Report(rows)
 
 
 def _unsupported(model: keras.Model, selection: walk.Selection) -> list[Row]:
-    around = _pass.wrappers_around(model)
+    around = _fitting.wrappers_around(model)
     return [
-        WeightNormRow(**_pass.names(layer), skipped="not dense or convolutional")
+        WeightNormRow(**_fitting.names(layer), skipped="not dense or convolutional")
         for layer in walk.select(model, selection)
         if isinstance(layer, keras.layers.Embedding | keras.layers.RNN)
         and any(isinstance(w, WeightNormalization) for w in around[id(layer)])

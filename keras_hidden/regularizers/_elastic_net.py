@@ -6,7 +6,7 @@ import keras
 from keras import ops
 
 from keras_hidden._core import checks
-from keras_hidden._core.substitution import widened
+from keras_hidden._core.model.substitution import widened
 from keras_hidden._core.typing import Tensor
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import keras
 
-from keras_hidden._core import walk
+from keras_hidden._core.model import walk
 
 _FIX = (
     "Weights are paired by position. Choose those to tie with `layers=`, or pass "

@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 
 from keras_hidden._core import checks
-from keras_hidden._core.substitution import widened
+from keras_hidden._core.model.substitution import widened
 from keras_hidden._core.typing import Tensor
 
 _MANY_VALUES = 2**20

@@ -8,8 +8,9 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_hidden._core import checks, walk
-from keras_hidden._core.substitution import read
+from keras_hidden._core import checks
+from keras_hidden._core.model import walk
+from keras_hidden._core.model.substitution import read
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.regularizers import _pairing
 

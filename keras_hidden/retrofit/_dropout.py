@@ -3,7 +3,7 @@
 import keras
 from keras import layers
 
-from keras_hidden._core import walk
+from keras_hidden._core.model import walk
 from keras_hidden.layers import ScheduledDropout
 from keras_hidden.retrofit import _layer_copy, _model_copy
 from keras_hidden.retrofit._model_copy import Swap

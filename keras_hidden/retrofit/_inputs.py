@@ -6,8 +6,9 @@ import keras
 import numpy as np
 from keras import layers, tree
 
-from keras_hidden._core import kernel_layout, probe, sample, walk
-from keras_hidden._core.walk import Layer
+from keras_hidden._core.data import sampling
+from keras_hidden._core.model import kernel_layout, probe, walk
+from keras_hidden._core.model.walk import Layer
 from keras_hidden.retrofit import _model_copy
 
 
@@ -48,8 +49,8 @@ def normalize_inputs(
         if id(part) in selected
         and isinstance(part, (*kernel_layout.LINEAR, layers.RNN))
     }
-    data = sample.for_model(data, model)
-    inputs = sample.take(data, sample.fixed_batch_size(model), 0)
+    data = sampling.for_model(data, model)
+    inputs = sampling.take(data, sampling.fixed_batch_size(model), 0)
     has_images = any(array.ndim > 2 for array in tree.flatten(inputs))
     fronts: dict[int, Layer] = {}
 

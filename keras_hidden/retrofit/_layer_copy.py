@@ -4,9 +4,9 @@ from typing import Any
 
 from keras import layers, tree
 
-from keras_hidden._core import walk
-from keras_hidden._core.copying import fresh
-from keras_hidden._core.walk import Layer
+from keras_hidden._core.model import walk
+from keras_hidden._core.model.copying import fresh
+from keras_hidden._core.model.walk import Layer
 
 
 def transfer(source: Layer, target: Layer) -> None:

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import keras
 from keras import layers, tree
 
-from keras_hidden._core import probe, walk
-from keras_hidden._core.copying import by_name, fresh
-from keras_hidden._core.walk import Layer
+from keras_hidden._core.model import probe, walk
+from keras_hidden._core.model.copying import by_name, fresh
+from keras_hidden._core.model.walk import Layer
 from keras_hidden.retrofit import _layer_copy
 
 

@@ -7,8 +7,9 @@ import keras
 import numpy as np
 from keras import layers
 
-from keras_hidden._core import checks, probe, walk
-from keras_hidden._core.walk import Layer
+from keras_hidden._core import checks
+from keras_hidden._core.model import probe, walk
+from keras_hidden._core.model.walk import Layer
 from keras_hidden.layers import (
     BatchRenormalization,
     InstanceNormalization,

@@ -5,11 +5,12 @@ from typing import Any, Self
 
 import keras
 
-from keras_hidden._core import checks, walk
-from keras_hidden._core.copying import fresh
+from keras_hidden._core import checks
+from keras_hidden._core.model import walk
+from keras_hidden._core.model.copying import fresh
+from keras_hidden._core.model.walk import Layer
 from keras_hidden._core.typing import Tensor
-from keras_hidden._core.walk import Layer
-from keras_hidden.layers._kernel_wrapper import unwrap
+from keras_hidden.layers._wrappers._kernel_wrapper import unwrap
 from keras_hidden.retrofit import _model_copy
 from keras_hidden.retrofit._model_copy import Swap
 

@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import keras
 
-from keras_hidden._core import checks, kernel_layout, walk
-from keras_hidden._core.walk import Layer
-from keras_hidden.layers._kernel_wrapper import KernelWrapper, nest, unwrap
+from keras_hidden._core import checks
+from keras_hidden._core.model import kernel_layout, walk
+from keras_hidden._core.model.walk import Layer
+from keras_hidden.layers._wrappers._kernel_wrapper import KernelWrapper, nest, unwrap
 from keras_hidden.retrofit import _layer_copy, _model_copy
 from keras_hidden.retrofit._model_copy import Swap
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from keras_hidden._core import checks, tensorflow_glue
 from keras_hidden.augment import Policy
+from keras_hidden.augment._policies import _search_space
 from keras_hidden.search import _search
 from keras_hidden.search._result import Result, Trial
 from keras_hidden.search._search import Search
 from keras_hidden.search._worker import Job
-from keras_hidden.training import _ops
-from keras_hidden.training._controller import Controller
+from keras_hidden.training._shared._controller import Controller
 
 _PROBABILITIES = 11
 _BASELINE_DECAY, _PPO_STEPS = 0.95, 3
@@ -25,9 +25,9 @@ class _Learner:
 
     def __init__(self, names: tuple[str, ...], learning_rate: float, key: int) -> None:
         self._names, self._baseline = names, None
-        sizes = (len(names), _PROBABILITIES, _ops.MAGNITUDES)
+        sizes = (len(names), _PROBABILITIES, _search_space.MAGNITUDES)
         self._controller = controller = Controller(
-            sizes, _ops.SUB_POLICIES * _ops.STEPS, seed=key
+            sizes, _search_space.SUB_POLICIES * _search_space.STEPS, seed=key
         )
         optimizer = keras.optimizers.Adam(learning_rate)
         optimizer.build(controller.weights)

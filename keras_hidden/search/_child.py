@@ -11,9 +11,10 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_hidden._core import probe, tensorflow_glue, walk
+from keras_hidden._core import tensorflow_glue
+from keras_hidden._core.model import probe, walk
 from keras_hidden.search._store import State
-from keras_hidden.training._wrapper import Wrapper
+from keras_hidden.training._shared._wrapper import Wrapper
 
 # After a sweep the model's graphs are optimized again, so it should be rare.
 _RENEWALS_PER_SWEEP = 8

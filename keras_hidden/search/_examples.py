@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_hidden._core import epochs, py_datasets
+from keras_hidden._core.data import epochs, py_datasets
 from keras_hidden.augment.kernels import _images
 from keras_hidden.tabular._labels import Classes
 

@@ -9,14 +9,14 @@ import keras
 
 from keras_hidden._core import checks, extras
 from keras_hidden.augment import Policy
+from keras_hidden.augment._policies import _search_space
 from keras_hidden.search import _search
 from keras_hidden.search._result import Result, Trial
 from keras_hidden.search._search import Search
 from keras_hidden.search._worker import Job
-from keras_hidden.training import _ops
 
 _HELD_OUT = 0.4
-_PLACES = range(_ops.SUB_POLICIES * _ops.STEPS)
+_PLACES = range(_search_space.SUB_POLICIES * _search_space.STEPS)
 _PARTS = ("op", "probability", "magnitude")
 
 

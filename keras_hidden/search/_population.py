@@ -9,11 +9,11 @@ import numpy as np
 
 from keras_hidden._core import checks
 from keras_hidden.augment import Policy, PolicySchedule
+from keras_hidden.augment._policies import _search_space
 from keras_hidden.search import _search
 from keras_hidden.search._result import Result, Trial
 from keras_hidden.search._search import Search
 from keras_hidden.search._worker import Job
-from keras_hidden.training import _ops
 
 # The highest probability, in tenths, and the highest magnitude.
 _HIGHEST = np.array([10, 9])
@@ -24,7 +24,7 @@ def _policy(names: tuple[str, ...], values: np.ndarray) -> Policy:
     """Each op has two entries."""
     entries = zip(names * 2, values.tolist(), strict=True)
     steps = [(name, tenths / 10, magnitude) for name, (tenths, magnitude) in entries]
-    return Policy([steps], mapping=_ops.MAPPING, sampling="budget")
+    return Policy([steps], mapping=_search_space.MAPPING, sampling="budget")
 
 
 def explore(values: np.ndarray, random: np.random.RandomState) -> np.ndarray:

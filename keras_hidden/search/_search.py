@@ -9,24 +9,26 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_hidden._core import checks, sample, seeds, walk
+from keras_hidden._core import checks, seeds
+from keras_hidden._core.data import sampling
+from keras_hidden._core.model import walk
 from keras_hidden.augment import Policy, PolicySchedule
 from keras_hidden.augment._engine._base import Augmentation
+from keras_hidden.augment._policies import _search_space
 from keras_hidden.augment.kernels._images import ValueRange
 from keras_hidden.search._examples import Examples
 from keras_hidden.search._ray import Cluster
 from keras_hidden.search._result import Result, Trial
 from keras_hidden.search._store import Store
 from keras_hidden.search._worker import Job, Setup, Worker
-from keras_hidden.training import _ops
 
 _VALIDATION_SHARE = 0.2
 
 
 def policy_of(steps: Sequence[tuple[str, float, float]]) -> Policy:
-    starts = range(0, len(steps), _ops.STEPS)
-    pairs = [steps[start : start + _ops.STEPS] for start in starts]
-    return Policy(pairs, mapping=_ops.MAPPING)
+    starts = range(0, len(steps), _search_space.STEPS)
+    pairs = [steps[start : start + _search_space.STEPS] for start in starts]
+    return Policy(pairs, mapping=_search_space.MAPPING)
 
 
 def steps_of(trial: Trial) -> list[Any]:
@@ -84,14 +86,14 @@ class Search:
             raise checks.invalid("directory", "a folder", directory)
         if not isinstance(ray, bool | Mapping):
             raise checks.invalid("ray", "True, False or the options of a task", ray)
-        seed, self.ops = checks.seed(seed), _ops.check_names(ops)
+        seed, self.ops = checks.seed(seed), _search_space.check_names(ops)
         batch_size = checks.integer("batch_size", batch_size, 1)
-        _ops.check_then(then)
-        if any(isinstance(one, sample.Files) for one in (data, validation_data)):
+        _search_space.check_then(then)
+        if any(isinstance(one, sampling.Files) for one in (data, validation_data)):
             model = build_model()
             walk.check_model(model)
-            data = sample.for_model(data, model, shuffle=False)
-            validation_data = sample.for_model(validation_data, model, shuffle=False)
+            data = sampling.for_model(data, model, shuffle=False)
+            validation_data = sampling.for_model(validation_data, model, shuffle=False)
         self._data, validation = Examples.read("data", data), None
         if validation_data is not None:
             validation = Examples.read("validation_data", validation_data)

@@ -11,13 +11,14 @@ import numpy as np
 import tensorflow as tf
 
 from keras_hidden._core import seeds, tensorflow_glue
+from keras_hidden._core.model import model_outputs
 from keras_hidden.augment import AutoAugment, Compose, Policy
+from keras_hidden.augment._policies import _search_space
 from keras_hidden.search._child import Child, Misuse
 from keras_hidden.search._examples import Examples
 from keras_hidden.search._result import Trial
 from keras_hidden.search._store import State
-from keras_hidden.training import _ops, _trainer
-from keras_hidden.uncertainty import _outputs
+from keras_hidden.training._shared import _trainer
 
 NO_POLICY = Policy([[]])
 _SCORING_BATCH = 256
@@ -64,7 +65,9 @@ class Worker:
 
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
-        every_op = Policy([[(op, 1.0, 0)] for op in setup.ops], mapping=_ops.MAPPING)
+        every_op = Policy(
+            [[(op, 1.0, 0)] for op in setup.ops], mapping=_search_space.MAPPING
+        )
         form = {"value_range": setup.value_range, "data_format": setup.data_format}
         self._layer = AutoAugment(every_op)
         self._stages = Compose([self._layer, *filter(None, [setup.then])], **form)
@@ -173,6 +176,6 @@ class Worker:
             raise Misuse(f"A search needs a classifier. Its output is {result.shape}.")
         guesses = result.argmax(1)
         if result.shape[1] == 1:
-            ((reading,),) = _outputs.read([model], [result], "auto", vote=True)
+            ((reading,),) = model_outputs.read([model], [result], "auto", vote=True)
             guesses = np.asarray(reading.tensor(result, vote=True))[:, 0]
         return guesses == np.asarray(_trainer.class_ids(labels)), np.asarray(losses)

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_hidden._core import checks, epochs, seeds, tensorflow_glue
-from keras_hidden._core.epochs import Dataset
+from keras_hidden._core import checks, seeds, tensorflow_glue
+from keras_hidden._core.data import epochs
+from keras_hidden._core.data.epochs import Dataset
 from keras_hidden._core.typing import Tensor
 from keras_hidden.tabular import _labels
 from keras_hidden.tabular._smote import shortfalls

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_hidden._core import checks, epochs, seeds, tensorflow_glue
+from keras_hidden._core import checks, seeds, tensorflow_glue
+from keras_hidden._core.data import epochs
 from keras_hidden._core.typing import Tensor
 
 

@@ -12,11 +12,12 @@ from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.augment import Compose, Policy
 from keras_hidden.augment._engine._base import Augmentation
 from keras_hidden.augment._engine._batch import Batch
+from keras_hidden.augment._policies import _search_space
+from keras_hidden.augment._policies._search_space import MAGNITUDES, STEPS, SUB_POLICIES
 from keras_hidden.augment.kernels._images import ValueRange
-from keras_hidden.training import _ops, _trainer
-from keras_hidden.training._controller import Controller
-from keras_hidden.training._ops import MAGNITUDES, STEPS, SUB_POLICIES
-from keras_hidden.training._trainer import Trainer
+from keras_hidden.training._shared import _trainer
+from keras_hidden.training._shared._controller import Controller
+from keras_hidden.training._shared._trainer import Trainer
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -75,10 +76,10 @@ class AdversarialAutoAugment(Trainer):
         fix = "The controller learns by comparing them."
         self.policies = checks.integer("policies", policies, 2, 1024, fix=fix)
         self.learning_rate = checks.positive("learning_rate", learning_rate)
-        self.ops = _ops.check_names(ops)
+        self.ops = _search_space.check_names(ops)
         stages = [
-            _ops.Ops(self.ops, range(MAGNITUDES), STEPS),
-            *_ops.check_then(then),
+            _search_space.Ops(self.ops, range(MAGNITUDES), STEPS),
+            *_search_space.check_then(then),
         ]
         options = {"value_range": value_range, "data_format": data_format, "seed": seed}
         self._augment = augment = Compose(stages, **options)
@@ -97,11 +98,11 @@ class AdversarialAutoAugment(Trainer):
         """The sub-policies of all policies that are now in force, for `AutoAugment`."""
         choices = self._choices.numpy().astype(int).reshape(-1, STEPS, 2).tolist()
         steps = [[(self.ops[op], 1.0, level) for op, level in one] for one in choices]
-        return Policy(steps, mapping=_ops.MAPPING)
+        return Policy(steps, mapping=_search_space.MAPPING)
 
     def build(self, input_shape: Shape) -> None:
         super().build(input_shape)
-        _ops.check_keeps_size(self._augment, input_shape)
+        _search_space.check_keeps_size(self._augment, input_shape)
 
     def _sample(self) -> np.ndarray:
         updates = int(self._controller_optimizer.iterations.numpy())

@@ -11,7 +11,7 @@ from keras_hidden.augment import AugMix
 from keras_hidden.augment._engine._base import Augmentation
 from keras_hidden.augment._engine._stage import Trait
 from keras_hidden.losses._jensen_shannon import divergence
-from keras_hidden.training._trainer import Trainer
+from keras_hidden.training._shared._trainer import Trainer
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")

@@ -14,9 +14,9 @@ from keras_hidden.augment._engine._batch import Batch
 from keras_hidden.augment._engine._stage import Trait
 from keras_hidden.augment.kernels import _images
 from keras_hidden.retrofit import _layer_copy, _model_copy
-from keras_hidden.training import _gradients, _networks
-from keras_hidden.training._players import Discriminator, Player
-from keras_hidden.training._wrapper import Wrapper
+from keras_hidden.training._shared import _gradients, _networks
+from keras_hidden.training._shared._players import Discriminator, Player
+from keras_hidden.training._shared._wrapper import Wrapper
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")

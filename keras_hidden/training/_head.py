@@ -10,7 +10,7 @@ from typing import Any
 import keras
 from keras import layers, ops
 
-from keras_hidden._core import probe, walk
+from keras_hidden._core.model import probe, walk
 from keras_hidden._core.typing import Tensor
 
 _ENDINGS = (layers.Softmax, layers.Activation)

@@ -10,10 +10,10 @@ from keras import ops
 
 from keras_hidden._core import checks
 from keras_hidden._core.typing import Tensor
-from keras_hidden.training import _trainer
 from keras_hidden.training._class_statistics import ClassStatistics
 from keras_hidden.training._head import Listener
-from keras_hidden.training._trainer import Trainer
+from keras_hidden.training._shared import _trainer
+from keras_hidden.training._shared._trainer import Trainer
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")

@@ -17,7 +17,7 @@ from keras_hidden.augment._engine._batch import Batch
 from keras_hidden.augment._engine._stage import Trait
 from keras_hidden.augment._layers._compose import Group
 from keras_hidden.text._base import TextAugmenter
-from keras_hidden.training._controller import Controller
+from keras_hidden.training._shared._controller import Controller
 
 
 def _name(function: Any) -> str:

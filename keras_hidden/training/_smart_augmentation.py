@@ -10,9 +10,9 @@ from keras_hidden._core import checks, seeds, tensorflow_glue
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.augment.kernels import _images
-from keras_hidden.training import _networks, _trainer
-from keras_hidden.training._players import Player
-from keras_hidden.training._trainer import Trainer
+from keras_hidden.training._shared import _networks, _trainer
+from keras_hidden.training._shared._players import Player
+from keras_hidden.training._shared._trainer import Trainer
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")

@@ -15,10 +15,11 @@ from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.augment._engine._intake import Intake
 from keras_hidden.augment.kernels import _images
 from keras_hidden.text import _base as text_base
-from keras_hidden.training import _networks, _sequences, _trainer
-from keras_hidden.training._controller import Controller
-from keras_hidden.training._players import Discriminator
-from keras_hidden.training._wrapper import Wrapper
+from keras_hidden.training import _sequences
+from keras_hidden.training._shared import _networks, _trainer
+from keras_hidden.training._shared._controller import Controller
+from keras_hidden.training._shared._players import Discriminator
+from keras_hidden.training._shared._wrapper import Wrapper
 
 
 def _hashed_words(texts: Tensor) -> Tensor:

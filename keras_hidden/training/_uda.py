@@ -10,8 +10,9 @@ from keras import ops
 
 from keras_hidden._core import checks, tensorflow_glue
 from keras_hidden._core.typing import Tensor
-from keras_hidden.training import _trainer, _uda_stream
-from keras_hidden.training._trainer import Trainer
+from keras_hidden.training import _uda_stream
+from keras_hidden.training._shared import _trainer
+from keras_hidden.training._shared._trainer import Trainer
 from keras_hidden.training._uda_stream import AUGMENTED, LABELED, UNLABELED
 
 _ANNEALINGS: dict[str, Callable[[Tensor], Tensor]] = {

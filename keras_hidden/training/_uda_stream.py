@@ -6,21 +6,15 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_hidden._core import (
-    checks,
-    epochs,
-    py_datasets,
-    sample,
-    seeds,
-    tensorflow_glue,
-)
-from keras_hidden._core.epochs import Dataset
+from keras_hidden._core import checks, seeds, tensorflow_glue
+from keras_hidden._core.data import epochs, py_datasets, sampling
+from keras_hidden._core.data.epochs import Dataset
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment import Compose, Cutout
 from keras_hidden.augment._engine._base import Augmentation
 from keras_hidden.augment._engine._stage import Trait
+from keras_hidden.augment._policies import _search_space
 from keras_hidden.text._base import TextAugmenter
-from keras_hidden.training import _ops
 
 LABELED, UNLABELED, AUGMENTED = "labeled", "unlabeled", "augmented"
 
@@ -28,9 +22,9 @@ LABELED, UNLABELED, AUGMENTED = "labeled", "unlabeled", "augmented"
 def _batches(
     data: Any, model: keras.Model, batch_size: int, role: str, seed: int | None
 ) -> Dataset:
-    if isinstance(data, sample.Files):
+    if isinstance(data, sampling.Files):
         key = seeds.make_key(role, seed)
-        return sample.for_model(data, model, batch_size=batch_size, seed=key)
+        return sampling.for_model(data, model, batch_size=batch_size, seed=key)
     if isinstance(data, tf.data.Dataset):
         return data
     if isinstance(data, keras.utils.PyDataset):
@@ -48,7 +42,10 @@ def _default(spec: tf.TensorSpec, seed: int | None) -> Augmentation:
         )
     is_first = checks.data_format(None) == "channels_first"
     sides = [side or 32 for side in (spec.shape[2:] if is_first else spec.shape[1:3])]
-    stages = [_ops.Ops(_ops.SEARCHED, range(1, 10), 2), Cutout(max(2, min(sides) // 2))]
+    stages = [
+        _search_space.Ops(_search_space.SEARCHED, range(1, 10), 2),
+        Cutout(max(2, min(sides) // 2)),
+    ]
     return Compose(stages, seed=seed)
 
 

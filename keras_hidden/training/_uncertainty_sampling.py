@@ -13,9 +13,10 @@ from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.augment import Compose, MixUp
 from keras_hidden.augment._engine._base import Augmentation
 from keras_hidden.augment._engine._batch import Batch
+from keras_hidden.augment._policies import _search_space
 from keras_hidden.augment.kernels._images import ValueRange
-from keras_hidden.training import _ops, _trainer
-from keras_hidden.training._trainer import Trainer
+from keras_hidden.training._shared import _trainer
+from keras_hidden.training._shared._trainer import Trainer
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -77,25 +78,32 @@ class UncertaintySampling(Trainer):
         fix = "With all candidates kept, there is nothing to choose."
         self.keep = checks.integer("keep", keep, 1, self.candidates - 1, fix=fix)
         self.num_ops = checks.integer("num_ops", num_ops, int(then is None), 16)
-        self.ops, self.mixup = _ops.check_names(ops), checks.flag("mixup", mixup)
+        self.ops, self.mixup = (
+            _search_space.check_names(ops),
+            checks.flag("mixup", mixup),
+        )
         stages: list[Augmentation] = []
         if self.num_ops:
             # MixUp takes its share of the draws, and leaves the others an Identity.
             names = self.ops + ("Identity",) * self.mixup
-            stages.append(_ops.Ops(names, np.linspace(0, 10, 51).tolist(), num_ops))
+            stages.append(
+                _search_space.Ops(names, np.linspace(0, 10, 51).tolist(), num_ops)
+            )
             if self.mixup:
                 stages.append(
                     MixUp(1.0, probability=1 - (1 - 0.5 / len(names)) ** num_ops)
                 )
         options = {"value_range": value_range, "data_format": data_format, "seed": seed}
-        self._augment = augment = Compose([*stages, *_ops.check_then(then)], **options)
+        self._augment = augment = Compose(
+            [*stages, *_search_space.check_then(then)], **options
+        )
         self.then, self.seed = then, augment.seed
         self.value_range, self.data_format = augment.value_range, augment.data_format
         self._build_like_model()
 
     def build(self, input_shape: Shape) -> None:
         super().build(input_shape)
-        _ops.check_keeps_size(self._augment, input_shape)
+        _search_space.check_keeps_size(self._augment, input_shape)
 
     def train_step(self, data: Any) -> dict[str, Tensor]:
         element = self._labeled(data)

@@ -15,8 +15,10 @@ import keras
 import numpy as np
 from keras import tree
 
-from keras_hidden._core import checks, sample, seeds
-from keras_hidden.uncertainty import _batches, _metrics, _outputs, _passes, _scoring
+from keras_hidden._core import checks, seeds
+from keras_hidden._core.data import sampling
+from keras_hidden._core.model import model_outputs
+from keras_hidden.uncertainty import _batches, _metrics, _passes, _scoring
 from keras_hidden.uncertainty._ensemble import METHODS, Ensemble
 from keras_hidden.uncertainty._prediction import Moments, Prediction
 from keras_hidden.uncertainty._runner import as_tensor, build
@@ -63,7 +65,7 @@ def bagging(
     members: int = 10,
     *,
     method: str = "mean",
-    outputs: _outputs.Outputs = "auto",
+    outputs: model_outputs.Outputs = "auto",
     batch_size: int | None = None,
     seed: int | None = None,
     verbose: int = 1,
@@ -113,24 +115,27 @@ def bagging(
     for name in _NOT_FOR_FIT.keys() & fit_options.keys():
         raise checks.invalid(name, "left out", fit_options[name], _NOT_FOR_FIT[name])
     predict = functools.partial(
-        _passes.summarize, outputs=_outputs.check(outputs), batch_size=None, vote=vote
+        _passes.summarize,
+        outputs=model_outputs.check(outputs),
+        batch_size=None,
+        vote=vote,
     )
     if batch_size is not None:
         batch_size = checks.integer("batch_size", batch_size, 1)
     rng = np.random.default_rng(seeds.make_key("bagging", checks.seed(seed)))
     validation = fit_options.get("validation_data")
-    if any(isinstance(one, sample.Files) for one in (data, validation)):
+    if any(isinstance(one, sampling.Files) for one in (data, validation)):
         with _python_seed(np.random.default_rng(0)):
             _check_member(example := build_model())
-        data = sample.for_model(data, example, shuffle=False)
-        fit_options["validation_data"] = sample.for_model(
+        data = sampling.for_model(data, example, shuffle=False)
+        fit_options["validation_data"] = sampling.for_model(
             validation, example, shuffle=False
         )
     arrays, own_batch_size = _in_memory(data)
-    count = sample.length(arrays)
+    count = sampling.length(arrays)
 
     # All are built first, and one is tried, so that a mistake costs no training.
-    models, probe = [], sample.rows_of(arrays[0], slice(2))
+    models, probe = [], sampling.rows_of(arrays[0], slice(2))
     for _ in range(members):
         with _python_seed(rng):
             models.append(build_model())
@@ -179,7 +184,7 @@ class _Resample(keras.utils.PyDataset):
         return math.ceil(len(self._rows) / self._size)
 
     def __getitem__(self, index: int) -> Any:
-        batch = sample.rows_of(
+        batch = sampling.rows_of(
             self._arrays, self._rows[index * self._size :][: self._size]
         )
         # Keras takes no NumPy strings from a dataset, and no list of inputs.
@@ -195,15 +200,15 @@ class _Resample(keras.utils.PyDataset):
 def _in_memory(data: Any) -> tuple[Any, int]:
     """All of `(x, y)` or `(x, y, weights)` as arrays, and a batch size."""
     source = iter([data])
-    if sample.is_dataset(data):
+    if sampling.is_dataset(data):
         _batches.count_batches(data)
         source = iter(data)
     first = _batches.not_empty(source)
     if not isinstance(first, tuple) or len(first) not in (2, 3):
         rule = "`(x, y)`, `(x, y, weights)`, or a dataset of such batches"
         raise checks.invalid("data", rule, type(first))
-    parts = [sample.arrays((batch,)) for batch in (first, *source)]
-    if not sample.is_dataset(data):
+    parts = [sampling.arrays((batch,)) for batch in (first, *source)]
+    if not sampling.is_dataset(data):
         return parts[0], 32
     if len({tuple(x.shape[1:] for x in tree.flatten(part)) for part in parts}) > 1:
         raise ValueError(
@@ -211,7 +216,7 @@ def _in_memory(data: Any) -> tuple[Any, int]:
             "batches. Pad all batches to the same length."
         )
     joined = tree.map_structure(lambda *rows: np.concatenate(rows), *parts)
-    return joined, sample.length(parts[0])
+    return joined, sampling.length(parts[0])
 
 
 @contextlib.contextmanager
@@ -261,7 +266,7 @@ def _out_of_bag(
     for model, drawn in zip(models, draws, strict=True):
         unseen = np.flatnonzero(drawn[rows] == 0)
         if unseen.size:
-            result = predict([model], (sample.rows_of(arrays[0], rows[unseen]),))
+            result = predict([model], (sampling.rows_of(arrays[0], rows[unseen]),))
             parts = tree.flatten(result)
             moments = moments or [
                 Moments(part.kind, (rows.size, *part.mean.shape[1:])) for part in parts
@@ -270,9 +275,9 @@ def _out_of_bag(
                 total.add(part.mean.astype("float64"), unseen)
     if not moments:
         return None
-    y = sample.rows_of(arrays[1], rows)
+    y = sampling.rows_of(arrays[1], rows)
     paths = [path for path, _ in tree.flatten_with_path(result)]
-    labels = [_outputs.pick(y, models[0], *output) for output in enumerate(paths)]
+    labels = [model_outputs.pick(y, models[0], *output) for output in enumerate(paths)]
     prediction = tree.pack_sequence_as(result, [total.result() for total in moments])
     return OutOfBag(rows, prediction, tree.pack_sequence_as(result, labels), draws)
 

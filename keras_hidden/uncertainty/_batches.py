@@ -8,7 +8,8 @@ from typing import Any
 import tensorflow as tf
 from keras import tree
 
-from keras_hidden._core import checks, sample
+from keras_hidden._core import checks
+from keras_hidden._core.data import sampling
 from keras_hidden._core.typing import Shape
 
 # By default a batch has about this many input values, within these counts.
@@ -17,7 +18,7 @@ _VALUES, _FEWEST, _MOST = 2**20, 8, 256
 
 def count_batches(dataset: Any) -> int | None:
     """`None` if only a pass through the dataset would tell. Refuses endless ones."""
-    count = sample.cardinality(dataset)
+    count = sampling.cardinality(dataset)
     if count == tf.data.INFINITE_CARDINALITY:
         raise ValueError(
             "`data` must be finite, but the dataset never ends. Leave out `repeat()`, "
@@ -30,7 +31,7 @@ def not_empty(batches: Iterator[Any]) -> Any:
     """The next batch."""
     first = next(batches, None)
     if first is None:
-        raise ValueError(sample.EMPTY)
+        raise ValueError(sampling.EMPTY)
     return first
 
 
@@ -55,22 +56,22 @@ class Batches:
             if fixed not in (None, batch_size):
                 rule = f"{fixed}, the size that the model was built for, or None"
                 raise checks.invalid("batch_size", rule, batch_size)
-        if sample.is_dataset(data):
+        if sampling.is_dataset(data):
             self.count = count_batches(data)
-            source = sample.batches(data)
+            source = sampling.batches(data)
             first = not_empty(source)
-            rows = sample.length(first)
+            rows = sampling.length(first)
             self.size = fixed or min(batch_size or rows, rows)
             if self.size < rows:
                 self.count = None
         else:
-            source, first = iter(()), sample.arrays(data)
-            rows = sample.length(first)
+            source, first = iter(()), sampling.arrays(data)
+            rows = sampling.length(first)
             self.count = math.ceil(rows / (fixed or batch_size or _default(first)))
             # Batches of nearly equal sizes leave the least to pad.
             self.size = fixed or math.ceil(rows / self.count)
         self._source = itertools.chain([first], source)
-        self.first = sample.rows_of(first, slice(self.size))
+        self.first = sampling.rows_of(first, slice(self.size))
         described = first
         if isinstance(data, tf.data.Dataset):
             spec = data.element_spec
@@ -81,8 +82,8 @@ class Batches:
 
     def __iter__(self) -> Iterator[Any]:
         for inputs in self._source:
-            for start in range(0, sample.length(inputs), self.size):
-                yield sample.rows_of(inputs, slice(start, start + self.size))
+            for start in range(0, sampling.length(inputs), self.size):
+                yield sampling.rows_of(inputs, slice(start, start + self.size))
 
 
 def _default(inputs: Any) -> int:

@@ -8,7 +8,8 @@ import keras
 from keras import ops, tree
 
 from keras_hidden._core import checks
-from keras_hidden.uncertainty import _outputs, _passes
+from keras_hidden._core.model import model_outputs
+from keras_hidden.uncertainty import _passes
 
 METHODS = ("mean", "vote")
 
@@ -48,7 +49,7 @@ class Ensemble(keras.Model):
         models: Sequence[keras.Model],
         *,
         method: str = "mean",
-        outputs: _outputs.Outputs = "auto",
+        outputs: model_outputs.Outputs = "auto",
         **kwargs: Any,
     ) -> None:
         # Each member casts the inputs to its own precision.
@@ -63,7 +64,7 @@ class Ensemble(keras.Model):
         self._members = list(models)
         self.method = checks.choice("method", method, METHODS)
         # As text, since Keras would wrap a list or a dict in a type of its own.
-        self._kinds_json = json.dumps(_outputs.check(outputs))
+        self._kinds_json = json.dumps(model_outputs.check(outputs))
         self.out_of_bag: Any = None
         if all(getattr(model, "outputs", None) for model in models):
             self._read([_symbolic_outputs(model) for model in models])
@@ -79,11 +80,13 @@ class Ensemble(keras.Model):
         return list(self._members)
 
     @property
-    def _kinds(self) -> _outputs.Outputs:
+    def _kinds(self) -> model_outputs.Outputs:
         return json.loads(self._kinds_json)
 
-    def _read(self, results: list[Any]) -> list[list[_outputs.Reading]]:
-        return _outputs.read(self.members, results, self._kinds, self.method == "vote")
+    def _read(self, results: list[Any]) -> list[list[model_outputs.Reading]]:
+        return model_outputs.read(
+            self.members, results, self._kinds, self.method == "vote"
+        )
 
     def call(self, inputs: Any, training: bool = False) -> Any:
         results = [model(inputs, training=training) for model in self._members]

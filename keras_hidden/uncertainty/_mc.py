@@ -4,8 +4,9 @@ from typing import Any
 
 import keras
 
-from keras_hidden._core import checks, seeds, walk
-from keras_hidden.uncertainty import _outputs, _passes
+from keras_hidden._core import checks, seeds
+from keras_hidden._core.model import model_outputs, walk
+from keras_hidden.uncertainty import _passes
 from keras_hidden.uncertainty._ensemble import Ensemble
 
 
@@ -15,7 +16,7 @@ def mc_predict(
     samples: int = 30,
     seed: int | None = None,
     batch_size: int | None = None,
-    outputs: _outputs.Outputs = "auto",
+    outputs: model_outputs.Outputs = "auto",
     *,
     layers: walk.Selection = None,
     return_samples: bool = False,
@@ -75,7 +76,7 @@ def mc_predict(
     """
     walk.check_model(model)
     samples = checks.integer("samples", samples, 2, fix="One pass has no spread.")
-    outputs = _outputs.check(outputs)
+    outputs = model_outputs.check(outputs)
     models, vote = [model], False
     if isinstance(model, Ensemble):
         models, vote = model.members, model.method == "vote"

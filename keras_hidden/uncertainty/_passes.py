@@ -9,9 +9,10 @@ import keras
 import numpy as np
 from keras import tree
 
-from keras_hidden._core import checks, sample
-from keras_hidden._core.walk import Layer
-from keras_hidden.uncertainty import _outputs
+from keras_hidden._core import checks
+from keras_hidden._core.data import sampling
+from keras_hidden._core.model import model_outputs
+from keras_hidden._core.model.walk import Layer
 from keras_hidden.uncertainty._batches import Batches
 from keras_hidden.uncertainty._prediction import Moments, Prediction, join
 from keras_hidden.uncertainty._runner import Runner, build
@@ -21,7 +22,7 @@ def summarize(
     models: Sequence[Layer],
     data: Any,
     *,
-    outputs: _outputs.Outputs,
+    outputs: model_outputs.Outputs,
     batch_size: int | None,
     vote: bool = False,
     samples: int | None = None,
@@ -37,8 +38,8 @@ def summarize(
     All passes see one batch before the next is read, so the data is read only once.
     """
     keep = checks.flag("return_samples", return_samples)
-    fixed = next(filter(None, map(sample.declared_batch_size, models)), None)
-    data = sample.for_model(data, models[0], batch_size=batch_size, shuffle=False)
+    fixed = next(filter(None, map(sampling.declared_batch_size, models)), None)
+    data = sampling.for_model(data, models[0], batch_size=batch_size, shuffle=False)
     batches = Batches(data, batch_size, fixed)
     for model in models:
         build(model, batches.first)
@@ -52,7 +53,7 @@ def summarize(
         streams = [r.passes(inputs, batches.size, samples or 1, rng) for r in runners]
         firsts = [next(stream) for stream in streams]
         if not parts:
-            readings = _outputs.read(models, firsts, outputs, vote)
+            readings = model_outputs.read(models, firsts, outputs, vote)
         moments: list[Moments] = []
         varies = False
         for first, stream, own in zip(firsts, streams, readings, strict=True):

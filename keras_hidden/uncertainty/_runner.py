@@ -12,9 +12,11 @@ import numpy as np
 import tensorflow as tf
 from keras import ops, tree
 
-from keras_hidden._core import probe, sample, tensorflow_glue, walk
+from keras_hidden._core import tensorflow_glue
+from keras_hidden._core.data import sampling
+from keras_hidden._core.model import probe, walk
+from keras_hidden._core.model.walk import Layer
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden._core.walk import Layer
 from keras_hidden.uncertainty._switch import Switch
 
 _KEPT_FUNCTIONS = 16
@@ -92,7 +94,7 @@ class Runner:
         self, inputs: Any, size: int, count: int, rng: np.random.Generator
     ) -> Iterator[Any]:
         """The outputs of `count` passes over a batch of at most `size` examples."""
-        rows = sample.length(inputs)
+        rows = sampling.length(inputs)
         tensors = tree.map_structure(lambda x: as_tensor(_padded(x, size)), inputs)
         weights = [weight.value for weight in self._weights]
         start = [ops.convert_to_tensor(state.value) for state in self._states]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from keras_hidden._core import checks
-from keras_hidden.uncertainty import _outputs
+from keras_hidden._core.model import model_outputs
 from keras_hidden.uncertainty._prediction import Prediction, entropy
 
 # Keras's floor for a probability under a logarithm.
@@ -91,10 +91,14 @@ def _probabilities(prediction: Any, y: np.ndarray) -> tuple[str, np.ndarray]:
     p = None if isinstance(prediction, dict) else np.asarray(prediction)
     if p is not None and p.dtype.kind in "biufV" and p.ndim and p.size:
         p = p.astype("float64")
-        if p.ndim > 1 and p.shape[-1] > 1 and _outputs.are_probabilities(p, "softmax"):
+        if (
+            p.ndim > 1
+            and p.shape[-1] > 1
+            and model_outputs.are_probabilities(p, "softmax")
+        ):
             return "softmax", p
         fits_labels = p.size == y.size or p.ndim == 1 or p.shape[-1] == 1
-        if fits_labels and _outputs.are_probabilities(p, "sigmoid"):
+        if fits_labels and model_outputs.are_probabilities(p, "sigmoid"):
             return "sigmoid", p
     raise checks.invalid(
         "prediction",
@@ -124,7 +128,7 @@ def _log(p: np.ndarray) -> np.ndarray:
 
 def _yes_or_no(y: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     y = _like(p, y)
-    if not _outputs.are_probabilities(y, "sigmoid"):
+    if not model_outputs.are_probabilities(y, "sigmoid"):
         raise checks.invalid("y_true", "from 0 to 1 for a sigmoid", np.unique(y))
     return np.where(p > 0.5, y, 1 - y), -y * _log(p) - (1 - y) * _log(1 - p)
 
@@ -132,7 +136,7 @@ def _yes_or_no(y: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _one_of_many(y: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     best, classes = p.argmax(-1)[..., None], p.shape[-1]
     if y.shape == p.shape:
-        if not _outputs.are_probabilities(y, "softmax"):
+        if not model_outputs.are_probabilities(y, "softmax"):
             raise checks.invalid("y_true", "class ids, or rows that sum to 1", y)
         right = np.take_along_axis(y, best, -1)[..., 0].astype("float64")
         return right, -(y * _log(p)).sum(-1)

@@ -13,9 +13,10 @@ from typing import Any
 import keras
 from keras import layers as stock
 
-from keras_hidden._core import checks, probe, walk
-from keras_hidden._core.walk import Layer
-from keras_hidden.layers._drop_rate import DropRate
+from keras_hidden._core import checks
+from keras_hidden._core.model import probe, walk
+from keras_hidden._core.model.walk import Layer
+from keras_hidden.layers._dropout._drop_rate import DropRate
 
 _PLAIN = (stock.Dropout, stock.GaussianDropout, stock.AlphaDropout)
 # Multi-head attention holds a `Dropout`. `LSTM` and `GRU` drop by themselves on

@@ -1,4 +1,4 @@
-"""The contract for layers that mix labels. tests/augment/test_mixing.py has more."""
+"""The contract for layers that mix labels. tests/augment/layers/ has more."""
 
 import keras
 import numpy as np

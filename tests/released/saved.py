@@ -8,7 +8,7 @@ import zipfile
 import keras
 import numpy as np
 
-from keras_hidden._core import walk
+from keras_hidden._core.model import walk
 
 FOLDER = pathlib.Path(__file__).parent / "files"
 PREFIX = "keras_hidden>"

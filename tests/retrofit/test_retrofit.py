@@ -6,7 +6,7 @@ from keras import layers
 
 import keras_hidden as kh
 from keras_hidden import retrofit
-from keras_hidden._core.walk import all_layers
+from keras_hidden._core.model.walk import all_layers
 from tests.support import assert_same_arrays, normal
 
 X, Y = normal(16, 5, 6, mean=1), normal(16, 2, seed=1)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from keras_hidden.training._controller import Controller
+from keras_hidden.training._shared._controller import Controller
 
 ALL = np.array(list(itertools.product(range(3), range(2), range(3), range(2))))
 

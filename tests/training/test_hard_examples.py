@@ -6,7 +6,8 @@ import pytest
 from keras import layers
 
 from keras_hidden import augment
-from keras_hidden.training import AdversarialAutoAugment, UncertaintySampling, _trainer
+from keras_hidden.training import AdversarialAutoAugment, UncertaintySampling
+from keras_hidden.training._shared import _trainer
 from tests.training.planted import classifier, compiled, entropies, squares
 
 X, Y = squares(32)

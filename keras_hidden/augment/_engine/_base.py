@@ -8,7 +8,8 @@ import numpy as np
 import tensorflow as tf
 from keras import ops, tree
 
-from keras_hidden._core import checks, tensorflow_glue, walk
+from keras_hidden._core import checks, tensorflow_glue
+from keras_hidden._core.model import walk
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.augment._engine import _element, _preview, _stream

@@ -9,8 +9,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_hidden._core import arrays, checks, epochs, py_datasets, tensorflow_glue
-from keras_hidden._core.epochs import Dataset, Position
+from keras_hidden._core import checks, tensorflow_glue
+from keras_hidden._core.data import arrays, epochs, py_datasets
+from keras_hidden._core.data.epochs import Dataset, Position
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.augment._engine import _class_weight, _element
 from keras_hidden.augment._engine._element import IMAGES, LABELS, MASKS

@@ -6,8 +6,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_hidden._core import arrays, epochs, py_datasets, tensorflow_glue
-from keras_hidden._core.epochs import Dataset
+from keras_hidden._core import tensorflow_glue
+from keras_hidden._core.data import arrays, epochs, py_datasets
+from keras_hidden._core.data.epochs import Dataset
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment._engine import _element, _stream
 from keras_hidden.augment._engine._element import IMAGES, LABELS, MASKS

@@ -3,7 +3,8 @@
 import keras
 from keras import ops
 
-from keras_hidden._core import checks, tensorflow_glue, walk
+from keras_hidden._core import checks, tensorflow_glue
+from keras_hidden._core.model import walk
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.augment._engine._base import Augmentation

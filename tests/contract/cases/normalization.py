@@ -4,7 +4,7 @@ import numpy as np
 
 import keras_hidden as kh
 from tests.contract.kinds import LayerCase
-from tests.layers import normalization_formulas as formulas
+from tests.layers.normalization import formulas as formulas
 from tests.support import normal
 
 

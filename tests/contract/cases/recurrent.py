@@ -5,7 +5,7 @@ import numpy as np
 
 from keras_hidden.layers import GRU, LSTM, WordDropout
 from tests.contract.kinds import LayerCase
-from tests.layers.recurrent_reference import Reference
+from tests.layers.recurrent.recurrent_reference import Reference
 
 
 def matches_with_the_dropped_units_held_at_zero(layer, x, y):

@@ -10,14 +10,15 @@ from typing import Any, Self
 import numpy as np
 import tensorflow as tf
 
-from keras_hidden._core import checks, sample, seeds
+from keras_hidden._core import checks, seeds
+from keras_hidden._core.data import sampling
 from keras_hidden.augment._engine._files import _arguments, _cache, _folder, _index
 from keras_hidden.augment._engine._files._arguments import Path
 from keras_hidden.augment._engine._files._index import Index, Survey
 from keras_hidden.augment._engine._files._pillow import Size
 
 
-class ImageFiles(sample.Files):
+class ImageFiles(sampling.Files):
     """Image files of any sizes and formats, with their labels or masks.
 
     Pass it to an augmentation's `stream`, or wherever `data` is taken. Images come out

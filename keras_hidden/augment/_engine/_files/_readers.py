@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_hidden._core import tensorflow_glue
-from keras_hidden._core.epochs import Dataset
+from keras_hidden._core.data.epochs import Dataset
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment._engine._files import _cache, _decoding, _pillow
 from keras_hidden.augment._engine._files._decoding import Decoding

@@ -1,0 +1,1 @@
+"""Looks into any Keras model, runs it under observation, and copies it."""

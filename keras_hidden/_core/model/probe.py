@@ -1,0 +1,263 @@
+"""One eager pass through any model, stopping at chosen layers on the way.
+
+A visitor sees a layer just before its first call, and may run it and change its
+weights; the pass then goes on with the changed layer. So visiting every layer in
+order costs a constant number of forward passes, however deep the model.
+"""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import ops, tree
+
+from keras_hidden._core import tensorflow_glue
+from keras_hidden._core.model import kernel_layout, substitution, walk
+from keras_hidden._core.typing import Tensor
+
+Layer: TypeAlias = keras.layers.Layer
+Values: TypeAlias = Sequence[tuple[keras.Variable, Tensor]]
+
+
+@contextlib.contextmanager
+def replaced(layer: Layer, name: str, value: Any) -> Iterator[None]:
+    """Shadows an attribute for the duration, out of sight of Keras's tracking."""
+    attributes = vars(layer)
+    before = {name: attributes[name]} if name in attributes else {}
+    attributes[name] = value
+    try:
+        yield
+    finally:
+        del attributes[name]
+        attributes.update(before)
+
+
+def intercepted(
+    layer: Layer, function: Callable[..., Any]
+) -> contextlib.AbstractContextManager[None]:
+    """Has `function(call, *args, **kwargs)` run in place of `layer.call`."""
+    call = layer.call
+
+    @functools.wraps(call)
+    def interceptor(*args: Any, **kwargs: Any) -> Any:
+        return function(call, *args, **kwargs)
+
+    return replaced(layer, "call", interceptor)
+
+
+class Draft:
+    """Changes to weights, which reach the model only if the block ends without error.
+
+    Within the block, layers compute with the changed values. Whatever else they
+    update there, such as moving statistics and seed states, is discarded.
+    """
+
+    def __enter__(self) -> "Draft":
+        self._changed: dict[int, keras.Variable] = {}
+        self._scope = keras.StatelessScope().__enter__()
+        return self
+
+    def __exit__(self, error_type: type | None, *details: Any) -> None:
+        self._scope.__exit__(error_type, *details)
+        if error_type is None:
+            for variable in self._changed.values():
+                variable.assign(self._scope.get_current_value(variable))
+
+    def read(self, variable: keras.Variable) -> np.ndarray:
+        return np.asarray(substitution.read(variable)).astype("float64")
+
+    def write(self, variable: keras.Variable, value: np.ndarray) -> None:
+        # No cast to `variable.dtype`: within a mixed-precision layer that is float16.
+        variable.assign(value)
+        self._changed[id(variable)] = variable
+
+    def snapshot(self) -> Values:
+        """The changed variables with their present values, for `restore`."""
+        return [(v, self._scope.get_current_value(v)) for v in self._changed.values()]
+
+    def restore(self, snapshot: Values) -> None:
+        for variable, value in snapshot:
+            variable.assign(value)
+
+    def aside(self, overrides: Values = ()) -> keras.StatelessScope:
+        """A block that sees the draft and `overrides`, and leaves no trace in it."""
+        return keras.StatelessScope([*self.snapshot(), *overrides])
+
+
+@dataclasses.dataclass(frozen=True)
+class Visit:
+    """A layer that the pass has reached.
+
+    Attributes:
+        layer: The layer.
+        inputs: Its first argument.
+        mask: The Keras mask on `inputs`, or `None`.
+        run: Computes the layer's output with its present weights.
+        steps: Within a masked `TimeDistributed`, which of all examples' time steps
+            are the rows of `inputs`.
+    """
+
+    layer: Layer
+    inputs: Tensor
+    mask: Tensor | None
+    run: Callable[[], Tensor]
+    steps: np.ndarray | None = None
+
+    def pre_activation(self) -> np.ndarray:
+        """The output before a fused activation, with padded positions left out."""
+        with replaced(self.layer, "activation", keras.activations.linear):
+            return self.unpadded(np.asarray(self.run()))
+
+    def unpadded(self, values: np.ndarray) -> np.ndarray:
+        """Leaves out masked positions, if `values` starts with the mask's axes."""
+        if self.mask is None or values.shape[: self.mask.ndim] != self.mask.shape:
+            return values
+        return values[np.asarray(self.mask, bool)]
+
+
+class MaskReader(Layer):
+    """Receives a tensor's mask the public way: as an argument."""
+
+    def __init__(self) -> None:
+        super().__init__(autocast=False, name="mask_reader")
+        self.supports_masking = True
+        self.built = True
+
+    def call(self, inputs: Tensor, mask: Tensor = None, *, found: Any) -> Tensor:
+        found(mask)
+        return inputs
+
+    def read(self, inputs: Any) -> Tensor | None:
+        masks: list[Tensor] = []
+        if ops.is_tensor(inputs):
+            self(inputs, found=masks.append)
+        return masks[0] if masks else None
+
+
+def uses_batch_statistics(layer: Layer) -> bool:
+    """Our own layers say so with a true attribute `_uses_batch_statistics`."""
+    is_stock = isinstance(layer, keras.layers.BatchNormalization)
+    return is_stock or getattr(layer, "_uses_batch_statistics", False)
+
+
+def build(model: Layer, inputs: Any) -> None:
+    """Creates the weights of a model that has not been called yet."""
+    if all(layer.built for layer in walk.all_layers(model)):
+        return
+    strategy = getattr(model, "distribute_strategy", None)
+    with strategy.scope() if strategy else contextlib.nullcontext():
+        model(tree.map_structure(lambda x: ops.array(x[:2]), inputs), training=False)
+
+
+def run(
+    model: Layer,
+    inputs: Any,
+    layers: Iterable[Layer] = (),
+    visitor: Callable[[Visit], None] = lambda visit: None,
+    *,
+    every_call: bool = False,
+    by_batch: Iterable[Layer] | None = None,
+) -> Any:
+    """Calls a built model, and `visitor` for each of `layers` that it reaches.
+
+    A shared layer is visited at its first call, or at each with `every_call`.
+
+    Dropout and augmentation are off, but batch normalization uses the batch's own
+    statistics, as it will in training: in all layers, or in those of `by_batch`. Call
+    this within a `Draft`, which keeps the moving statistics as they are.
+    """
+    everything = walk.all_layers(model)
+    tour = _Tour(layers, visitor, every_call)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(tensorflow_glue.eager_functions())
+        for layer in everything if by_batch is None else by_batch:
+            if uses_batch_statistics(layer) and layer.trainable:
+                stack.enter_context(_normalizing_by_batch(layer))
+        for layer in everything:
+            if _needs_xla(layer):
+                stack.enter_context(intercepted(layer, _with_functions))
+            if isinstance(layer, keras.layers.TimeDistributed):
+                function = functools.partial(tour.all_steps_at_once, layer.layer)
+                stack.enter_context(intercepted(layer, function))
+            if id(layer) in tour.pending:
+                function = functools.partial(tour.visit, layer)
+                stack.enter_context(intercepted(layer, function))
+        return model(tree.map_structure(ops.array, inputs), training=False)
+
+
+def _needs_xla(layer: Layer) -> bool:
+    """On a CPU, TensorFlow has these convolutions only within a compiled function."""
+    is_first = getattr(layer, "data_format", None) == "channels_first"
+    is_special = is_first or getattr(layer, "groups", 1) != 1
+    return is_special and isinstance(layer, kernel_layout.LINEAR)
+
+
+def _with_functions(call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    tf.config.run_functions_eagerly(False)
+    try:
+        return call(*args, **kwargs)
+    finally:
+        tf.config.run_functions_eagerly(True)
+
+
+@contextlib.contextmanager
+def _normalizing_by_batch(layer: Layer) -> Iterator[None]:
+    if not isinstance(layer, keras.layers.BatchNormalization):
+        with replaced(layer, "_force_batch_statistics", True):
+            yield
+        return
+
+    def in_training(call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        # Past `__call__`, which would leak the flag to all later layers.
+        return call(*args, **{**kwargs, "training": True})
+
+    # These limits turn `renorm=True` into plain batch normalization.
+    limits = {"rmin": 1.0, "rmax": 1.0, "dmax": 0.0}
+    with intercepted(layer, in_training), replaced(layer, "renorm_clipping", limits):
+        yield
+
+
+class _Tour:
+    """The state of one `run`."""
+
+    def __init__(
+        self, layers: Iterable[Layer], visitor: Callable[[Visit], None], repeats: bool
+    ) -> None:
+        self.pending = set(map(id, layers))
+        self._visitor = visitor
+        self._repeats = repeats
+        self._masks = MaskReader()
+        self._steps: np.ndarray | None = None
+
+    def visit(self, layer: Layer, call: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if id(layer) in self.pending:
+            if not self._repeats:
+                self.pending.remove(id(layer))
+            first = args[0] if args else next(iter(kwargs.values()))
+            mask = kwargs.get("mask")
+            mask = mask if ops.is_tensor(mask) else self._masks.read(first)
+            rerun = functools.partial(call, *args, **kwargs)
+            self._visitor(Visit(layer, first, mask, rerun, self._steps))
+        return call(*args, **kwargs)
+
+    def all_steps_at_once(
+        self, inner: Layer, call: Any, inputs: Tensor, mask: Any = None, **_: Any
+    ) -> Tensor:
+        """Stands in for `TimeDistributed`, which would show a visitor one step only."""
+        count, steps, *rest = inputs.shape
+        merged = ops.reshape(inputs, (count * steps, *rest))
+        if mask is not None and mask.ndim == 2 and self.pending:
+            # Visitors see the real steps; the model goes on with all of them.
+            self._steps = np.asarray(mask, bool).ravel()
+            inner(ops.take(merged, np.flatnonzero(self._steps), axis=0), training=False)
+            pending, self.pending, self._steps = self.pending, set(), None
+            outputs = inner(merged, training=False)
+            self.pending = pending
+        else:
+            outputs = inner(merged, training=False)
+        return ops.reshape(outputs, (count, steps, *outputs.shape[1:]))

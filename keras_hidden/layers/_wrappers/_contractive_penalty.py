@@ -1,0 +1,155 @@
+"""The contractive penalty, around any layer."""
+
+import warnings
+from typing import Any, Self
+
+import keras
+from keras import ops, tree
+
+from keras_hidden._core import checks, seeds
+from keras_hidden._core.model import walk
+from keras_hidden._core.typing import Shape, Tensor
+from keras_hidden.layers._wrappers import _jacobian
+
+# The entries of one example's Jacobian and of its directions: 16 MB in float32.
+_LARGE_JACOBIAN = 2**22
+
+
+@keras.saving.register_keras_serializable(package="keras_hidden")
+class ContractivePenalty(keras.layers.Wrapper):
+    """Penalizes how much a layer's output moves with its input.
+
+    The output is the layer's own. In training, the loss gains `strength` times the
+    batch mean of `sum((dh/dx)**2)`, the squared Frobenius norm of each example's
+    Jacobian. Masked inputs and outputs, and integer ones, take no part.
+
+    The Jacobian is that of the layer at inference: dropout is off, and batch
+    normalization uses its moving statistics, so that examples are independent.
+
+    Args:
+        layer: A layer or a model with one argument, which may be a list or a dict.
+        strength: The factor on the penalty, at least 0.
+        samples: `None` gives the exact penalty. That has a closed form for one
+            `Dense` layer, and otherwise costs a pass through `layer` for each of its
+            outputs. A number gives an unbiased estimate for that many passes: the
+            mean of `sum((d(e . h)/dx)**2)` over random signs `e`.
+        seed: Makes the signs repeatable.
+
+    Example:
+        >>> dense = keras.layers.Dense(2, "sigmoid", kernel_initializer="ones")
+        >>> layer = kh.layers.ContractivePenalty(dense, 1.0)
+        >>> _ = layer(np.zeros((1, 4)), training=True)
+        >>> float(layer.losses[0])  # A sixteenth of the kernel's squared norm.
+        0.5
+
+    Reference:
+        Rifai, Vincent, Muller, Glorot and Bengio, 2011, Contractive auto-encoders:
+        explicit invariance during feature extraction, ICML
+    """
+
+    def __init__(
+        self,
+        layer: keras.Layer,
+        strength: float = 0.1,
+        *,
+        samples: int | None = None,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        _check_layer(layer)
+        super().__init__(layer, autocast=False, **kwargs)
+        if not self.trainable:
+            layer.trainable = False
+        self.strength = checks.number("strength", strength, 0)
+        self.samples = None
+        self.seed = checks.seed(seed)
+        if samples is not None:
+            fix = "Leave it out for the exact penalty."
+            self.samples = checks.integer("samples", samples, 1, fix=fix)
+            self._generator = keras.random.SeedGenerator(
+                seeds.make_key("contractive penalty", self.seed)
+            )
+
+    def build(self, input_shape: Shape) -> None:
+        if self.layer.built:
+            return
+        if type(self.layer).build in (keras.Layer.build, keras.Model.build):
+            self.layer(tree.map_shape_structure(keras.KerasTensor, input_shape))
+        else:
+            self.layer.build(input_shape)
+
+    def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
+        masks = tree.flatten(mask)
+        if all(entry is None for entry in masks):
+            masks = [None] * len(tree.flatten(inputs))
+        outputs = self.layer(_jacobian.with_masks(inputs, masks), training=training)
+        if training:
+            total = self._squared_norms(inputs, masks, outputs)
+            count = ops.shape(tree.flatten(inputs)[0])[0]
+            mean = ops.divide_no_nan(total, ops.cast(count, total.dtype))
+            self.add_loss(ops.cast(self.strength, mean.dtype) * mean)
+        return outputs
+
+    def _squared_norms(self, inputs: Any, masks: list[Tensor], outputs: Any) -> Tensor:
+        for name, tensors in (("inputs", inputs), ("outputs", outputs)):
+            if not _jacobian.floats(tensors):
+                dtypes = [x.dtype.name for x in tree.flatten(tensors)]
+                raise ValueError(
+                    f"ContractivePenalty needs float {name} to differentiate. "
+                    f"Received: dtypes={dtypes}. Wrap only layers that work on floats."
+                )
+        if self.samples is None and _jacobian.has_closed_form(self.layer):
+            return _jacobian.of_dense(self.layer, inputs, masks[0])
+        width = _jacobian.size(outputs)
+        if self.samples is None:
+            self._warn_if_large(_jacobian.size(inputs), width)
+            return _jacobian.along(self.layer, inputs, masks, _jacobian.axes(width))
+        shape = (ops.shape(tree.flatten(inputs)[0])[0], self.samples, width)
+        signs = seeds.Draws.next(self._generator).below(shape, 2) * 2 - 1
+        return _jacobian.along(self.layer, inputs, masks, signs) / self.samples
+
+    def _warn_if_large(self, inputs: Any, outputs: Any) -> None:
+        known = isinstance(inputs, int) and isinstance(outputs, int)
+        if known and outputs * (inputs + outputs) > _LARGE_JACOBIAN:
+            warnings.warn(
+                f"The exact penalty of {self.layer.name!r} holds {outputs:,} copies of "
+                "the batch in memory, one for each output. Pass `samples=1` for an "
+                "unbiased estimate from one copy.",
+                stacklevel=2,
+            )
+
+    def compute_mask(self, inputs: Any, previous_mask: Any) -> None:
+        """The outputs keep the masks that `layer` gave them."""
+
+    def compute_output_spec(self, inputs: Any, **kwargs: Any) -> Any:
+        return self.layer.compute_output_spec(inputs)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return self.layer.compute_output_shape(input_shape)
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("strength", "samples", "seed")
+        return super().get_config() | {name: getattr(self, name) for name in names}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        # Keras's `Wrapper` takes the layer out of the dict that it is given.
+        return super().from_config(dict(config), custom_objects)
+
+
+def _check_layer(layer: Any) -> None:
+    if not isinstance(layer, keras.Layer):
+        raise checks.invalid("layer", "a Keras layer or model", layer)
+    if any(getattr(inner, "stateful", False) for inner in walk.all_layers(layer)):
+        fix = "Its examples must be independent of earlier batches."
+        raise checks.invalid("layer", "free of stateful layers", layer, fix)
+    # Ids often arrive as floats, and would have a Jacobian of 0.
+    first = layer
+    while isinstance(first, keras.Model):
+        stages = [x for x in first.layers if not isinstance(x, keras.layers.InputLayer)]
+        has_one_input = len(first.layers) == len(stages) + 1
+        is_chain = has_one_input or isinstance(first, keras.Sequential)
+        first = stages[0] if stages and is_chain else None
+    if isinstance(first, keras.layers.Embedding):
+        fix = "Wrap the layers that follow the embedding."
+        raise checks.invalid("layer", "differentiable in its input", layer, fix)

@@ -1,0 +1,249 @@
+"""The base of the wrappers that run a layer with kernels computed from its own."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import keras
+import tensorflow as tf
+from keras import layers
+
+from keras_hidden._core import tensorflow_glue
+from keras_hidden._core.model import copying, kernel_layout, substitution, walk
+from keras_hidden._core.model.substitution import Substitutes
+from keras_hidden._core.typing import Shape, Tensor
+
+
+def _forwarded(name: str) -> Any:
+    """An attribute that is the wrapped layer's."""
+    return property(
+        lambda self: getattr(self.layer, name),
+        lambda self, value: setattr(self.layer, name, value),
+    )
+
+
+class KernelWrapper(layers.Wrapper):
+    """Runs a layer with kernels computed from the stored ones, which stay as they are.
+
+    Wrappers nest. Each calls the next, and the innermost has all of them transform
+    the kernels, from the inside out, before it runs the plain layer.
+
+    Attributes:
+        layer: The given layer.
+    """
+
+    # Whether `_run` adds noise. Such a wrapper acts last, wherever it is in a nest.
+    _adds_noise = False
+
+    # What `Bidirectional` and the users of a recurrent layer look for.
+    go_backwards = _forwarded("go_backwards")
+    reset_state = _forwarded("reset_state")
+    reset_states = _forwarded("reset_states")
+    return_sequences = _forwarded("return_sequences")
+    return_state = _forwarded("return_state")
+    stateful = _forwarded("stateful")
+    states = _forwarded("states")
+    use_cudnn = _forwarded("use_cudnn")
+    zero_output_for_mask = _forwarded("zero_output_for_mask")
+
+    def __init__(self, layer: keras.Layer, **kwargs: Any) -> None:
+        _check_wrappable(type(self).__name__, layer)
+        if kwargs.get("dtype") is None:
+            kwargs["dtype"] = layer.dtype_policy
+        kwargs.setdefault("trainable", layer.trainable)
+        # The layer casts its own inputs. Ids would not survive a cast to float16.
+        super().__init__(layer, **{**kwargs, "autocast": False})
+        if self.dtype_policy != layer.dtype_policy:
+            self._pass_on_dtype_policy()
+        if not self.trainable:
+            layer.trainable = False
+        self.supports_masking = True
+
+    def _pass_on_dtype_policy(self) -> None:
+        if self.layer.built and self.layer.variable_dtype != self.variable_dtype:
+            raise ValueError(
+                f"`dtype` must fit the {self.layer.variable_dtype} weights of the "
+                f"layer. Received: dtype={self.dtype_policy.name!r}. Leave it out."
+            )
+        for part in walk.all_layers(self.layer):
+            part.dtype_policy = self.dtype_policy
+
+    def _add_state(self, index: int, kernel: kernel_layout.Kernel) -> None:
+        """Creates the weights that this wrapper needs for one kernel."""
+
+    def _transform(self, kernels: list[Tensor], training: bool) -> list[Tensor]:
+        """Takes and gives a value for each of `_layouts()`."""
+        return kernels
+
+    def _substitutes(self, kernels: list[Tensor]) -> Substitutes:
+        """What the plain layer computes with, given the transformed kernels."""
+        variables = [kernel.variable for kernel in self._layouts()]
+        return list(zip(variables, kernels, strict=True))
+
+    def _check_foldable(self) -> None:
+        """Raises if inference is more than the plain layer with `_substitutes`."""
+
+    def _run(
+        self, kernels: list[Tensor], inputs: Tensor, training: bool, **kwargs: Any
+    ) -> Any:
+        """Computes the output, given the transformed kernels."""
+        return self._call_plain(self._substitutes(kernels), inputs, **kwargs)
+
+    def _call_plain(self, substitutes: Substitutes, *args: Any, **kwargs: Any) -> Any:
+        plain = unwrap(self)
+        changed = [
+            (variable, keras.ops.cast(value, plain.variable_dtype))
+            for variable, value in substitutes
+            if value is not substitution.read(variable)
+        ]
+        with substitution.substituted(plain, changed):
+            return plain(*args, **kwargs)
+
+    def _layouts(self) -> list[kernel_layout.Kernel]:
+        plain = unwrap(self)
+        for part in walk.all_layers(plain):
+            if getattr(part, "lora_enabled", False) or part.quantization_mode:
+                raise ValueError(
+                    f"{type(self).__name__} needs a plain kernel, but layer "
+                    f"{part.name!r} is quantized or under LoRA. Call `fold()` first, "
+                    "and apply those to the layer that it returns."
+                )
+        return kernel_layout.kernels(plain)
+
+    def _kernels(
+        self, wrappers: Sequence["KernelWrapper"], training: bool = False
+    ) -> list[Tensor]:
+        """The stored kernels after `wrappers`, which are listed from the inside out."""
+        kernels = [substitution.read(kernel.variable) for kernel in self._layouts()]
+        for wrapper in wrappers:
+            kernels = wrapper._transform(kernels, training)
+        return kernels
+
+    def _incoming(self, index: int) -> Tensor:
+        """A kernel as it reaches this wrapper, for the initializers of its state."""
+        return substitution.widened(self._kernels(nest(self.layer))[index])
+
+    def build(self, input_shape: Shape) -> None:
+        # Our state starts from the kernels' values, which must exist even if the
+        # first call comes from inside a `tf.function`.
+        with tf.init_scope():
+            super().build(input_shape)
+            layouts = self._layouts()
+            if not layouts:
+                raise ValueError(
+                    f"{type(self).__name__} found no weight named 'kernel' or "
+                    f"'recurrent_kernel' in the cell of {unwrap(self).name!r}. Give "
+                    "the cell's matrices those names."
+                )
+            for index, kernel in enumerate(layouts):
+                self._add_state(index, kernel)
+
+    def call(
+        self,
+        inputs: Tensor,
+        initial_state: Any = None,
+        mask: Tensor = None,
+        training: bool | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        wrappers = (self, *kwargs.pop("_outer_wrappers", ()))
+        if initial_state is not None:
+            kwargs["initial_state"] = initial_state
+        if mask is not None and "mask" in self.layer.call_signature_parameters:
+            kwargs["mask"] = mask
+        # The layer inherits `training`. Passed on, it would leak to later layers.
+        if isinstance(self.layer, KernelWrapper):
+            return self.layer(inputs, _outer_wrappers=wrappers, **kwargs)
+        kernels = self._kernels(wrappers, bool(training))
+        return _last_to_act(wrappers)._run(kernels, inputs, bool(training), **kwargs)
+
+    def fold(self) -> keras.Layer:
+        """Returns a new, plain layer that computes what this one does at inference.
+
+        It has this wrapper's name, and weights of its own. Wrappers nested inside
+        are folded too. This wrapper is unchanged.
+        """
+        if not self.built:
+            raise ValueError(
+                f"Layer {self.name!r} has no weights to fold. Call or build it first."
+            )
+        plain, wrappers = unwrap(self), nest(self)
+        last = _last_to_act(wrappers)
+        last._check_foldable()
+        substitutes = last._substitutes(self._kernels(wrappers))
+        values = {id(variable): value for variable, value in substitutes}
+        folded = copying.fresh(plain, name=self.name)
+        folded.build_from_config(plain.get_build_config())
+        for new, old in zip(folded.weights, plain.weights, strict=True):
+            new.assign(values.get(id(old), substitution.read(old)))
+        return folded
+
+    def compute_mask(self, inputs: Tensor, previous_mask: Any = None) -> Any:
+        if not self.layer.supports_masking:
+            return None
+        return self.layer.compute_mask(inputs, previous_mask)
+
+    def compute_output_shape(self, input_shape: Shape) -> Any:
+        return self.layer.compute_output_shape(input_shape)
+
+    def compute_output_spec(
+        self,
+        inputs: Any,
+        initial_state: Any = None,
+        mask: Any = None,
+        training: bool | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        return self.layer.compute_output_spec(inputs, **kwargs)
+
+    def get_config(self) -> dict[str, Any]:
+        config = super().get_config()
+        del config["dtype"]  # It is the layer's.
+        return config
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        config = dict(config)
+        # `Bidirectional` makes its second layer by writing this into the config.
+        if "go_backwards" in config:
+            layer = config["layer"]
+            inner = {**layer["config"], "go_backwards": config.pop("go_backwards")}
+            config["layer"] = {**layer, "config": inner}
+        return super().from_config(config, custom_objects)
+
+
+def nest(layer: keras.Layer) -> list[KernelWrapper]:
+    """`layer` and the wrappers in it, from the inside out; empty for a plain layer."""
+    return [*nest(layer.layer), layer] if isinstance(layer, KernelWrapper) else []
+
+
+def unwrap(layer: keras.Layer) -> keras.Layer:
+    """The plain layer inside any number of kernel wrappers."""
+    return unwrap(layer.layer) if isinstance(layer, KernelWrapper) else layer
+
+
+def _last_to_act(wrappers: Sequence[KernelWrapper]) -> KernelWrapper:
+    return next((wrapper for wrapper in wrappers if wrapper._adds_noise), wrappers[0])
+
+
+def _check_wrappable(wrapper: str, layer: Any) -> None:
+    kind = type(layer).__name__
+    if not isinstance(layer, (KernelWrapper, *kernel_layout.WITH_KERNELS)):
+        if isinstance(layer, layers.TimeDistributed | layers.Bidirectional):
+            fix = f"Put the wrapper inside: {kind}({wrapper}(layer))."
+        elif isinstance(layer, keras.Layer) and hasattr(layer, "state_size"):
+            fix = f"Wrap the whole layer: {wrapper}(RNN(cell))."
+        elif isinstance(layer, keras.Model):
+            fix = "Wrap its layers one by one."
+        else:
+            fix = "Pass an instance of one of those."
+        shown = f"{kind} {layer.name!r}" if isinstance(layer, keras.Layer) else layer
+        raise TypeError(
+            f"{wrapper}'s `layer` must be a Dense, EinsumDense, Embedding, convolution "
+            f"or recurrent layer. Received: layer={shown}. {fix}"
+        )
+    # TensorFlow would rerun the layer for its gradient after the substitution ends.
+    if getattr(layer, "_remat_mode", None) and tensorflow_glue.is_backend():
+        raise ValueError(
+            f"{wrapper} cannot wrap {kind} {layer.name!r}, which was made in a "
+            "`keras.RematScope`. Make it outside the scope."
+        )

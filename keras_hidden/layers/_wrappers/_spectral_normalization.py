@@ -1,0 +1,112 @@
+"""Spectral normalization."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_hidden._core import checks
+from keras_hidden._core.model import kernel_layout, substitution
+from keras_hidden._core.typing import Tensor
+from keras_hidden.layers._wrappers._kernel_wrapper import KernelWrapper
+
+_ITERATIONS_AT_BUILD = 50
+_TINY = 1e-30
+
+
+@keras.saving.register_keras_serializable(package="keras_hidden")
+class SpectralNormalization(KernelWrapper):
+    """Divides a layer's kernel by its largest singular value.
+
+    With the kernel flattened to a matrix `W` that has a column per output unit,
+    each call iterates `v = unit(W u)`, `u = unit(W^T v)`, and computes with
+    `W / (v^T W u)`. The gradient passes through both uses of `W`, but not through
+    `u` or `v`. Only training stores `u`.
+
+    Unlike Keras's layer of this name, it never overwrites the kernel, and it
+    normalizes at inference too. Unlike in the paper, `u` starts from 50 iterations,
+    so that the first calls are normalized as well.
+
+    Args:
+        layer: A Dense, EinsumDense, Embedding, convolution or recurrent layer, or
+            another kernel wrapper. Each of its kernels is normalized on its own.
+        power_iterations: The iterations per call.
+
+    Attributes:
+        layer: The given layer.
+
+    Example:
+        >>> start = keras.initializers.Constant([[3.0, 0.0], [0.0, 1.0]])
+        >>> dense = keras.layers.Dense(2, kernel_initializer=start)
+        >>> y = kh.layers.SpectralNormalization(dense)(np.array([[3.0, 3.0]]))
+        >>> np.array(y).round(3).tolist()
+        [[3.0, 1.0]]
+
+    Reference:
+        Miyato, Kataoka, Koyama and Yoshida, 2018, https://arxiv.org/abs/1802.05957
+    """
+
+    def __init__(
+        self, layer: keras.Layer, power_iterations: int = 1, **kwargs: Any
+    ) -> None:
+        iterations = checks.integer("power_iterations", power_iterations, 1)
+        super().__init__(layer, **kwargs)
+        self.power_iterations = iterations
+        self._vectors: list[keras.Variable] = []
+
+    def _add_state(self, index: int, kernel: kernel_layout.Kernel) -> None:
+        def converged(shape: tuple[int, ...], dtype: str) -> Tensor:
+            matrix = kernel.flattened(self._incoming(index))
+            # Any start in general position will do, so it takes no seed.
+            start = np.random.default_rng(0).standard_normal(shape)
+            start = ops.convert_to_tensor(start / np.linalg.norm(start), dtype)
+            # This runs eagerly, where `_iterate` would take several times as long.
+            u, transposed = start[None], ops.transpose(matrix)
+            for _ in range(_ITERATIONS_AT_BUILD):
+                u = u @ transposed @ matrix
+                u = u / (ops.max(abs(u)) + _TINY)
+            return _unit(u[0], start)
+
+        groups, _, units = kernel.matrix_shape
+        vector = self.add_weight(
+            name=f"singular_vector_{index}",
+            shape=(groups * units,),
+            initializer=converged,
+            dtype=keras.backend.result_type(self.variable_dtype, "float32"),
+            trainable=False,
+            autocast=False,
+        )
+        self._vectors.append(vector)
+
+    def _transform(self, kernels: list[Tensor], training: bool) -> list[Tensor]:
+        results = []
+        for layout, kernel, vector in zip(
+            self._layouts(), kernels, self._vectors, strict=True
+        ):
+            kernel = substitution.widened(kernel)
+            u = ops.cast(vector, kernel.dtype)
+            u, sigma = _iterate(layout.flattened(kernel), u, self.power_iterations)
+            if training and self.trainable:
+                vector.assign(u)
+            results.append(kernel * (1 / ops.where(sigma > 0, sigma, 1.0)))
+        return results
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "power_iterations": self.power_iterations}
+
+
+def _iterate(matrix: Tensor, u: Tensor, iterations: int) -> tuple[Tensor, Tensor]:
+    """The new `u`, and the estimate of the largest singular value."""
+    for _ in range(iterations):
+        v = _unit(ops.matmul(matrix, u[:, None])[:, 0], 0.0)
+        product = ops.matmul(v[None], matrix)[0]
+        # A zero kernel, or one that has overflowed, must not wipe `u` out for good.
+        u = _unit(product, u)
+    return u, ops.sum(product * u)
+
+
+def _unit(vector: Tensor, fallback: Tensor) -> Tensor:
+    squared = ops.sum(vector * vector)
+    usable = ops.logical_and(squared > _TINY, ops.isfinite(squared))
+    return ops.stop_gradient(ops.where(usable, vector * ops.rsqrt(squared), fallback))

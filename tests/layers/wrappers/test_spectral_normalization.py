@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+from keras import layers
+
+from keras_hidden.layers import SpectralNormalization
+from tests.layers.wrappers.wrapped import assert_close, each, gradients, spectral_norm
+from tests.support import assert_same_arrays, normal
+
+
+def with_state(u, kernel, **options):
+    dense = layers.Dense(kernel.shape[1], use_bias=False)
+    layer = SpectralNormalization(dense, **options)
+    layer.build((None, len(kernel)))
+    layer.set_weights([u, kernel])
+    return layer
+
+
+def test_diagonal_3_1_converges_to_act_as_1_and_a_third():
+    layer = with_state(np.array([0.1, 1.0]), np.diag([3.0, 1.0]))
+    for _ in range(10):
+        layer(np.eye(2), training=True)
+    assert_close(layer(np.eye(2)), np.diag([1, 1 / 3]))
+    np.testing.assert_array_equal(layer.layer.kernel, np.diag([3, 1]))
+
+
+@each()
+def test_every_kernel_is_normalized_from_the_first_call_and_folds(kind):
+    x, layer = kind.batch(), SpectralNormalization(kind.make())
+    first = layer(x)
+    stored = layer.layer.get_weights()
+    expected = list(stored)
+    for i, axes in enumerate(kind.input_axes):
+        expected[i] = stored[i] / spectral_norm(stored[i], axes)
+    assert_close(first, kind.output(x, expected), 5e-3)
+    assert_close(layer.fold()(x), first)
+
+    _, found = gradients(layer, x, layer.layer.weights[: len(kind.input_axes)])
+    for kernel, gradient in zip(stored, found, strict=False):
+        assert gradient.any()
+        assert_close(np.sum(kernel * gradient), 0, 1e-4)
+    assert_same_arrays(layer.layer.get_weights(), stored)
+
+
+@pytest.mark.parametrize("iterations", [1, 3])
+def test_iterations_and_gradient_are_those_of_the_paper(iterations):
+    x, upstream = normal(5, 4), normal(5, 3, seed=1)
+    u, w = normal(3, seed=2), normal(4, 3, seed=3)
+    layer = with_state(u, w, power_iterations=iterations)
+    at_inference = layer(x)
+    np.testing.assert_array_equal(layer.get_weights()[0], u)
+
+    y, (gradient,) = gradients(layer, x, [layer.layer.kernel], upstream)
+
+    for _ in range(iterations):
+        v = w @ u / np.linalg.norm(w @ u)
+        u = v @ w / np.linalg.norm(v @ w)
+    sigma, by_w = v @ w @ u, x.T @ upstream
+    assert_close(y, x @ w / sigma)
+    assert_close(at_inference, y)
+    assert_close(layer.get_weights()[0], u)
+    assert_close(gradient, (by_w - np.sum(by_w * w / sigma) * np.outer(v, u)) / sigma)
+
+
+def test_a_zero_kernel_gives_zeros_and_is_normalized_once_it_has_grown():
+    x = normal(5, 4)
+    layer = SpectralNormalization(layers.Dense(3, kernel_initializer="zeros"))
+    layer.build(x.shape)
+    y, (gradient,) = gradients(layer, x, [layer.layer.kernel])
+    assert not y.any()
+    assert_close(gradient, x.T @ np.ones((5, 3)))
+    layer.layer.kernel.assign(gradient)
+    assert_close(layer(x), x @ gradient / spectral_norm(gradient))
+
+
+def test_keras_own_layer_overwrites_the_kernel_and_skips_inference():
+    layer = layers.SpectralNormalization(layers.Dense(2, use_bias=False), 20)
+    layer.build((None, 2))
+    layer.layer.kernel.assign(np.diag([3.0, 1.0]))
+    assert_close(layer(np.eye(2)), np.diag([3, 1]))
+    layer(np.eye(2), training=True)
+    assert_close(layer.layer.kernel, np.diag([1, 1 / 3]))
