@@ -2,6 +2,7 @@
 
 from keras_hidden import (
     _requirements,  # noqa: F401
+    advice,
     augment,
     callbacks,
     initializers,
@@ -21,6 +22,7 @@ from keras_hidden.advice import diagnose, recommend
 __version__ = "0.1.0"
 
 __all__ = [
+    "advice",
     "augment",
     "callbacks",
     "diagnose",

@@ -1,9 +1,10 @@
-"""Refuses Keras 2 before any other import fails on it."""
+"""Refuses a Keras that is too old, before any other import fails on it."""
 
 import keras
 
-if int(keras.__version__.split(".")[0]) < 3:
+if tuple(map(int, keras.__version__.split(".")[:2])) < (3, 15):
     raise ImportError(
-        f"keras_hidden needs Keras 3, but Keras {keras.__version__} is installed. Run "
-        "`pip install --upgrade keras tensorflow`, and use `keras`, not `tf_keras`."
+        f"keras_hidden needs Keras 3.15 or later, but Keras {keras.__version__} is "
+        "installed. Run `pip install --upgrade keras tensorflow`, and use `keras`, not "
+        "`tf_keras`."
     )

@@ -95,6 +95,17 @@ def test_files_and_the_native_kernels_serve_jax():
     assert "38 passed" in python("-m", "pytest", *tests, KERAS_BACKEND="jax")
 
 
+def test_on_jax_only_tf_data_needs_tensorflow():
+    assert "need TensorFlow" in python("tests/jax_job.py", KERAS_BACKEND="jax")
+    script = """
+import sys, numpy as np, keras_hidden as kh
+flip = kh.augment.RandomFlip(probability=1.0)
+assert "tensorflow" not in sys.modules
+print(next(flip.stream(np.uint8([[[[1], [2]]]])).as_numpy_iterator()).ravel())
+"""
+    assert "[2 1]" in python("-c", script, KERAS_BACKEND="jax")
+
+
 def test_the_xla_form_equals_pillow_too():
     tests = [
         "tests/augment/kernels/test_kernels.py",

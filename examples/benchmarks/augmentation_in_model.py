@@ -92,6 +92,23 @@ def calls_per_second(step: Step, seconds: float) -> float:
     return done / (time.perf_counter() - start)
 
 
+def compare(images: np.ndarray, names: list[str], turns: int, seconds: float) -> None:
+    """Lets the libraries take turns, and prints a table."""
+    steps = {name: LIBRARIES[name](images) for name in names}
+    devices = {name: step() for name, step in steps.items()}
+    rounds = [
+        {name: calls_per_second(step, seconds) for name, step in steps.items()}
+        for _ in range(turns)
+    ]
+    rates = {n: len(images) * statistics.median(r[n] for r in rounds) for n in steps}
+    print("| Library | Device | Images/s |\n|---|---|--:|")
+    for name, rate in rates.items():
+        print(f"| {name} | {devices[name]} | {rate:,.0f} |")
+    if (ours := rates.pop("keras_hidden", None)) and rates:
+        best = max(rates, key=rates.__getitem__)
+        print(f"\nkeras_hidden is {ours / rates[best]:.2f} times as fast as {best}.")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add = parser.add_argument
@@ -103,20 +120,7 @@ def main() -> None:
     add("--seconds", type=float, default=2.0, help="the length of a round")
     options = parse(parser)
     images = photographs(options.data, options.size, usual_batch_size(options.size))
-
-    steps = {name: LIBRARIES[name](images) for name in options.libraries}
-    devices = {name: step() for name, step in steps.items()}
-    rounds = [
-        {name: calls_per_second(step, options.seconds) for name, step in steps.items()}
-        for _ in range(options.rounds)
-    ]
-    rates = {n: len(images) * statistics.median(r[n] for r in rounds) for n in steps}
-    print("| Library | Device | Images/s |\n|---|---|--:|")
-    for name, rate in rates.items():
-        print(f"| {name} | {devices[name]} | {rate:,.0f} |")
-    if (ours := rates.pop("keras_hidden", None)) and rates:
-        best = max(rates, key=rates.__getitem__)
-        print(f"\nkeras_hidden is {ours / rates[best]:.2f} times as fast as {best}.")
+    compare(images, options.libraries, options.rounds, options.seconds)
 
 
 if __name__ == "__main__":

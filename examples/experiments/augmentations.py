@@ -16,8 +16,7 @@ import numpy as np
 from harness import corruptions, recipes, report
 from harness.data import CIFAR_10, Data
 from harness.learner import Learner
-from harness.store import Record
-from harness.study import Setting, Study
+from harness.study import Record, Setting, Study
 from keras import layers
 
 import keras_hidden as kh

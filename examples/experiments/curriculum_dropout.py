@@ -14,8 +14,7 @@ from harness import report
 from harness.data import CIFAR_10
 from harness.dropout_net import network
 from harness.learner import Learner
-from harness.store import Record
-from harness.study import Setting, Study
+from harness.study import Record, Setting, Study
 
 import keras_hidden as kh
 

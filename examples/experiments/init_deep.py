@@ -11,8 +11,7 @@ import keras
 from harness import report
 from harness.data import FASHION_MNIST, Data
 from harness.learner import Learner, momentum_sgd
-from harness.store import Record
-from harness.study import Setting, Study
+from harness.study import Record, Setting, Study
 from keras import layers
 
 import keras_hidden as kh

@@ -8,10 +8,10 @@ docs/evidence.md has the results.
 
 import keras
 import numpy as np
+import tensorflow as tf
 from harness import report
 from harness.data import FASHION_MNIST, Split
-from harness.store import Record
-from harness.study import Setting, Study
+from harness.study import Record, Setting, Study
 from keras import layers, ops
 
 import keras_hidden as kh
@@ -47,7 +47,10 @@ def signals(
 
     zeros = [ops.zeros((len(x), width)) for _ in range(depth)]
     stack[-1].build((None, width))
-    found = {"activation": forwards(zeros), "gradient": ops.grad(loss)(zeros)}
+    with tf.GradientTape() as tape:
+        tape.watch(zeros)
+        total = loss(zeros)
+    found = {"activation": forwards(zeros), "gradient": tape.gradient(total, zeros)}
     return {kind: [*map(np.asarray, tensors)] for kind, tensors in found.items()}
 
 

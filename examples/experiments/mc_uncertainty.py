@@ -14,8 +14,7 @@ from harness import report
 from harness.data import CIFAR_10, Data
 from harness.dropout_net import network
 from harness.learner import Learner
-from harness.store import Record
-from harness.study import Setting, Study
+from harness.study import Record, Setting, Study
 from scipy import special, stats
 
 import keras_hidden as kh

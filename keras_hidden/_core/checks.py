@@ -9,6 +9,8 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_hidden._core.typing import Shape
+
 
 def invalid(name: str, rule: str, value: Any, fix: str = "") -> ValueError:
     """Builds the error for an argument that breaks a rule."""
@@ -132,3 +134,23 @@ def data_format(value: Any) -> str:
     if value is None:
         return keras.config.image_data_format()
     return choice("data_format", value, ("channels_last", "channels_first"))
+
+
+def verbose(value: Any) -> int:
+    """As in `fit`: 0 is silent, and "auto" is 1."""
+    if isinstance(value, str) and value == "auto":
+        return 1
+    level = int(value) if isinstance(value, bool | np.bool_) else value
+    return integer("verbose", level, 0, fix='It may also be "auto".')
+
+
+def model_builder(value: Any) -> None:
+    if isinstance(value, keras.Layer) or not callable(value):
+        rule = "a function that returns a new, compiled model"
+        raise invalid("build_model", rule, value)
+
+
+def shapes_agree(first: Shape, second: Shape) -> bool:
+    """Whether they can be equal, given that `None` is any size."""
+    pairs = zip(first, second, strict=False)
+    return len(first) == len(second) and all(None in (a, b) or a == b for a, b in pairs)

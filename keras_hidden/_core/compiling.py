@@ -17,20 +17,22 @@ its tensors: TensorFlow would make those tensors constants, and compile again fo
 every batch. `ops.take` and `ops.slice_update` are safe.
 """
 
+from __future__ import annotations
+
 import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import keras
-import tensorflow as tf
 
 from keras_hidden._core import tensorflow_glue
+from keras_hidden._core.lazy import tf
 from keras_hidden._core.typing import Tensor
 
 Kernel = Callable[..., Tensor]
 Options = tuple[tuple[str, Hashable], ...]
-Specs = tuple[tf.TensorSpec, ...]
+Specs = tuple[Any, ...]  # Of `tf.TensorSpec`.
 
 _CHUNK_VALUES = 2**23
 _CHUNK_EXAMPLES = 128

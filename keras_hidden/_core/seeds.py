@@ -1,9 +1,10 @@
 """Random draws that agree eagerly, in a graph and under XLA."""
 
+import contextlib
 import hashlib
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
@@ -13,8 +14,8 @@ from keras import ops
 from keras_hidden._core import tensorflow_glue
 from keras_hidden._core.typing import Tensor
 
-# Every multiple of 1 / LEVELS below 1 is a float32.
-LEVELS = 2**24
+# Every multiple of 1 / RESOLUTION below 1 is a float32.
+RESOLUTION = 2**24
 _KEYS = 2**30
 
 
@@ -28,6 +29,19 @@ def make_key(purpose: str, *seeds: int | None) -> int:
         return random.randrange(_KEYS)
     digest = hashlib.sha256(repr((purpose, *seeds)).encode()).digest()
     return int.from_bytes(digest[:8]) % _KEYS
+
+
+@contextlib.contextmanager
+def global_seed(seed: int) -> Iterator[None]:
+    """Seeds the generators that Keras takes its default seeds from, for a while."""
+    before = random.getstate(), np.random.get_state()
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    try:
+        yield
+    finally:
+        random.setstate(before[0])
+        np.random.set_state(before[1])
 
 
 def salt(purpose: str) -> int:
@@ -61,7 +75,7 @@ def uniform_at(keys: Tensor, positions: Tensor, purpose: str) -> Tensor:
 
 def to_normal(uniform: Tensor) -> Tensor:
     """Turns these draws into standard normal ones. They stay within ±5.5."""
-    return math.sqrt(2) * ops.erfinv(2 * uniform - 1 + 1 / LEVELS)
+    return math.sqrt(2) * ops.erfinv(2 * uniform - 1 + 1 / RESOLUTION)
 
 
 def dirichlet_from_keys(
@@ -96,7 +110,7 @@ def _hashed(bits: Tensor) -> Tensor:
     for by, factor in ((16, 0x85EBCA6B - 2**32), (13, 0xC2B2AE35 - 2**32)):
         bits = ops.bitwise_xor(bits, shifted(bits, by)) * factor
     bits = ops.bitwise_xor(bits, shifted(bits, 16))
-    return ops.cast(shifted(bits, 8), "float32") * (1 / LEVELS)
+    return ops.cast(shifted(bits, 8), "float32") * (1 / RESOLUTION)
 
 
 class Draws:
@@ -137,7 +151,7 @@ class Draws:
 
     def uniform(self, shape: Sequence[Any]) -> Tensor:
         """Float32 values in [0, 1)."""
-        return ops.cast(self._randint(shape, LEVELS), "float32") * (1 / LEVELS)
+        return ops.cast(self._randint(shape, RESOLUTION), "float32") * (1 / RESOLUTION)
 
     def between(self, count: Any, ranges: Sequence[Sequence[float]]) -> Tensor:
         """Float32 `(count, len(ranges))`, each column uniform in its range."""

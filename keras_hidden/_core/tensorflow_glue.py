@@ -1,13 +1,20 @@
 """What Keras has no portable call for: tracing state, replicas and counters."""
 
+from __future__ import annotations
+
 import contextlib
+import contextvars
+import functools
+import itertools
 import sys
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import keras
-import tensorflow as tf
 
+from keras_hidden._core import compat
+from keras_hidden._core.lazy import has_tensorflow, tf
+from keras_hidden._core.model import overrides
 from keras_hidden._core.typing import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., object])
@@ -19,36 +26,36 @@ def is_backend() -> bool:
     return keras.backend.backend() == "tensorflow"
 
 
+def is_tensor(value: Any) -> bool:
+    """Whether it is one of TensorFlow's, whatever the backend."""
+    return has_tensorflow() and tf.is_tensor(value)
+
+
+def is_ragged(value: Any) -> bool:
+    return has_tensorflow() and isinstance(value, tf.RaggedTensor)
+
+
+def is_dataset(value: Any) -> bool:
+    return has_tensorflow() and isinstance(value, tf.data.Dataset)
+
+
 def in_graph() -> bool:
     """Whether TensorFlow is tracing, as it does for tf.data on every backend."""
-    return not tf.executing_eagerly()
+    return has_tensorflow() and not tf.executing_eagerly()
 
 
 def in_dataset() -> bool:
-    """Whether tf.data is tracing, which shows only in the name of its graph."""
-    graph = tf.compat.v1.get_default_graph()
-    while getattr(graph, "building_function", False):
-        if graph.name.startswith("Dataset_"):
-            return True
-        graph = graph.outer_graph
-    return False
+    """Whether tf.data is tracing."""
+    return in_graph() and any(compat.enclosing_functions())
 
 
 def directly_in_dataset() -> bool:
     """As `in_dataset`, but not in a `tf.function`, which may also run elsewhere."""
-    graph = tf.compat.v1.get_default_graph()
-    while getattr(graph, "is_control_flow_graph", False):
-        graph = graph.outer_graph
-    return getattr(graph, "name", "").startswith("Dataset_")
+    return in_graph() and any(compat.enclosing_functions()[:1])
 
 
 def in_xla() -> bool:
-    return tf.__internal__.get_enclosing_xla_context() is not None
-
-
-def sources_read_once(dataset: tf.data.Dataset) -> list[tf.data.Dataset]:
-    """Those that it was made from, unless it repeats them. No public call tells."""
-    return [] if "Repeat" in type(dataset).__name__ else dataset._inputs()
+    return in_graph() and compat.in_xla()
 
 
 def drop_cached_kernels() -> None:
@@ -62,12 +69,20 @@ def drop_cached_kernels() -> None:
 
 def outside_graphs() -> contextlib.AbstractContextManager[None]:
     """Tensors made in here outlive the function that is being traced."""
-    return tf.init_scope()
+    return tf.init_scope() if has_tensorflow() else contextlib.nullcontext()
 
 
 def without_autograph(function: Function) -> Function:
     """Spares a function and all it calls seconds of source rewriting per trace."""
-    return tf.autograph.experimental.do_not_convert(function)
+    if has_tensorflow():
+        return tf.autograph.experimental.do_not_convert(function)
+
+    @functools.wraps(function)
+    def deferred(*args: Any, **kwargs: Any) -> Any:
+        plain = without_autograph(function) if has_tensorflow() else function
+        return plain(*args, **kwargs)
+
+    return cast(Function, deferred)
 
 
 def as_graph(function: Callable[..., Any], specs: Any = None) -> Callable[..., Any]:
@@ -77,15 +92,11 @@ def as_graph(function: Callable[..., Any], specs: Any = None) -> Callable[..., A
     return tf.function(function, specs, autograph=False)
 
 
-@contextlib.contextmanager
-def eager_functions() -> Iterator[None]:
-    """Runs the user's `tf.function`s as plain Python for the duration."""
-    before = tf.config.functions_run_eagerly()
-    tf.config.run_functions_eagerly(True)
-    try:
-        yield
-    finally:
-        tf.config.run_functions_eagerly(before)
+def eager_functions(is_on: bool = True) -> overrides.Override:
+    """Has this thread run `tf.function`s as plain Python, or not, for the duration."""
+    if not is_backend():
+        return contextlib.nullcontext()
+    return overrides.replaced(*compat.eager_switch(), is_on)
 
 
 def map_examples(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
@@ -99,10 +110,15 @@ def map_examples(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
     )
 
 
+def _replica_context() -> Any:
+    """`None` unless this is one of several replicas."""
+    context = tf.distribute.get_replica_context() if is_backend() else None
+    return context if context and context.num_replicas_in_sync > 1 else None
+
+
 def fold_in_replica(seed: Tensor) -> Tensor:
     """Offsets a seed by the replica id; mirrored generators hold equal states."""
-    context = tf.distribute.get_replica_context() if is_backend() else None
-    if context is None or context.num_replicas_in_sync == 1:
+    if (context := _replica_context()) is None:
         return seed
     replica = tf.cast(context.replica_id_in_sync_group, seed.dtype)
     return seed + replica * tf.constant([1_000_003, 0], seed.dtype)
@@ -115,10 +131,22 @@ def replicas() -> int:
 
 def gather_replicas(tensor: Tensor) -> Tensor:
     """The rows of all replicas, so that each can make the same update."""
-    context = tf.distribute.get_replica_context() if is_backend() else None
-    if context is None or context.num_replicas_in_sync == 1:
-        return tensor
-    return context.all_gather(tensor, axis=0)
+    context = _replica_context()
+    return tensor if context is None else context.all_gather(tensor, axis=0)
+
+
+def overrides_in_merge_calls() -> overrides.Override:
+    """Takes a replica's overrides along to the thread that updates the weights."""
+
+    def merge(merge_call: Any, function: Any, *args: Any, **kwargs: Any) -> Any:
+        run = contextvars.copy_context().run
+        in_context = without_autograph(lambda *a, **k: run(function, *a, **k))
+        return merge_call(in_context, *args, **kwargs)
+
+    if not (is_backend() and tf.distribute.has_strategy()):
+        return contextlib.nullcontext()
+    context = tf.distribute.get_replica_context()
+    return overrides.intercepted(context, merge, "merge_call")
 
 
 class Counter:
@@ -130,15 +158,27 @@ class Counter:
     """
 
     def __init__(self, device: str | None = None) -> None:
-        with tf.init_scope(), tf.device(device):
-            variable = tf.Variable([0, 0, 0], dtype=tf.int64, trainable=False)
-        # Within a strategy's scope the variable is mirrored; one copy is enough.
-        strategy = tf.distribute.get_strategy()
-        self._state = strategy.experimental_local_results(variable)[0]
+        self._device, self._state = device, None
+        # Until TensorFlow is imported there is no graph, and Python can count.
+        self._count = itertools.count()
+        if has_tensorflow():
+            self._variable()
+
+    def _variable(self) -> Any:
+        if self._state is None:
+            start = [next(self._count) * _PHILOX_STEP, 0, 0]
+            with tf.init_scope(), tf.device(self._device):
+                variable = tf.Variable(start, dtype=tf.int64, trainable=False)
+            # Within a strategy's scope the variable is mirrored; one copy is enough.
+            strategy = tf.distribute.get_strategy()
+            self._state = strategy.experimental_local_results(variable)[0]
+        return self._state
 
     def next(self) -> Tensor:
+        if not has_tensorflow():
+            return next(self._count)
         before = tf.raw_ops.RngReadAndSkip(
-            resource=self._state.handle,
+            resource=self._variable().handle,
             alg=tf.constant(tf.random.Algorithm.PHILOX.value, tf.int32),
             delta=tf.constant(1, tf.uint64),
         )
@@ -146,7 +186,7 @@ class Counter:
 
     def set(self, count: int) -> None:
         """Makes `count` the next number."""
-        self._state.assign([count * _PHILOX_STEP, 0, 0])
+        self._variable().assign([count * _PHILOX_STEP, 0, 0])
 
 
 def print_once(condition: Tensor, message: str, printed: Counter) -> None:
@@ -160,7 +200,7 @@ def print_once(condition: Tensor, message: str, printed: Counter) -> None:
 
 def require(condition: Tensor, message: str) -> None:
     """Raises now, or when the graph runs if only then is the condition known."""
-    if tf.is_symbolic_tensor(condition):
+    if in_graph() and tf.is_symbolic_tensor(condition):
         tf.debugging.Assert(condition, [message])
     elif not condition:
         raise ValueError(message)

@@ -1,6 +1,7 @@
 """Finds what is wrong with a model, and what to do about it."""
 
 from keras_hidden.advice._diagnose import diagnose
-from keras_hidden.advice._recommend import recommend
+from keras_hidden.advice._recommend import Recommendation, recommend
+from keras_hidden.advice._report import Finding, Report
 
-__all__ = ["diagnose", "recommend"]
+__all__ = ["Finding", "Recommendation", "Report", "diagnose", "recommend"]

@@ -3,10 +3,10 @@
 from typing import Any
 
 import keras
-from keras import tree
 
 from keras_hidden._core import checks
 from keras_hidden._core.data import sampling
+from keras_hidden._core.data.source import length
 from keras_hidden._core.model import signals, walk
 from keras_hidden.advice import _history_checks, _output_checks, _signal_checks
 from keras_hidden.advice._evidence import Data, Evidence
@@ -17,7 +17,7 @@ _MOST_PROBED = 256
 
 def _skipped(case: Evidence, curves: Any) -> list[str]:
     has_loss = getattr(case.model, "loss", None) is not None
-    is_few = sampling.length(case.data.inputs) < _output_checks.FEWEST_PREDICTIONS
+    is_few = length(case.data.inputs) < _output_checks.FEWEST_PREDICTIONS
     is_short = curves is None or len(curves[0]) < _history_checks.FEWEST_EPOCHS
     lacks_classes, lacks_labels = case.class_masses is None, case.reading is None
     lacks_validation = is_short or curves[1] is None
@@ -55,7 +55,7 @@ def diagnose(
         data: In any form that `fit` takes, best with labels. Overconfidence shows on
             held-out data only, and `too_little_data` counts what you pass here.
         history: What `fit` returned, or its `.history`.
-        batch_size: That of your training. By default that of the dataset, or for arrays
+        batch_size: The one that you train with. By default the dataset's, or for arrays
             32, as in `fit`.
         samples: The examples to measure the layers on; by default 16 to 256, by size.
 
@@ -75,11 +75,11 @@ def diagnose(
     if samples is not None:
         samples = checks.integer("samples", samples, 2)
     read = Data.read(data, model)
-    available = sampling.length(read.inputs)
+    available = length(read.inputs)
     wanted = samples or min(_MOST_PROBED, sampling.default_count(read.inputs))
-    probed = min(sampling.fixed_batch_size(model) or wanted, available)
-    if available > 1 and all(map(sampling.is_constant, tree.flatten(read.inputs))):
-        raise ValueError(sampling.CONSTANT)
+    probed = min(walk.fixed_batch_size(model) or wanted, available)
+    if available > 1:
+        sampling.check_varies(read.inputs)
     measured = signals.measure(model, *read.first(probed))
     batch_size = batch_size or read.batch_size or min(32, available)
     case = Evidence(model, read, measured, batch_size, probed)

@@ -8,15 +8,19 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import layers, tree
 
-from keras_hidden._core.data import sampling
-from keras_hidden._core.model import model_outputs, walk
-from keras_hidden._core.model.signals import Measurement, Signals, spread
+from keras_hidden._core.data.labels import class_ids
+from keras_hidden._core.data.source import (
+    Source,
+    concatenate,
+    example_shapes,
+    length,
+    rows_of,
+)
+from keras_hidden._core.model import layer_kinds, model_outputs, walk
+from keras_hidden._core.model.signals import Measurement, Signals, statistics_of
 from keras_hidden.advice._report import Finding
-from keras_hidden.retrofit import _model_copy, _normalization
-from keras_hidden.training._shared._trainer import class_ids
 
 # A dataset is read up to this many examples, and inputs are kept up to these limits.
 _MOST_READ, _MOST_KEPT, _MOST_BYTES = 4096, 512, 2**28
@@ -28,8 +32,8 @@ class Data:
 
     Attributes:
         inputs, labels: Some examples; `labels` is `None` if there are none.
-        all_labels, weights: Those of all examples that were read, for one output.
-        batch_size: That of a dataset's first batch; `None` for arrays.
+        all_labels, weights: For all examples that were read, for one output.
+        batch_size: The size of a dataset's first batch; `None` for arrays.
         count: The number of examples in all, if that is known.
         is_whole: Whether all were read.
         non_finite: For `"inputs"` and `"labels"`, how many values read were so.
@@ -50,46 +54,44 @@ class Data:
 
     @classmethod
     def read(cls, data: Any, model: keras.Layer) -> "Data":
-        is_files, data = (
-            isinstance(data, sampling.Files),
-            sampling.for_model(data, model),
-        )
-        is_mappable = isinstance(data, tf.data.Dataset)
-        is_dataset = sampling.is_dataset(data)
+        given = Source(data, model)
         kept: list[Any] = []
         labels: list[np.ndarray] = []
         weights, count, is_whole, bad = [], 0, True, {"inputs": 0, "labels": 0}
-        for batch in data if is_dataset else [data]:
+        for x, y, weight in given.examples():
             if count >= _MOST_READ:
                 is_whole = False
                 break
-            x, y = (*sampling.with_labels(batch), None)[:2]
             bad["inputs"] += count_non_finite(x)
             bad["labels"] += count_non_finite(y)
             size = sum(array.nbytes for array in tree.flatten(x)) * len(kept)
-            fits = not kept or _shapes((x, y)) == _shapes(kept[0])
+            fits = not kept or example_shapes((x, y)) == example_shapes(kept[0])
             if fits and count < _MOST_KEPT and size < _MOST_BYTES:
                 kept.append((x, y))
-            count += sampling.length(x)
-            if isinstance(y, np.ndarray) and _shapes(labels[:1]) in ([], _shapes(y)):
-                has_weights = batch[2:] and np.size(batch[2]) == len(y)
+            count += length(x)
+            fits = not labels or example_shapes(y) == example_shapes(labels[0])
+            if isinstance(y, np.ndarray) and fits:
+                has_weights = isinstance(weight, np.ndarray) and weight.size == len(y)
                 labels.append(y)
-                weights.append(np.ravel(batch[2]) if has_weights else np.ones(len(y)))
-        if not kept:
-            raise ValueError(sampling.EMPTY)
-        first = sampling.length(kept[0][0])
-        joined = kept[0] if len(kept) == 1 else tree.map_structure(_joined, *kept)
-        order = np.random.default_rng(0).permutation(sampling.length(joined[0]))
-        x, y = sampling.rows_of(joined, order[:_MOST_KEPT])
-        if not is_whole:
-            count = max(sampling.cardinality(data), 0) * first
-        every, weight = (_joined(*one) if one else None for one in (labels, weights))
-        batch_size = first if is_dataset else None
-        counts = (batch_size, count or None, is_whole, bad)
-        return cls(x, y, every, weight, *counts, is_mappable, is_files)
+                weights.append(weight.ravel() if has_weights else np.ones(len(y)))
+        first, joined = length(kept[0]), concatenate(kept)
+        order = np.random.default_rng(0).permutation(length(joined))
+        x, y = rows_of(joined, order[:_MOST_KEPT])
+        return cls(
+            inputs=x,
+            labels=y,
+            all_labels=concatenate(labels) if labels else None,
+            weights=concatenate(weights) if weights else None,
+            batch_size=None if given.is_arrays else first,
+            count=count if is_whole else max(given.count, 0) * first or None,
+            is_whole=is_whole,
+            non_finite=bad,
+            is_mappable=given.is_dataset,
+            is_files=given.is_files,
+        )
 
     def first(self, count: int) -> tuple[Any, Any]:
-        return sampling.rows_of((self.inputs, self.labels), slice(count))
+        return rows_of((self.inputs, self.labels), slice(count))
 
 
 def count_non_finite(structure: Any) -> int:
@@ -97,14 +99,6 @@ def count_non_finite(structure: Any) -> int:
         a for a in tree.flatten(structure) if a is not None and a.dtype.kind in "fV"
     )
     return sum(a.size - np.count_nonzero(np.isfinite(a)) for a in floats)
-
-
-def _shapes(structure: Any) -> list[Any]:
-    return [np.shape(array)[1:] for array in tree.flatten(structure)]
-
-
-def _joined(*arrays: Any) -> Any:
-    return None if arrays[0] is None else np.concatenate(arrays)
 
 
 def architecture(model: keras.Layer) -> str:
@@ -131,7 +125,7 @@ class Evidence:
     def entries(self) -> list[Signals]:
         """The first layer with a kernel, and any other that gets an input as it is."""
         inputs = tree.flatten(self.data.first(self.probed)[0])
-        sizes = [spread(x).size for x in inputs if x.dtype.kind in "fiu"]
+        sizes = [statistics_of(x).size for x in inputs if x.dtype.kind in "fiu"]
         return [
             row
             for index, row in enumerate(self.kernels)
@@ -158,20 +152,18 @@ class Evidence:
         norms = [x for x in parts if isinstance(x, layers.BatchNormalization)]
         return (
             bool(optimizer and optimizer.iterations.numpy())
-            or any(map(_normalization.is_trained, norms))
+            or any(map(layer_kinds.has_seen_data, norms))
             or any(not row.layer.trainable for row in self.kernels)
         )
 
     @functools.cached_property
     def reading(self) -> model_outputs.Reading | None:
-        """That of a model that picks one class per example, and has labels for it."""
+        """What the output means, if it picks one class per example and has labels."""
         outputs, labels = self.measured.outputs, self.data.all_labels
         if labels is None or tree.is_nested(outputs) or outputs.ndim != 2:
             return None
         try:
-            ((reading,),) = model_outputs.read(
-                [self.model], [outputs], "auto", vote=False
-            )
+            reading = model_outputs.read_one(self.model, outputs)
         except ValueError:
             return None
         is_binary = reading.result == "sigmoid" and outputs.shape[1] == 1
@@ -190,7 +182,7 @@ class Evidence:
 
     def retrofit(self, line: str, by_hand: str) -> str:
         """A line that copies the model, if it can be copied."""
-        if _model_copy.has_graph(self.model):
+        if walk.has_graph(self.model):
             return f"model = kh.retrofit.{line}"
         return f"# In the model's class: {by_hand}."
 

@@ -7,9 +7,9 @@ import numpy as np
 from keras import tree
 
 from keras_hidden._core import checks
+from keras_hidden._core.model.losses import example_losses
 from keras_hidden.advice._evidence import Evidence, architecture
 from keras_hidden.advice._report import Finding
-from keras_hidden.training._shared._trainer import example_losses
 
 FEWEST_EPOCHS = 3
 _FEW_EXAMPLES = 5000
@@ -31,7 +31,7 @@ def read(history: Any) -> tuple[np.ndarray, np.ndarray | None]:
 
 
 def _guessing_loss(case: Evidence) -> float:
-    """That of a model which ignores its inputs; 0 if that is unknown."""
+    """The loss of a model which ignores its inputs; 0 if that is unknown."""
     if case.class_masses is not None:
         shares = case.class_masses[case.class_masses > 0] / case.class_masses.sum()
         return float(-shares @ np.log(shares))
@@ -125,7 +125,7 @@ def _too_little_data(
             fix += 'model.compile("adam", model.model.loss)'
         elif isinstance(x, np.ndarray) and (x.dtype.kind == "f" or x.dtype == "uint8"):
             noise = 0.3 * np.sqrt(x.var(0, dtype="float64").mean())
-            shuffle = ", shuffle=True" * (case.data.batch_size is None)
+            shuffle = ", shuffle=True" if case.data.batch_size is None else ""
             fix = f"data = kh.augment.GaussianNoise({noise:.2g}).stream(data{shuffle})"
         yield case.finding(
             "too_little_data",

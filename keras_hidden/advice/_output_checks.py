@@ -9,11 +9,12 @@ import numpy as np
 from keras import tree
 
 from keras_hidden._core import checks, tensorflow_glue
-from keras_hidden._core.data import sampling
+from keras_hidden._core.data.labels import are_ids, class_ids
+from keras_hidden._core.data.source import length, rows_of
 from keras_hidden._core.model import model_outputs, probe
+from keras_hidden._core.model.losses import describe_loss
 from keras_hidden.advice._evidence import Evidence
 from keras_hidden.advice._report import Finding
-from keras_hidden.training._shared._trainer import class_ids
 
 _IMBALANCE, _OVERCONFIDENCE = 10, 0.1
 FEWEST_PREDICTIONS = 50
@@ -21,23 +22,26 @@ FEWEST_PREDICTIONS = 50
 
 def _with_logits(loss: Any, from_logits: bool) -> str:
     """The code for a stock loss like this one."""
-    name = model_outputs._name(loss) or model_outputs._name(type(loss))
-    name = "binarycrossentropy" if name == "bce" else name
-    names = [n for n in dir(keras.losses) if n[0].isupper() and n.lower() == name]
-    config = loss.get_config() if isinstance(loss, keras.Loss) else {}
-    usual = getattr(keras.losses, names[0])().get_config() if names else {}
-    options = {k: v for k, v in config.items() if v != usual.get(k) and k != "fn"}
+    known = describe_loss(loss)
+    assert known is not None
+    is_subclass = (
+        isinstance(loss, keras.Loss) and type(loss).__name__ != known.class_name
+    )
+    usual = (
+        {} if is_subclass else getattr(keras.losses, known.class_name)().get_config()
+    )
+    options = {k: v for k, v in known.config.items() if v != usual.get(k) and k != "fn"}
     options["from_logits"] = from_logits
     arguments = ", ".join(f"{key}={value!r}" for key, value in options.items())
-    kind = f"keras.losses.{names[0]}" if names else type(loss).__name__
+    kind = type(loss).__name__ if is_subclass else f"keras.losses.{known.class_name}"
     return f"{kind}({arguments})"
 
 
 def unstable_loss(case: Evidence) -> Iterator[Finding]:
     model, leaves = case.model, tree.flatten_with_path(case.measured.outputs)
     for index, (path, values) in enumerate(leaves):
-        loss = model_outputs.pick(getattr(model, "loss", None), model, index, path)
-        wanted = model_outputs._read_loss(loss)
+        loss = model_outputs.loss_of(model, index, path)
+        wanted = model_outputs.reading_by_loss(loss)
         if (
             wanted is None
             or wanted.kind == "regression"
@@ -45,7 +49,7 @@ def unstable_loss(case: Evidence) -> Iterator[Finding]:
         ):
             continue
         values = np.moveaxis(values.astype("float64"), wanted.axis, -1)
-        ending = model_outputs._last_activation(model, index, bool(path))
+        ending = model_outputs.reading_by_activation(model, index, bool(path))
         is_squashed = ending is not None and ending.kind != "logits"
         is_softmax = values.shape[-1] > 1 and model_outputs.are_probabilities(
             values, "softmax"
@@ -92,7 +96,7 @@ def _rebalancing(case: Evidence, masses: np.ndarray, fewest: float) -> str:
     weights = [float(f"{mean / (mass or mean):.3g}") for mass in masses]
     # With a weight for the classes that the sample did not have, too.
     weights += [1.0] * (case.measured.outputs.shape[1] - len(weights))
-    is_hot = case.data.labels.size > len(case.data.labels)
+    is_hot = not are_ids(case.data.labels.shape[1:])
     if is_arrays:
         ids = "data[1].argmax(1)" if is_hot else "np.ravel(data[1]).astype(int)"
         return f"data = (*data[:2], np.take({weights}, {ids}))  # Sample weights."
@@ -132,13 +136,13 @@ def class_imbalance(case: Evidence) -> Iterator[Finding]:
 
 
 def overconfident(case: Evidence) -> Iterator[Finding]:
-    reading, count = case.reading, sampling.length(case.data.inputs)
+    reading, count = case.reading, length(case.data.inputs)
     if reading is None or count < FEWEST_PREDICTIONS:
         return
 
     def probabilities(start: int) -> np.ndarray:
         rows = np.arange(start, start + case.probed) % count
-        inputs = sampling.rows_of(case.data.inputs, rows)
+        inputs = rows_of(case.data.inputs, rows)
         with probe.Draft():
             result = probe.run(case.model, inputs, by_batch=[])
         values = np.asarray(reading.tensor(result, vote=False), "float64")

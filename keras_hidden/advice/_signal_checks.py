@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from keras import layers
 
-from keras_hidden._core.model import walk
+from keras_hidden._core import compat
+from keras_hidden._core.model import layer_kinds, walk
 from keras_hidden._core.model.kernel_layout import LINEAR
+from keras_hidden._core.model.layer_kinds import unwrap
 from keras_hidden._core.model.signals import Signals
 from keras_hidden.advice._evidence import Evidence, architecture, count_non_finite
 from keras_hidden.advice._report import Finding
-from keras_hidden.layers._wrappers._kernel_wrapper import unwrap
-from keras_hidden.retrofit._normalization import is_trained
 
 _VANISHED, _ALIKE, _EXPLODED = 1e-4, 1e-5, 100
 _LARGE_INPUT, _SMALL_INPUT = 10, 0.01
@@ -78,9 +78,11 @@ def unscaled_input(case: Evidence) -> Iterator[Finding]:
         message = (
             f"{names[0]} receives values of mean {got.mean:.3g} and deviation "
             f"{got.deviation:.3g}, but initializers and learning rates expect about 0 "
-            "and 1." + " Are they rescaled twice?" * (got.largest < _SMALL_INPUT)
+            "and 1."
         )
-        line = f"normalize_inputs(model, data, where={names})"
+        if got.largest < _SMALL_INPUT:
+            message += " Are they rescaled twice?"
+        line = f"normalize_inputs(model, data, layers={names})"
         fix = case.retrofit(line, "start with an adapted `keras.layers.Normalization`")
         yield case.finding(
             "unscaled_input",
@@ -195,9 +197,7 @@ def _never_training(model: layers.Layer) -> set[int]:
     return {
         id(part)
         for layer in walk.all_layers(model)
-        if any(
-            n.arguments.kwargs.get("training") is False for n in layer._inbound_nodes
-        )
+        if any(call.get("training") is False for call in compat.symbolic_calls(layer))
         for part in walk.all_layers(layer)
     }
 
@@ -224,7 +224,7 @@ def small_batch_normalization(case: Evidence) -> Iterator[Finding]:
         fix = case.retrofit(
             'replace_normalization(model, "group")', "use GroupNormalization"
         )
-        if any(is_trained(row.layer) for row in rows):
+        if any(layer_kinds.has_seen_data(row.layer) for row in rows):
             message += (
                 " The statistics are trained, so for fine-tuning freeze them. Only for "
                 "training from scratch, replace them by group normalization."

@@ -1,6 +1,7 @@
 """Augmentation: layers for models and tf.data, image files, policies, and kernels."""
 
 from keras_hidden.augment import kernels
+from keras_hidden.augment._engine._base import Augmentation
 from keras_hidden.augment._engine._files._image_files import ImageFiles
 from keras_hidden.augment._layers._aug_mix import AugMix
 from keras_hidden.augment._layers._compose import Compose, OneOf
@@ -24,8 +25,17 @@ from keras_hidden.augment._policies._auto_augment import AutoAugment
 from keras_hidden.augment._policies._policy import Policy, PolicySchedule
 from keras_hidden.augment._policies._rand_augment import RandAugment, TrivialAugment
 
+# isort: split
+# For the training wrappers and the searches; not part of the API.
+from keras_hidden.augment import _hooks as hooks  # noqa: F401
+from keras_hidden.augment._engine._traits import Trait as Trait
+from keras_hidden.augment._layers._restyle import Restyle as Restyle
+from keras_hidden.augment._layers._sequences import ImageSequences as ImageSequences
+from keras_hidden.augment._policies import _search_space as search_space  # noqa: F401
+
 __all__ = [
     "AugMix",
+    "Augmentation",
     "AutoAugment",
     "ColorJitter",
     "Compose",

@@ -4,9 +4,9 @@ from typing import Any
 
 import keras
 
-from keras_hidden._core import checks
-from keras_hidden._core.data.epochs import Position
-from keras_hidden.augment._engine._base import Augmentation
+from keras_hidden._core import checks, tensorflow_glue
+from keras_hidden._core.data import epochs
+from keras_hidden.augment import Augmentation
 
 
 class AugmentationScheduler(keras.callbacks.Callback):
@@ -34,14 +34,11 @@ class AugmentationScheduler(keras.callbacks.Callback):
 
     def __init__(self, source: Any) -> None:
         super().__init__()
-        self._positions: list[Position]
-        if isinstance(source, Augmentation):
-            self._positions = source._streams.all
-        elif hasattr(source, "_augmentation_position"):
-            self._positions = [source._augmentation_position]
-        else:
+        is_stream = tensorflow_glue.is_dataset(source) and epochs.positions(source)
+        if not (is_stream or isinstance(source, Augmentation)):
             rule = "a training stream as `stream` gave it, or the layer that made it"
             raise checks.invalid("source", rule, source)
+        self._positions = epochs.positions(source)
         self._epoch: int | None = None
 
     def on_train_begin(self, logs: Any = None) -> None:

@@ -10,15 +10,17 @@ import keras
 import numpy as np
 
 from keras_hidden._core import checks
-from keras_hidden._core.model import walk
-from keras_hidden.layers._dropout._drop_rate import DropRate
+from keras_hidden._core.model import drop_rate, walk
+from keras_hidden._core.model.drop_rate import DropRate
 
 
 @dataclasses.dataclass
-class _Driven:
+class _Schedule:
     """A layer's schedule, mirrored in Python so that a step reads no weight."""
 
     layer: DropRate
+    steps_weight: keras.Variable
+    gamma_weight: keras.Variable
     steps: int
     gamma: float = 0.0
     rate: float | None = None
@@ -31,14 +33,18 @@ class _RateSchedule(keras.callbacks.Callback):
         super().__init__()
         walk.check_selection(layers)
         self._selection = layers
-        self._driven: list[_Driven] = []
+        self._schedules: list[_Schedule] = []
         self._first_epoch: int | None = None
 
-    def _rate(self, driven: _Driven) -> float:
+    def _rate(self, schedule: _Schedule) -> float:
         raise NotImplementedError
 
-    def _start(self, driven: _Driven, epoch: int) -> None:
+    def _start(self, schedule: _Schedule, epoch: int) -> None:
         """Prepares a layer for this `fit`."""
+
+    def _sync_state(self) -> keras.Model:
+        """On JAX, assignments reach the training state only after `model` is read."""
+        return self.model
 
     def on_train_begin(self, logs: Any = None) -> None:
         self._first_epoch = None
@@ -47,7 +53,7 @@ class _RateSchedule(keras.callbacks.Callback):
         # Not in `on_train_begin`: `BackupAndRestore` may come later in the list.
         if self._first_epoch is None:
             self._first_epoch = epoch
-            self._driven = []
+            self._schedules = []
             self._awaits_build = not self.model.built
             self._find_layers()
 
@@ -55,17 +61,18 @@ class _RateSchedule(keras.callbacks.Callback):
         selection = self._selection
         if self._awaits_build and selection is not None:
             raise ValueError("To use `layers=`, build the model before `fit`.")
-        known = {id(driven.layer) for driven in self._driven}
+        known = {id(schedule.layer) for schedule in self._schedules}
         for layer in walk.select(self.model, selection):
             if (
                 isinstance(layer, DropRate)
                 and layer.trainable
                 and id(layer) not in known
             ):
-                driven = _Driven(layer, int(layer._steps.numpy()))
-                self._start(driven, self._first_epoch or 0)
-                self._driven.append(driven)
-        if not self._driven and not self._awaits_build:
+                steps, gamma = drop_rate.schedule_weights(layer)
+                schedule = _Schedule(layer, steps, gamma, int(steps.numpy()))
+                self._start(schedule, self._first_epoch or 0)
+                self._schedules.append(schedule)
+        if not self._schedules and not self._awaits_build:
             raise ValueError(
                 f"{type(self).__name__} found no layer to drive. Use "
                 "`kh.layers.ScheduledDropout` in place of Keras's `Dropout`, whose "
@@ -75,28 +82,28 @@ class _RateSchedule(keras.callbacks.Callback):
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         self._first_step = batch
-        _ = self.model  # On JAX, this read makes the assignments count.
-        for driven in self._driven:
-            rate = float(np.float32(self._rate(driven)))
-            if rate != driven.rate:
-                driven.layer.current_rate.assign(rate)
-                driven.rate = rate
+        self._sync_state()
+        for schedule in self._schedules:
+            rate = float(np.float32(self._rate(schedule)))
+            if rate != schedule.rate:
+                schedule.layer.current_rate.assign(rate)
+                schedule.rate = rate
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        _ = self.model
+        self._sync_state()
         if self._awaits_build:
             # The first step has built the model, and may have made more layers.
             self._awaits_build = False
             self._find_layers()
         # With `steps_per_execution`, `batch` can lie past the epoch's end.
         end = min(batch + 1, self.params.get("steps") or batch + 1)
-        for driven in self._driven:
-            driven.last_used = driven.rate
-            driven.steps += end - self._first_step
-            driven.layer._steps.assign(driven.steps)
+        for schedule in self._schedules:
+            schedule.last_used = schedule.rate
+            schedule.steps += end - self._first_step
+            schedule.steps_weight.assign(schedule.steps)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        rates = [one.last_used for one in self._driven if one.last_used is not None]
+        rates = [one.last_used for one in self._schedules if one.last_used is not None]
         if logs is not None and rates:
             logs["dropout_rate"] = max(rates)
 
@@ -136,8 +143,8 @@ class CurriculumDropout(_RateSchedule):
         super().__init__(layers)
         self.gamma = None if gamma is None else checks.positive("gamma", gamma)
 
-    def _start(self, driven: _Driven, epoch: int) -> None:
-        gamma = self.gamma or float(driven.layer._gamma.numpy())
+    def _start(self, schedule: _Schedule, epoch: int) -> None:
+        gamma = self.gamma or float(schedule.gamma_weight.numpy())
         if not gamma:
             steps, epochs = self.params.get("steps"), self.params.get("epochs")
             if not steps or not epochs:
@@ -146,13 +153,13 @@ class CurriculumDropout(_RateSchedule):
                     "data has no known length. Pass `steps_per_epoch` to `fit`, or "
                     "`gamma=10 / total_steps` to the callback."
                 )
-            gamma = 10 / (driven.steps + (epochs - epoch) * steps)
+            gamma = 10 / (schedule.steps + (epochs - epoch) * steps)
         # Rounded as it is stored, so that a resumed run follows the same curve.
-        driven.gamma = float(np.float32(gamma))
-        driven.layer._gamma.assign(driven.gamma)
+        schedule.gamma = float(np.float32(gamma))
+        schedule.gamma_weight.assign(schedule.gamma)
 
-    def _rate(self, driven: _Driven) -> float:
-        return driven.layer.rate * -math.expm1(-driven.gamma * driven.steps)
+    def _rate(self, schedule: _Schedule) -> float:
+        return schedule.layer.rate * -math.expm1(-schedule.gamma * schedule.steps)
 
 
 class DropoutScheduler(_RateSchedule):
@@ -187,8 +194,10 @@ class DropoutScheduler(_RateSchedule):
         self.fn = fn
         self._takes_rate = required == 2
 
-    def _rate(self, driven: _Driven) -> float:
-        arguments = (driven.steps, driven.layer.rate)[: 1 + self._takes_rate]
+    def _rate(self, schedule: _Schedule) -> float:
+        arguments: list[float] = [schedule.steps]
+        if self._takes_rate:
+            arguments.append(schedule.layer.rate)
         value = np.asarray(self.fn(*arguments))
         name = f"fn({', '.join(map(str, arguments))})"
         return checks.rate(name, value.item() if value.size == 1 else value)

@@ -1,22 +1,19 @@
-"""Traces a model's step with all its regularization multiplied by a tensor.
-
-The settings are changed only while the step's Python code runs, which for a compiled
-step is while it is traced. Whatever saves the model never sees them changed.
-"""
+"""Runs a model's step with all its regularization multiplied by a tensor."""
 
 import contextlib
 import functools
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
 from keras import ops
 
-from keras_hidden._core import checks
-from keras_hidden._core.model import probe, walk
+from keras_hidden._core import checks, tensorflow_glue
+from keras_hidden._core.model import overrides, walk
 from keras_hidden._core.typing import Tensor
-from keras_hidden.layers._wrappers._contractive_penalty import ContractivePenalty
-from keras_hidden.regularizers._tied_model import TiedModel
+from keras_hidden.layers import ContractivePenalty
+from keras_hidden.regularizers import TiedModel
 
 
 def _optimizers(optimizer: Any) -> Iterator[Any]:
@@ -44,13 +41,19 @@ def _in_force(setting: Any) -> bool:
     return setting != 0 if checks.is_number(setting) else setting is not None
 
 
-def _gated_penalty(regularizer: Callable[..., Tensor], gate: Tensor, x: Any) -> Tensor:
-    penalty = ops.convert_to_tensor(regularizer(x))
-    return penalty * ops.cast(gate, penalty.dtype)
+def _multiplied(gate: Tensor, setting: Any) -> Any:
+    def penalty(x: Any) -> Tensor:
+        value = ops.convert_to_tensor(setting(x))
+        return value * ops.cast(gate, value.dtype)
+
+    return penalty if callable(setting) else gate * setting
 
 
 class GatedFunction:
-    """A second `train_function` or `test_function` of a model.
+    """A model's `train_function` or `test_function` for the length of one `fit`.
+
+    Only a call that the callback has announced is gated, and any other goes to the
+    model's own function. So it does no harm if an error keeps it from being removed.
 
     Args:
         model: The compiled model.
@@ -63,67 +66,47 @@ class GatedFunction:
     ) -> None:
         self._model, self._kind, self._gate = model, kind, gate
         self._name = f"{kind}_function"
-        self._history: Any = None
         self._plain: Any = None
         self._gated: Any = None
-        self._changes = contextlib.ExitStack()
-        self._running = 0
+        self._announced: Any = None
 
-    def use_once(self) -> None:
-        """Stands in for the next call alone, so that an error leaves no trace."""
+    def _caller(self) -> tuple[int, Any]:
+        """The thread, and the `fit`: each has a history of its own."""
+        return threading.get_ident(), getattr(self._model, "history", None)
+
+    def announce_call(self) -> None:
         current = getattr(self._model, self._name)
-        other = getattr(current, "__self__", None)
-        if isinstance(other, GatedFunction):
-            other._step_aside()
-            if other is not self and other._is_current():
-                raise ValueError("`fit` takes one RegularizationWindow, not several.")
-            current = other._plain
-        if current is not self._plain:  # At first, and if a callback has recompiled.
-            self._plain = current
-            self._gated = self._make()
-        self._history = getattr(self._model, "history", None)
-        vars(self._model)[self._name] = self._call
+        # At the first step, and if a callback has compiled the model again.
+        if current is not self:
+            if isinstance(current, GatedFunction):
+                if current._announced == self._caller():
+                    raise ValueError("`fit` takes only one RegularizationWindow.")
+                current = current._plain
+            if current is not self._plain:
+                self._plain, self._gated = current, self._make()
+            setattr(self._model, self._name, self)
+        self._announced = self._caller()
 
-    def _is_current(self) -> bool:
-        """False if `fit` was interrupted before the call: each has its own history."""
-        return getattr(self._model, "history", None) is self._history
+    def remove(self) -> None:
+        if getattr(self._model, self._name) is self:
+            setattr(self._model, self._name, self._plain)
 
-    def _step_aside(self) -> None:
-        vars(self._model)[self._name] = self._plain
-
-    def _call(self, *arguments: Any) -> Any:
-        self._step_aside()
-        return (self._gated if self._is_current() else self._plain)(*arguments)
+    def __call__(self, *arguments: Any) -> Any:
+        if self._announced != self._caller():
+            return self._plain(*arguments)
+        self._announced = None
+        return self._gated(*arguments)
 
     def _make(self) -> Callable[..., Any]:
-        name = f"{self._kind}_step"
-        step = getattr(self._model, name)
-        with (
-            probe.replaced(self._model, name, lambda *args: self._step(step, *args)),
-            probe.replaced(self._model, self._name, None),
-        ):
-            getattr(self._model, f"make_{self._name}")()
-            return getattr(self._model, self._name)
+        with overrides.intercepted(self._model, self._step, f"{self._kind}_step"):
+            getattr(self._model, f"make_{self._name}")(force=True)
+        return getattr(self._model, self._name)
 
     def _step(self, step: Callable[..., Any], *arguments: Any) -> Any:
-        # Replicas take turns within the step: the first changes, the last restores.
-        self._running += 1
-        try:
-            if self._running == 1:
-                self._multiply(self._gate(*arguments))
+        """Runs whenever the step's Python does: for a compiled one, while tracing."""
+        multiply = functools.partial(_multiplied, self._gate(*arguments))
+        with contextlib.ExitStack() as stack:
+            for owner, name in settings(self._model):
+                stack.enter_context(overrides.changed(owner, name, multiply))
+            stack.enter_context(tensorflow_glue.overrides_in_merge_calls())
             return step(*arguments)
-        finally:
-            self._running -= 1
-            if not self._running:
-                self._changes.close()
-
-    def _multiply(self, gate: Tensor) -> None:
-        for owner, name in settings(self._model):
-            value = getattr(owner, name)
-            if callable(value):
-                gated = functools.partial(_gated_penalty, value, gate)
-            else:
-                gated = gate * value
-            # Past Keras's tracking, but through a property's setter.
-            self._changes.callback(object.__setattr__, owner, name, value)
-            object.__setattr__(owner, name, gated)

@@ -7,11 +7,9 @@ from typing import Any
 import keras
 
 from keras_hidden._core import checks
-from keras_hidden._core.data import sampling
-from keras_hidden._core.model import probe
-from keras_hidden.prefit._lsuv import lsuv
-from keras_hidden.prefit._shared import _options
-from keras_hidden.prefit._shared._report import Report
+from keras_hidden._core.data.source import Source
+from keras_hidden._core.model import probe, walk
+from keras_hidden.prefit import Report, check_options, lsuv
 
 
 class Prefit(keras.callbacks.Callback):
@@ -55,7 +53,7 @@ class Prefit(keras.callbacks.Callback):
         if not callable(function):
             rule = "a function, such as `kh.prefit.lsuv`"
             raise checks.invalid("function", rule, function)
-        self.verbose = checks.integer("verbose", int(verbose), 0)
+        self.verbose = checks.verbose(verbose)
         self.report: Any = None
         plain = getattr(function, "func", function)
         self._label = getattr(plain, "__name__", type(self).__name__)
@@ -63,7 +61,7 @@ class Prefit(keras.callbacks.Callback):
         self._signature = inspect.signature(function)
         self._passes_data = self._check_arguments()
         if str(getattr(plain, "__module__", "")).startswith("keras_hidden."):
-            _options.check(**options)
+            check_options(**options)
         self._has_run = False
         self._at_start = False
 
@@ -94,8 +92,7 @@ class Prefit(keras.callbacks.Callback):
         if self._passes_data:
             return self._function(self.model, self._data, **options)
         if self._data is not None and not self.model.built:
-            data = sampling.for_model(self._data, self.model)
-            probe.build(self.model, sampling.take(data, None, 0))
+            probe.build(self.model, next(Source(self._data, self.model).inputs()))
         return self._function(self.model, **options)
 
     def on_train_begin(self, logs: Any = None) -> None:
@@ -134,7 +131,7 @@ class Prefit(keras.callbacks.Callback):
 
 
 def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" + "s" * (count != 1)
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 class LSUV(Prefit):
@@ -147,8 +144,7 @@ class LSUV(Prefit):
     Args:
         data: Training inputs, in any form that `fit` takes.
         verbose: 0 keeps it silent.
-        **options: `layers`, `samples`, `tolerance`, `max_iterations` and `seed`, as
-            for `kh.prefit.lsuv`.
+        layers, samples, tolerance, max_iterations, seed: As for `kh.prefit.lsuv`.
 
     Attributes:
         report: The per-layer report, once it has run.
@@ -161,6 +157,25 @@ class LSUV(Prefit):
         LSUV: initialized 2 layers.
     """
 
-    def __init__(self, data: Any, *, verbose: int = 1, **options: Any) -> None:
-        super().__init__(lsuv, data, verbose=verbose, **options)
+    def __init__(
+        self,
+        data: Any,
+        *,
+        layers: walk.Selection = None,
+        samples: int | None = None,
+        tolerance: float = 0.02,
+        max_iterations: int = 20,
+        seed: int | None = None,
+        verbose: int = 1,
+    ) -> None:
+        super().__init__(
+            lsuv,
+            data,
+            layers=layers,
+            samples=samples,
+            tolerance=tolerance,
+            max_iterations=max_iterations,
+            seed=seed,
+            verbose=verbose,
+        )
         self._label = "LSUV"

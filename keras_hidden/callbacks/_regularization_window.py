@@ -9,7 +9,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_hidden._core import checks
+from keras_hidden._core import checks, compat
 from keras_hidden._core.typing import Tensor
 from keras_hidden.callbacks import _gating
 
@@ -109,13 +109,13 @@ class RegularizationWindow(keras.callbacks.Callback):
             )
         per_epoch = (steps or 0) / (optimizer.gradient_accumulation_steps or 1)
         # What `fit` says has gone by, but the optimizer has not counted.
-        missed = epoch * per_epoch - updates if epoch else 0
+        uncounted = epoch * per_epoch - updates if epoch else 0
         if self.unit == "step":
-            missed = max(missed, 0)
+            uncounted = max(uncounted, 0)
         scale = per_epoch if self.unit == "epoch" else 1
         end = math.inf if self.end is None else self.end
         first, last = (
-            math.ceil(min(round(bound * scale - missed, 6), _NEVER))
+            math.ceil(min(round(bound * scale - uncounted, 6), _NEVER))
             for bound in (self.start, end)
         )
         if model.run_eagerly and not model.built and not first <= updates < last:
@@ -132,7 +132,8 @@ class RegularizationWindow(keras.callbacks.Callback):
         scope: Callable[[], Any] = contextlib.nullcontext
         if keras.backend.backend() == "jax":
             # There the step takes `(state, data)`, and variables hold no values.
-            values = list(zip(optimizer.variables, arguments[0][2], strict=True))
+            state = compat.optimizer_values(arguments[0])
+            values = list(zip(optimizer.variables, state, strict=True))
             scope = functools.partial(keras.StatelessScope, values)
         with scope():
             updates = ops.convert_to_tensor(optimizer.iterations)
@@ -143,7 +144,7 @@ class RegularizationWindow(keras.callbacks.Callback):
         if not self._is_checked and self._trainer.built:
             self._is_checked = True
             self._check_for_penalties()
-        self._training.use_once()
+        self._training.announce_call()
 
     def _check_for_penalties(self) -> None:
         if not _gating.settings(self._trainer):
@@ -161,7 +162,7 @@ class RegularizationWindow(keras.callbacks.Callback):
 
     def on_test_batch_begin(self, batch: int, logs: Any = None) -> None:
         if not self._is_open:
-            self._validation.use_once()
+            self._validation.announce_call()
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if not self.model.optimizer.built:
@@ -170,4 +171,7 @@ class RegularizationWindow(keras.callbacks.Callback):
             logs["regularized"] = float(self._was_open())
 
     def on_train_end(self, logs: Any = None) -> None:
+        if self._bounds is not None:
+            self._training.remove()
+            self._validation.remove()
         self._bounds = None

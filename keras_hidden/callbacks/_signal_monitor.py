@@ -6,6 +6,7 @@ import keras
 
 from keras_hidden._core import checks
 from keras_hidden._core.data import sampling
+from keras_hidden._core.data.source import Files, Source, rows_of
 from keras_hidden._core.model import signals, walk
 
 
@@ -38,22 +39,22 @@ class SignalMonitor(keras.callbacks.Callback):
         self._selection = layers
         self._samples = checks.integer("samples", samples, 2)
         # Files wait for the model, which says what size it takes.
-        self._files = data if isinstance(data, sampling.Files) else None
+        self._files = data if isinstance(data, Files) else None
         if self._files is None:
-            self._batch = sampling.take_labeled(data, self._samples, 0)
+            self._batch = self._sample(Source(data))
+
+    def _sample(self, data: Source) -> tuple[Any, Any]:
+        return sampling.take(data, self._samples, 0, labeled=True)[:2]
 
     def on_train_begin(self, logs: Any = None) -> None:
         if self._files is not None:
-            data = sampling.for_model(self._files, self.model)
-            self._batch = sampling.take_labeled(data, self._samples, 0)
+            self._batch = self._sample(Source(self._files, self.model))
         if self.model.built:
             walk.select(self.model, self._selection)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         chosen = set(map(id, walk.select(self.model, self._selection)))
-        batch = sampling.rows_of(
-            self._batch, slice(sampling.fixed_batch_size(self.model))
-        )
+        batch = rows_of(self._batch, slice(walk.fixed_batch_size(self.model)))
         for row in signals.measure(self.model, *batch).layers:
             is_wanted = row.has_kernel or self._selection is not None
             values = {

@@ -1,26 +1,13 @@
 """The Jensen-Shannon divergence."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import keras
 from keras import ops
 
 from keras_hidden._core import checks
+from keras_hidden._core.model.losses import jensen_shannon
 from keras_hidden._core.typing import Tensor
-
-_FLOOR = 1e-7
-
-
-def divergence(views: Sequence[Tensor], axis: int = -1) -> Tensor:
-    """The mean Kullback-Leibler divergence of probabilities from their mean."""
-
-    def log(p: Tensor) -> Tensor:
-        return ops.log(ops.clip(p, _FLOOR, 1))
-
-    log_mean = log(sum(views) / len(views))
-    total = sum(ops.sum(p * (log(p) - log_mean), axis) for p in views)
-    return ops.maximum(total / len(views), 0)
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -65,7 +52,7 @@ class JensenShannon(keras.losses.Loss):
             )
         if self.from_logits:
             others = [ops.softmax(logits) for logits in others]
-        return divergence([y_true, *others])
+        return jensen_shannon([y_true, *others])
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "from_logits": self.from_logits}

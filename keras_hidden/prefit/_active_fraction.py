@@ -1,19 +1,24 @@
 """Aguirre and Fuentes's initialization of ReLU and output layers."""
 
 import dataclasses
+import math
 import warnings
 from typing import Any
 
 import keras
 import numpy as np
+from keras import tree
 
 from keras_hidden._core import seeds
 from keras_hidden._core.data import sampling
-from keras_hidden._core.model import probe, walk
+from keras_hidden._core.data.labels import checked_ids
+from keras_hidden._core.data.source import Source
+from keras_hidden._core.model import activations, model_outputs, probe, walk
+from keras_hidden._core.model.activations import Head
+from keras_hidden._core.model.losses import describe_loss
 from keras_hidden._core.orthonormal import orthonormal
-from keras_hidden.prefit import _output_fit, _trace
-from keras_hidden.prefit._shared import _fitting, _options
-from keras_hidden.prefit._shared._linear import Linear, spread
+from keras_hidden.prefit._shared import _fitting, _options, _patches
+from keras_hidden.prefit._shared._linear import Linear, unit_stddevs
 from keras_hidden.prefit._shared._report import Report, Row
 
 
@@ -90,20 +95,25 @@ def active_fraction(
         seed=seed,
     )
     rng = np.random.default_rng(seeds.make_key("active_fraction", seed))
-    data = sampling.for_model(data, model, seed=seed)
-    inputs, labels = _take(data, samples, seed, output_fit)
+    inputs, labels, _ = sampling.take(
+        Source(data, model, seed=seed), samples, seed, labeled=output_fit is not None
+    )
+    if labels is None and output_fit in ("classes", "values"):
+        raise ValueError(
+            f"output_fit={output_fit!r} needs labels. Pass `data` as `(x, y)`, or as "
+            "a dataset of such pairs."
+        )
     fitted: list[Linear] = []
 
     def fit(linear: Linear, visit: probe.Visit) -> Row:
         names, key = _fitting.names(linear.layer), id(linear.layer)
         head = trace.heads.get(key)
-        if head and labels is not None and _output_fit.can_fit(linear):
-            found = _output_fit.labels_by_output(model, trace.outputs, labels)
+        if head and labels is not None and _can_fit(linear):
             classes: bool | None = output_fit == "classes"
             if output_fit == "auto":
-                classes = _output_fit.wants_classes(model, head)
-            own = found[head.output_index]
-            method = _output_fit.fit(linear, visit, own, classes, rng)
+                classes = _wants_classes(model, head)
+            own = _labels_of(model, head, labels)
+            method = _fit_output(linear, visit, own, classes, rng)
             fitted.append(linear)
             return ActiveFractionRow(**names, method=method)
         linear.set_kernels([orthonormal(rng, *k.matrix_shape) for k in linear.kernels])
@@ -111,7 +121,7 @@ def active_fraction(
         return ActiveFractionRow(**names, method=method, active_fraction=active)
 
     with _fitting.drafting(model, inputs) as draft:
-        trace = _trace.trace(model, inputs, draft)
+        trace = activations.trace(model, inputs)
         row_type = ActiveFractionRow
         report = _fitting.fit_layers(
             model, inputs, draft, layers, fit, row_type, verbose
@@ -126,20 +136,6 @@ def active_fraction(
     return report
 
 
-def _take(
-    data: Any, samples: int | None, seed: int | None, output_fit: str | None
-) -> tuple[Any, Any]:
-    if output_fit is None:
-        return sampling.take(data, samples, seed), None
-    inputs, labels = sampling.take_labeled(data, samples, seed)
-    if labels is None and output_fit != "auto":
-        raise ValueError(
-            f"output_fit={output_fit!r} needs labels. Pass `data` as `(x, y)`, or as "
-            "a dataset of such pairs."
-        )
-    return inputs, labels
-
-
 def _scale(
     linear: Linear,
     visit: probe.Visit,
@@ -151,7 +147,7 @@ def _scale(
     values = linear.measure(visit)
     thresholds = np.zeros(linear.units, values.dtype)
     if slope is None:
-        linear.normalize(spread(values) / stddev, thresholds)
+        linear.normalize(unit_stddevs(values) / stddev, thresholds)
         return "scaled: no ReLU follows", None
     if linear.has_bias:
         # In floating point, 10 * (1 - 0.8) is just below 2.
@@ -160,7 +156,9 @@ def _scale(
         by_unit.partition(index)
         thresholds = by_unit[:, index]
     shifted = values - thresholds
-    linear.normalize(spread(np.maximum(shifted, slope * shifted)) / stddev, thresholds)
+    linear.normalize(
+        unit_stddevs(np.maximum(shifted, slope * shifted)) / stddev, thresholds
+    )
     method = "active fraction" if linear.has_bias else "scaled: no bias"
     return method, float(np.mean(shifted > 0))
 
@@ -176,3 +174,111 @@ def _warn_if_no_fraction_was_set(report: Report) -> None:
             "only scaled.",
             stacklevel=3,
         )
+
+
+_MOST_ROWS = 2**14
+# Below this many rows a feature, an exact fit amplifies noise without bound.
+_ROWS_PER_FEATURE = 2
+# Singular values below this share of the largest are rounding error.
+_CUTOFFS = {"float16": 3e-4, "bfloat16": 2e-3}
+_FIX = "To scale the output layer like the others, pass `output_fit=None`."
+
+
+def _labels_of(model: keras.Layer, head: Head, labels: Any) -> np.ndarray:
+    own = model_outputs.pick(labels, model, head.output_index, head.path)
+    if own is None or len(tree.flatten(labels)) != head.output_count:
+        count = len(tree.flatten(labels))
+        found = list(labels) if isinstance(labels, dict) else f"{count} arrays"
+        raise ValueError(
+            f"The labels in `data` must match the model's {head.output_count} outputs. "
+            f"Received: {found}. {_FIX}"
+        )
+    return own
+
+
+def _can_fit(linear: Linear) -> bool:
+    is_one_matrix = [kernel.matrix_shape[0] for kernel in linear.kernels] == [1]
+    is_grouped = getattr(linear.layer, "groups", 1) > 1
+    return is_one_matrix and not is_grouped and _patches.available(linear.layer)
+
+
+def _wants_classes(model: keras.Layer, head: Head) -> bool | None:
+    """Whether the layer gives logits, if its activation or the model's loss tells."""
+    if head.gives_logits_to_activation:
+        return True
+    loss = describe_loss(model_outputs.loss_of(model, head.output_index, head.path))
+    return None if loss is None else loss.family != "regression"
+
+
+def _fit_output(
+    linear: Linear,
+    visit: probe.Visit,
+    labels: np.ndarray,
+    classes: bool | None,
+    rng: np.random.Generator,
+) -> str:
+    """Sets `W = pinv(X) T` and `b = mean(T - X W)`. Returns the method's name."""
+    most = max(_MOST_ROWS, 2 * _ROWS_PER_FEATURE * linear.kernels[0].matrix_shape[1])
+    (features,), rows = _patches.take(linear.layer, visit, most, rng)
+    if not np.isfinite(features).all():
+        raise linear.unusable("not finite")
+    targets = _targets(linear, visit, labels, rows, classes)
+    left, values, right = np.linalg.svd(features, full_matrices=False)
+    kept = values > values[0] * _CUTOFFS.get(linear.layer.compute_dtype, 1e-6)
+    if not kept.any():
+        raise linear.unusable("constant")
+    left, values, right = left[:, kept], values[kept], right[kept]
+    is_exact = len(features) >= _ROWS_PER_FEATURE * len(values)
+    penalty = 0.0 if is_exact else _best_penalty(left, values, targets)
+    kernel = right.T * (values / (values**2 + penalty)) @ (left.T @ targets)
+    linear.set_kernels([kernel[None]])
+    linear.set_bias(np.mean(targets - features @ kernel, axis=0))
+    return "least squares" if is_exact else "ridge regression"
+
+
+def _targets(
+    linear: Linear,
+    visit: probe.Visit,
+    labels: np.ndarray,
+    rows: np.ndarray,
+    classes: bool | None,
+) -> np.ndarray:
+    """`(len(rows), units)`: 2 and -2 for classes, else the labels themselves."""
+    shape = linear.pre_activation(visit).shape
+    if visit.steps is not None and labels.size % len(visit.steps) == 0:
+        labels = labels.reshape(len(visit.steps), -1)[visit.steps]
+    size, name = math.prod(shape), linear.layer.name
+    if labels.dtype.kind in "OSU" or labels.size not in (size, size // linear.units):
+        raise ValueError(
+            f"The labels in `data` must be class ids, or numbers in the shape {shape} "
+            f"of layer {name!r}. Received: {labels.dtype} of shape {labels.shape}. "
+            + _FIX
+        )
+    if labels.size != size:
+        ids = checked_ids("labels", labels.ravel()[rows], linear.units, _FIX)
+        return np.where(ids[:, None] == np.arange(linear.units), 2.0, -2.0)
+    values = linear.by_unit(labels.reshape(shape)).reshape(-1, linear.units)[rows]
+    values = values.astype("float64")
+    if classes is None:
+        sum_to_one = values.min() >= 0 and np.allclose(values.sum(1), 1, atol=1e-2)
+        classes = bool(sum_to_one or np.isin(values, (0, 1)).all())
+    if classes and not -1 <= values.min() <= values.max() <= 1.001:
+        raise ValueError(
+            f"Layer {name!r} gives logits, so its labels must be at most 1 in size. "
+            f"Received values from {values.min():g} to {values.max():g}. For "
+            'regression, pass `output_fit="values"`.'
+        )
+    # Hinge losses take -1 for 0.
+    return 4 * np.maximum(values, 0) - 2 if classes else values
+
+
+def _best_penalty(left: np.ndarray, values: np.ndarray, targets: np.ndarray) -> float:
+    """The ridge penalty with the least leave-one-out error."""
+    projected, squares = left.T @ targets, values**2
+
+    def error(penalty: float) -> float:
+        shrinkage = squares / (squares + penalty)
+        residuals = targets - left @ (shrinkage[:, None] * projected)
+        return np.square(residuals / (1 - left**2 @ shrinkage)[:, None]).sum()
+
+    return min(squares.mean() * np.logspace(-6, 1, 15), key=error)

@@ -2,18 +2,18 @@
 
 import dataclasses
 import itertools
-from typing import Any, TypeAlias
+from collections.abc import Iterator
+from typing import Any
 
 import keras
 import numpy as np
 
+from keras_hidden._core import checks
 from keras_hidden._core.data import sampling
-from keras_hidden._core.model import probe, walk
-from keras_hidden.prefit import _moments
+from keras_hidden._core.data.source import Source
+from keras_hidden._core.model import layer_kinds, overrides, probe, walk
 from keras_hidden.prefit._shared import _fitting, _options
 from keras_hidden.prefit._shared._report import Report, Row
-
-Layer: TypeAlias = keras.layers.Layer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,23 +70,27 @@ def batch_statistics(
     """
     walk.check_model(model)
     _options.check(layers=layers, samples=samples, batch_size=batch_size, seed=seed)
-    data = sampling.for_model(data, model, batch_size=batch_size, seed=seed)
+    data = Source(data, model, batch_size=batch_size, seed=seed)
     batches, total = sampling.in_batches(data, samples, batch_size, seed)
     first = next(batches)
     probe.build(model, first)
-    found = list(filter(probe.uses_batch_statistics, walk.select(model, layers)))
+    found = list(filter(layer_kinds.uses_batch_statistics, walk.select(model, layers)))
     chosen = [layer for layer in found if layer.built and layer.trainable]
-    moments: dict[int, _moments.Moments] = {}
-    progress = keras.utils.Progbar(total, verbose=verbose, unit_name="batch")
+    moments: dict[int, _PooledStatistics] = {}
+    progress = keras.utils.Progbar(
+        total, verbose=checks.verbose(verbose), unit_name="batch"
+    )
 
     def visit(visit: probe.Visit) -> None:
         if id(visit.layer) not in moments:
-            moments[id(visit.layer)] = _moments.Moments(visit.layer)
+            moments[id(visit.layer)] = _PooledStatistics(visit.layer)
         moments[id(visit.layer)].add(visit)
 
     with probe.Draft() as draft:
         count = 0
-        for inputs in itertools.chain([first], batches) if chosen else ():
+        for inputs in itertools.chain([first], batches):
+            if not chosen:
+                break
             probe.run(model, inputs, chosen, visit, every_call=True, by_batch=chosen)
             count += 1
             progress.update(count, finalize=False)
@@ -102,7 +106,88 @@ def batch_statistics(
     return Report(rows)
 
 
-def _commit(moments: _moments.Moments, draft: probe.Draft) -> Row:
+# Marks the entries that a batch leaves alone, such as steps past its length. NaN
+# would spread through the average, so this is a number that no statistic will hit.
+_UNTOUCHED = np.float32(0.73105858)
+
+
+def _read(variable: keras.Variable) -> np.ndarray:
+    return np.asarray(variable.value).astype("float64")
+
+
+class _PooledStatistics:
+    """Sums over batches, each weighted by the number of values behind it.
+
+    A variable named for a variance or a standard deviation belongs to the last mean
+    before it, and gains the variance of that mean between batches. One named for a
+    count gives the weights, which then differ between time steps.
+    """
+
+    def __init__(self, layer: keras.Layer) -> None:
+        self.layer = layer
+        self.batches = 0
+        self._variables = layer_kinds.moving_statistics(layer)
+        # For each variable: the weights, the weighted values, and their squares.
+        self._sums = [np.zeros((3, *variable.shape)) for variable in self._variables]
+        self._old = [_read(variable) for variable in self._variables]
+        self._only_single_rows = True
+
+    def add(self, visit: probe.Visit) -> None:
+        inputs = visit.unpadded(np.asarray(visit.inputs))
+        if not inputs.size:
+            return
+        measured = self._measure(visit)
+        if not all(np.isfinite(array).all() for array in (inputs, *measured)):
+            raise ValueError(
+                f"The statistics of layer {self.layer.name!r} are not finite on "
+                "`data`. Check the data and the layers before it."
+            )
+        pairs = zip(self._variables, measured, strict=True)
+        count = next((values for v, values in pairs if "count" in v.name), inputs.size)
+        for values, sums in zip(measured, self._sums, strict=True):
+            weights = count * (values != _UNTOUCHED)
+            sums += np.stack([weights, weights * values, weights * values**2])
+        self.batches += 1
+        self._only_single_rows &= inputs.shape[:-1] == (1,)
+
+    def _measure(self, visit: probe.Visit) -> list[np.ndarray]:
+        """This batch's statistics. The layer is left as it was."""
+        before = [(v, v.value) for v in self.layer.variables if not v.trainable]
+        for variable in self._variables:
+            variable.assign(np.full(variable.shape, _UNTOUCHED))
+        with (
+            overrides.replaced(self.layer, "momentum", 0.0),
+            overrides.replaced(self.layer, "renorm_momentum", 0.0),
+        ):
+            visit.run()
+        measured = [_read(variable) for variable in self._variables]
+        for variable, value in before:
+            variable.assign(value)
+        return measured
+
+    def result(self) -> Iterator[tuple[keras.Variable, np.ndarray, np.ndarray]]:
+        """Each variable with its old and new value. Entries without data stay."""
+        if self._only_single_rows or not self._sums[0][0].any():
+            raise ValueError(
+                f"Layer {self.layer.name!r} saw no batch of two or more examples, so "
+                "it has no statistics to take. Pass `data` in larger batches."
+            )
+        between = np.zeros(())
+        for variable, old, sums in zip(
+            self._variables, self._old, self._sums, strict=True
+        ):
+            seen = sums[0] > 0
+            average, square = sums[1:] / np.where(seen, sums[0], 1)
+            if "variance" in variable.name:
+                value = average + between
+            elif "stddev" in variable.name:
+                value = np.sqrt(square + between)
+            else:
+                value, between = average, np.maximum(square - average**2, 0)
+            yield variable, old, np.where(seen, value, old)
+
+
+def _commit(moments: _PooledStatistics, draft: probe.Draft) -> Row:
     changes = []
     for variable, old, new in moments.result():
         draft.write(variable, new)

@@ -10,6 +10,7 @@ import numpy as np
 
 from keras_hidden._core import seeds
 from keras_hidden._core.data import sampling
+from keras_hidden._core.data.source import Source
 from keras_hidden._core.model import probe, walk
 from keras_hidden._core.orthonormal import orthonormal
 from keras_hidden.prefit._shared import _fitting, _options
@@ -100,7 +101,7 @@ def lsuv(
             iterations=iterations,
         )
 
-    inputs = sampling.take(sampling.for_model(data, model, seed=seed), samples, seed)
+    inputs = sampling.take(Source(data, model, seed=seed), samples, seed).inputs
     with _fitting.drafting(model, inputs) as draft:
         return _fitting.fit_layers(model, inputs, draft, layers, fit, LSUVRow, verbose)
 

@@ -1,21 +1,22 @@
 """Redraws a model's kernels by the scheme that fits each layer's activation."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import keras
 import numpy as np
+from keras import tree
 
 from keras_hidden._core import checks, seeds
+from keras_hidden._core.data.source import Source, rows_of
 from keras_hidden._core.model import activations, kernel_layout, probe, walk
-from keras_hidden.layers._wrappers._kernel_wrapper import unwrap
-from keras_hidden.layers._wrappers._weight_normalization import WeightNormalization
-from keras_hidden.prefit import _schemes, _stand_in
-from keras_hidden.prefit._shared import _fitting
+from keras_hidden._core.model.layer_kinds import unwrap
+from keras_hidden._core.typing import Layer
+from keras_hidden.layers import WeightNormalization
+from keras_hidden.prefit._shared import _fitting, _schemes
 from keras_hidden.prefit._shared._report import Report, Row
-
-Layer: TypeAlias = keras.layers.Layer
 
 _SUPPORTED = (*kernel_layout.LINEAR, keras.layers.RNN)
 
@@ -86,7 +87,9 @@ def reinitialize(
         _targets(model, layers), key=lambda x: order.get(id(x), len(order))
     )
     around = _fitting.wrappers_around(model)
-    progress = keras.utils.Progbar(len(targets), verbose=verbose, unit_name="layer")
+    progress = keras.utils.Progbar(
+        len(targets), verbose=checks.verbose(verbose), unit_name="layer"
+    )
     rows: list[SchemeRow] = []
     with probe.Draft() as draft:
         for layer in targets:
@@ -97,7 +100,7 @@ def reinitialize(
             if isinstance(layer, keras.layers.RNN):
                 start = _schemes.recurrent(layer, rng)
             else:
-                own = found.get(id(layer)) or activations.describe(layer.activation)
+                own = found.get(id(layer)) or activations.measured(layer)
                 start = _schemes.linear(layer, own, rng)
             for variable, value in start.values:
                 draft.write(variable, value)
@@ -115,12 +118,13 @@ def reinitialize(
 def _find_activations(model: Layer, data: Any) -> dict[int, activations.Activation]:
     def find(inputs: Any) -> dict[int, activations.Activation]:
         probe.build(model, inputs)
-        return activations.find(model, inputs)
+        return activations.trace(model, inputs).following
 
     if data is not None:
-        return find(_stand_in.first_examples(model, data))
+        inputs = next(Source(data, model).inputs())
+        return find(rows_of(inputs, slice(_batch_size(model))))
     failure = None
-    for inputs in _stand_in.guesses(model):
+    for inputs in _made_up_inputs(model):
         try:
             return find(inputs)
         except Exception as error:
@@ -166,3 +170,47 @@ def _match_gains(layer: Layer, wrappers: Sequence[Layer], draft: probe.Draft) ->
             for gain, kernel in zip(wrapper.gains, kernels, strict=True):
                 squares = np.sum(draft.read(kernel.variable) ** 2, kernel.input_axes)
                 draft.write(gain, np.sqrt(np.where(squares > 0, squares, 1)))
+
+
+_EXAMPLES = 4
+# Tried in turn for the axes of unknown size.
+_SIZES = (32, 8, 128)
+
+
+def _specs(model: keras.Layer, dtype: str) -> Any:
+    """Symbolic inputs, or `None`. A subclassed model records shapes but no dtypes."""
+    if declared := getattr(model, "inputs", None):
+        is_chain = isinstance(model, keras.Sequential) and len(declared) == 1
+        return declared[0] if is_chain else getattr(model, "input", declared)
+    shapes = (model.get_build_config() or {}).get("input_shape")
+    if shapes is None:
+        return None
+    return tree.map_shape_structure(
+        lambda shape: keras.KerasTensor((None, *shape[1:]), dtype), shapes
+    )
+
+
+def _batch_size(model: keras.Layer) -> int:
+    """A few examples, unless the inputs or a stateful layer fix their number."""
+    return walk.declared_batch_size(model) or _EXAMPLES
+
+
+def _made_up_inputs(model: keras.Layer) -> Iterator[Any]:
+    """Inputs of the shapes that the model was built for, the most likely first."""
+    count, tried = _batch_size(model), set()
+    for size in _SIZES:
+        for dtype in ("float32", "int32"):
+            if (specs := _specs(model, dtype)) is None:
+                return
+            inputs = tree.map_structure(functools.partial(_ones, count, size), specs)
+            key = tuple((x.shape, x.dtype) for x in tree.flatten(inputs))
+            if key not in tried:
+                tried.add(key)
+                yield inputs
+
+
+def _ones(count: int, size: int, spec: keras.KerasTensor) -> np.ndarray:
+    shape = (count, *(n or size for n in spec.shape[1:]))
+    if spec.dtype == "string":
+        return np.full(shape, "a")
+    return np.ones(shape, spec.dtype)

@@ -8,8 +8,9 @@ import numpy as np
 
 from keras_hidden._core import seeds
 from keras_hidden._core.data import sampling
+from keras_hidden._core.data.source import Source
 from keras_hidden._core.model import probe, walk
-from keras_hidden.layers._wrappers._weight_normalization import WeightNormalization
+from keras_hidden.layers import WeightNormalization
 from keras_hidden.prefit._shared import _fitting, _options
 from keras_hidden.prefit._shared._linear import Linear
 from keras_hidden.prefit._shared._report import Report, Row
@@ -84,7 +85,7 @@ def weight_norm(
         gains = linear.draft.read(linear.gains[-1])
         return WeightNormRow(**names, gain=float(np.sqrt(np.mean(gains**2))))
 
-    inputs = sampling.take(sampling.for_model(data, model, seed=seed), samples, seed)
+    inputs = sampling.take(Source(data, model, seed=seed), samples, seed).inputs
     with _fitting.drafting(model, inputs) as draft:
         rows = [
             *_fitting.fit_layers(

@@ -6,7 +6,7 @@ import keras
 from keras import ops
 
 from keras_hidden._core import checks
-from keras_hidden._core.model.substitution import widened
+from keras_hidden._core.model.substitution import at_least_float32
 from keras_hidden._core.typing import Tensor
 
 
@@ -38,7 +38,7 @@ class ElasticNet(keras.regularizers.Regularizer):
         self.l1_ratio = checks.number("l1_ratio", l1_ratio, 0, 1)
 
     def __call__(self, x: Tensor) -> Tensor:
-        x = widened(ops.convert_to_tensor(x))
+        x = at_least_float32(ops.convert_to_tensor(x))
         l1, l2 = ops.sum(ops.abs(x)), ops.sum(ops.square(x)) / 2
         return self.strength * (self.l1_ratio * l1 + (1 - self.l1_ratio) * l2)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import keras
 
+from keras_hidden._core import compat
 from keras_hidden._core.model import walk
 
 _FIX = (
@@ -14,7 +15,7 @@ _FIX = (
 
 def _own_parameters(layers: Iterable[keras.Layer]) -> set[int]:
     # `trainable_weights` would leave out a base that is unfrozen only later.
-    return {id(weight) for layer in layers for weight in layer._trainable_variables}
+    return {id(weight) for layer in layers for weight in compat.own_parameters(layer)}
 
 
 def parameters(model: keras.Layer) -> list[keras.Variable]:

@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 
 from keras_hidden._core import checks
-from keras_hidden._core.model.substitution import widened
+from keras_hidden._core.model.substitution import at_least_float32
 from keras_hidden._core.typing import Tensor
 
 _MANY_VALUES = 2**20
@@ -46,7 +46,7 @@ class ParameterTying(keras.regularizers.Regularizer):
             )
 
     def __call__(self, x: Tensor) -> Tensor:
-        x = widened(ops.convert_to_tensor(x))
+        x = at_least_float32(ops.convert_to_tensor(x))
         if self.target.shape not in ((), tuple(x.shape)):
             raise ValueError(
                 f"`target` must be a number or have the weight's shape, "

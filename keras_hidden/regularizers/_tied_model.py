@@ -8,7 +8,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_hidden._core import checks
+from keras_hidden._core import checks, compat
 from keras_hidden._core.model import walk
 from keras_hidden._core.model.substitution import read
 from keras_hidden._core.typing import Shape, Tensor
@@ -116,7 +116,7 @@ class TiedModel(keras.Model):
     def call(self, inputs: Any, training: bool | None = None, **kwargs: Any) -> Any:
         outputs = self.model(inputs, training=training, **kwargs)
         # Like a kernel regularizer, it counts once however often it is called.
-        if not self._get_own_losses():
+        if not compat.has_own_losses(self):
             self.add_loss(self._penalty())
         return outputs
 

@@ -4,23 +4,28 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras import layers, tree
+from keras import tree
 
 from keras_hidden._core.data import sampling
-from keras_hidden._core.model import kernel_layout, probe, walk
-from keras_hidden._core.model.walk import Layer
-from keras_hidden.retrofit import _model_copy
+from keras_hidden._core.data.source import Source
+from keras_hidden._core.model import copying, kernel_layout, probe, walk
+from keras_hidden._core.typing import Layer
+from keras_hidden.retrofit import _selection
 
 
 def _members(model: Layer) -> list[Layer]:
     """The layers that this model or a nested one calls."""
-    if not _model_copy.has_graph(model):
+    if not walk.has_graph(model):
         return [model]
     return [member for layer in model.layers for member in _members(layer)]
 
 
 def normalize_inputs(
-    model: keras.Model, data: Any, *, where: walk.Selection = None
+    model: keras.Model,
+    data: Any,
+    *,
+    layers: walk.Selection = None,
+    where: walk.Selection = None,
 ) -> keras.Model:
     """Gives a copy whose first layer with a kernel gets standardized inputs.
 
@@ -31,7 +36,8 @@ def normalize_inputs(
     Args:
         model: As for `replace_dropout`.
         data: Training data, in any form that `fit` takes. A sample is used.
-        where: Other layers to do this for, as in a model with several inputs.
+        layers: Other layers to do this for, as in a model with several inputs.
+        where: Another name for `layers`.
 
     Example:
         >>> dense = keras.layers.Dense(1, kernel_initializer="ones")
@@ -40,21 +46,21 @@ def normalize_inputs(
         >>> np.array(kh.retrofit.normalize_inputs(model, x)(x)).tolist()
         [[-1.0], [1.0]]
     """
-    _model_copy.check(model)
+    where = _selection.either(layers, where)
+    _selection.check(model)
     selected = set(map(id, walk.select(model, where, "where")))
     candidates = {
         id(member): (member, part)
         for member in _members(model)
         for part in reversed(walk.all_layers(member))
         if id(part) in selected
-        and isinstance(part, (*kernel_layout.LINEAR, layers.RNN))
+        and isinstance(part, (*kernel_layout.LINEAR, keras.layers.RNN))
     }
-    data = sampling.for_model(data, model)
-    inputs = sampling.take(data, sampling.fixed_batch_size(model), 0)
+    inputs = sampling.take(Source(data, model), walk.fixed_batch_size(model), 0).inputs
     has_images = any(array.ndim > 2 for array in tree.flatten(inputs))
     fronts: dict[int, Layer] = {}
 
-    def note(visit: probe.Visit) -> None:
+    def record_statistics(visit: probe.Visit) -> None:
         if fronts and where is None:
             return
         member, part = candidates[id(visit.layer)]
@@ -72,11 +78,16 @@ def normalize_inputs(
         mean, variance = values.mean(0), np.where(np.ptp(values, 0), values.var(0), 1)
         ends = (one.tolist() if axis else one.item() for one in (mean, variance))
         options = {"dtype": "float32", "name": f"{member.name}_input"}
-        fronts[id(member)] = layers.Normalization(axis, *ends, **options)
+        fronts[id(member)] = keras.layers.Normalization(axis, *ends, **options)
 
     with probe.Draft():
-        probe.run(model, inputs, [member for member, _ in candidates.values()], note)
+        probe.run(
+            model,
+            inputs,
+            [member for member, _ in candidates.values()],
+            record_statistics,
+        )
     if not fronts:
         place = "`model`" if where is None else f"`{where=}`"
         raise ValueError(f"There is no layer with a kernel in {place}.")
-    return _model_copy.copy(model, fronts=fronts)
+    return copying.copy(model, fronts=fronts)

@@ -5,23 +5,22 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras import layers
 
 from keras_hidden._core import checks
-from keras_hidden._core.model import probe, walk
-from keras_hidden._core.model.walk import Layer
+from keras_hidden._core.model import copying, layer_kinds, walk
+from keras_hidden._core.model.copying import Swap
+from keras_hidden._core.typing import Layer
 from keras_hidden.layers import (
     BatchRenormalization,
     InstanceNormalization,
     SwitchableNormalization,
 )
-from keras_hidden.retrofit import _layer_copy, _model_copy
-from keras_hidden.retrofit._model_copy import Swap
+from keras_hidden.retrofit import _selection
 
 _KINDS = {
-    "group": layers.GroupNormalization,
+    "group": keras.layers.GroupNormalization,
     "instance": InstanceNormalization,
-    "layer": layers.LayerNormalization,
+    "layer": keras.layers.LayerNormalization,
     "renorm": BatchRenormalization,
     "switchable": SwitchableNormalization,
 }
@@ -29,23 +28,20 @@ _KINDS = {
 _FEWEST_ON_MAPS, _FEWEST_ON_VECTORS = 2, 8
 
 
-def is_trained(layer: Layer) -> bool:
-    """Whether a batch normalization has seen data."""
-    return bool(np.any(layer.moving_mean.numpy()))
-
-
 def _is_masked(model: keras.Model) -> bool:
     parts = walk.all_layers(model)
     return any(
-        isinstance(x, layers.Masking) or getattr(x, "mask_zero", 0) for x in parts
+        isinstance(x, keras.layers.Masking) or getattr(x, "mask_zero", 0) for x in parts
     )
 
 
 def _replacement(old: Any, kind: str, most_groups: int, is_masked: bool) -> Layer:
-    shape, config = _layer_copy.input_shape(old), old.get_config()
+    shape, config = copying.input_shape(old), old.get_config()
     shared = ("axis", "epsilon", "center", "scale")
     options = {
-        k: v for k, v in config.items() if k in shared or k[:5] in ("beta_", "gamma")
+        k: v
+        for k, v in config.items()
+        if k in shared or k.startswith(("beta_", "gamma_"))
     }
     # Keras's GroupNormalization would let padding into its statistics.
     is_padded = kind == "group" and is_masked and len(shape) == 3
@@ -58,7 +54,7 @@ def _replacement(old: Any, kind: str, most_groups: int, is_masked: bool) -> Laye
         options["groups"] = max(count for count in counts if channels % count == 0)
     if kind in ("renorm", "switchable"):
         options["momentum"] = old.momentum
-    new = _KINDS[kind](**options, **_layer_copy.settings(old))
+    new = _KINDS[kind](**options, **copying.settings(old))
     new.build(shape)
     values = {weight.name: weight.numpy() for weight in old.weights}
     values["moving_stddev"] = np.sqrt(values["moving_variance"] + old.epsilon)
@@ -73,6 +69,7 @@ def replace_normalization(
     kind: str,
     *,
     groups: int = 32,
+    layers: walk.Selection = None,
     where: walk.Selection = None,
     verbose: int = 1,
 ) -> keras.Model:
@@ -82,7 +79,7 @@ def replace_normalization(
     Only `"renorm"` predicts what a trained model did, and the others warn of that.
 
     Args:
-        model, where: As for `replace_dropout`.
+        model, layers, where: As for `replace_dropout`.
         kind: `"group"`, `"instance"`, `"layer"`, `"renorm"` or `"switchable"`. Vectors
             have no instance statistics, and get layer normalization instead. So do
             masked sequences in place of group normalization.
@@ -96,21 +93,21 @@ def replace_normalization(
         >>> model = kh.retrofit.replace_normalization(model, "group")
         norm: GroupNormalization with 24 groups
     """
-    kind, groups = (
-        checks.choice("kind", kind, _KINDS),
-        checks.integer("groups", groups, 1),
-    )
-    stock = layers.BatchNormalization
-    chosen = _model_copy.choose(
+    where = _selection.either(layers, where)
+    kind = checks.choice("kind", kind, _KINDS)
+    groups = checks.integer("groups", groups, 1)
+    stock = keras.layers.BatchNormalization
+    chosen = _selection.choose(
         model, where, lambda x: isinstance(x, stock), stock.__name__
     )
     is_masked = _is_masked(model)
     new = {id(layer): _replacement(layer, kind, groups, is_masked) for layer in chosen}
-    result = _model_copy.copy(model, chosen, lambda layer: Swap.like(new[id(layer)]))
-    for layer in new.values() if verbose else ():
-        count = f" with {layer.groups} groups" if hasattr(layer, "groups") else ""
-        print(f"{layer.name}: {type(layer).__name__}{count}")
-    if kind != "renorm" and any(map(is_trained, chosen)):
+    result = copying.copy(model, chosen, lambda layer: Swap.like(new[id(layer)]))
+    if checks.verbose(verbose):
+        for layer in new.values():
+            count = f" with {layer.groups} groups" if hasattr(layer, "groups") else ""
+            print(f"{layer.name}: {type(layer).__name__}{count}")
+    if kind != "renorm" and any(map(layer_kinds.has_seen_data, chosen)):
         warnings.warn(
             "This model has trained batch statistics, and without them it loses most "
             "of what it has learned. That is fine for training from scratch. For "
@@ -121,7 +118,7 @@ def replace_normalization(
 
 
 def freeze_batch_norm(
-    model: keras.Model, *, where: walk.Selection = None
+    model: keras.Model, *, layers: walk.Selection = None, where: walk.Selection = None
 ) -> keras.Model:
     """Gives a copy whose batch normalization keeps its statistics, scales and offsets.
 
@@ -129,7 +126,7 @@ def freeze_batch_norm(
     Setting `trainable = True` on the copy undoes that, so unfreeze a base first.
 
     Args:
-        model, where: As for `replace_dropout`.
+        model, layers, where: As for `replace_dropout`.
 
     Example:
         >>> norm = keras.layers.BatchNormalization()
@@ -137,12 +134,13 @@ def freeze_batch_norm(
         >>> len(kh.retrofit.freeze_batch_norm(model).trainable_weights)
         0
     """
+    where = _selection.either(layers, where)
 
     def frozen(layer: Layer) -> Swap:
-        copy = _layer_copy.built_copy(layer)
+        copy = copying.copy(layer)
         copy.trainable = False
         return Swap.like(copy)
 
-    fits = probe.uses_batch_statistics
-    chosen = _model_copy.choose(model, where, fits, "batch normalization")
-    return _model_copy.copy(model, chosen, frozen)
+    fits = layer_kinds.uses_batch_statistics
+    chosen = _selection.choose(model, where, fits, "batch normalization")
+    return copying.copy(model, chosen, frozen)

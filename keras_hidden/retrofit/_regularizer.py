@@ -6,13 +6,11 @@ from typing import Any, Self
 import keras
 
 from keras_hidden._core import checks
-from keras_hidden._core.model import walk
-from keras_hidden._core.model.copying import fresh
-from keras_hidden._core.model.walk import Layer
-from keras_hidden._core.typing import Tensor
-from keras_hidden.layers._wrappers._kernel_wrapper import unwrap
-from keras_hidden.retrofit import _model_copy
-from keras_hidden.retrofit._model_copy import Swap
+from keras_hidden._core.model import copying, walk
+from keras_hidden._core.model.copying import Swap, fresh
+from keras_hidden._core.model.layer_kinds import unwrap
+from keras_hidden._core.typing import Layer, Tensor
+from keras_hidden.retrofit import _selection
 
 _KERNELS = ("kernel", "recurrent", "depthwise", "pointwise")
 
@@ -48,7 +46,11 @@ def _changes(config: dict[str, Any], keys: list[str], added: Any) -> dict[str, A
 
 
 def add_regularizer(
-    model: keras.Model, regularizer: Any, where: walk.Selection = None
+    model: keras.Model,
+    regularizer: Any,
+    where: walk.Selection = None,
+    *,
+    layers: walk.Selection = None,
 ) -> keras.Model:
     """Gives a copy whose kernels have a penalty, on top of any that they had.
 
@@ -57,8 +59,9 @@ def add_regularizer(
     Args:
         model: As for `replace_dropout`.
         regularizer: Whatever `kernel_regularizer=` takes.
-        where: By default, the dense, convolution, recurrent and attention layers that
+        layers: By default, the dense, convolution, recurrent and attention layers that
             are not frozen. It can also select embeddings.
+        where: Another name for `layers`.
 
     Example:
         >>> dense = keras.layers.Dense(2, kernel_initializer="ones")
@@ -67,20 +70,22 @@ def add_regularizer(
         >>> float(*model.losses)
         4.0
     """
+    where = _selection.either(layers, where)
     if regularizer is None or checks.is_number(regularizer):
         fix = "For weight decay, pass `keras.regularizers.L2(1e-4)`."
         raise checks.invalid("regularizer", "a Keras regularizer", regularizer, fix)
     regularizer = keras.regularizers.get(regularizer)
     added = keras.regularizers.serialize(regularizer)
-    keys = [f"{name}_regularizer" for name in _KERNELS + ("embeddings",) * bool(where)]
+    kernels = _KERNELS if where is None else (*_KERNELS, "embeddings")
+    keys = [f"{name}_regularizer" for name in kernels]
 
     def fits(layer: Layer) -> bool:
-        is_plain = layer.weights and not _model_copy.has_graph(layer)
+        is_plain = layer.weights and not walk.has_graph(layer)
         return bool(is_plain and _changes(unwrap(layer).get_config(), keys, added))
 
     def penalized(layer: Layer) -> Swap:
         changes = _changes(unwrap(layer).get_config(), keys, added)
         return Swap(fresh(layer, [regularizer], **changes), layer)
 
-    chosen = _model_copy.choose(model, where, fits, "layer with a kernel")
-    return _model_copy.copy(model, chosen, penalized)
+    chosen = _selection.choose(model, where, fits, "layer with a kernel")
+    return copying.copy(model, chosen, penalized)

@@ -5,15 +5,19 @@ from collections.abc import Callable
 import keras
 
 from keras_hidden._core import checks
-from keras_hidden._core.model import kernel_layout, walk
-from keras_hidden._core.model.walk import Layer
-from keras_hidden.layers._wrappers._kernel_wrapper import KernelWrapper, nest, unwrap
-from keras_hidden.retrofit import _layer_copy, _model_copy
-from keras_hidden.retrofit._model_copy import Swap
+from keras_hidden._core.model import copying, kernel_layout, walk
+from keras_hidden._core.model.copying import Swap
+from keras_hidden._core.model.layer_kinds import WrapsKernels, nest, unwrap
+from keras_hidden._core.typing import Layer
+from keras_hidden.retrofit import _selection
 
 
 def wrap(
-    model: keras.Model, wrapper: Callable[[Layer], Layer], where: walk.Selection = None
+    model: keras.Model,
+    wrapper: Callable[[Layer], Layer],
+    where: walk.Selection = None,
+    *,
+    layers: walk.Selection = None,
 ) -> keras.Model:
     """Gives a copy with layers wrapped. A wrapper takes the name of its layer.
 
@@ -24,8 +28,9 @@ def wrap(
         model: As for `replace_dropout`.
         wrapper: `kh.layers.WeightNormalization`, `SpectralNormalization`, `DropConnect`
             or `Shakeout`, or a function that gives one of them around a layer.
-        where: By default, the dense and convolution layers that are not frozen. It can
+        layers: By default, the dense and convolution layers that are not frozen. It can
             also select recurrent layers and embeddings.
+        where: Another name for `layers`.
 
     Example:
         >>> model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(2)])
@@ -33,15 +38,16 @@ def wrap(
         >>> np.allclose(noisy(np.ones((1, 4))), model(np.ones((1, 4))))
         True
     """
+    where = _selection.either(layers, where)
     rule = "a wrapper class of `kh.layers`, or a function that gives such a wrapper"
     if isinstance(wrapper, keras.Layer) or not callable(wrapper):
         raise checks.invalid("wrapper", rule, wrapper)
 
     def wrapped(layer: Layer) -> Swap:
-        inner = _layer_copy.built_copy(layer)
+        inner = copying.copy(layer)
         inner.name = f"{layer.name}_wrapped"
         new = wrapper(inner)
-        if not isinstance(new, KernelWrapper) or unwrap(new) is not unwrap(inner):
+        if not isinstance(new, WrapsKernels) or unwrap(new) is not unwrap(inner):
             raise checks.invalid("wrapper", rule, wrapper)
         if type(new) in map(type, nest(inner)):
             raise ValueError(
@@ -49,14 +55,14 @@ def wrap(
                 "out with `where`."
             )
         new.name = layer.name
-        new.build(_layer_copy.input_shape(layer))
+        new.build(copying.input_shape(layer))
         return Swap.like(new)
 
     kinds = kernel_layout.LINEAR if where is None else kernel_layout.WITH_KERNELS
-    chosen = _model_copy.choose(
+    chosen = _selection.choose(
         model, where, lambda x: isinstance(unwrap(x), kinds), "layer with a kernel"
     )
-    return _model_copy.copy(model, chosen, wrapped)
+    return copying.copy(model, chosen, wrapped)
 
 
 def fold(model: keras.Model) -> keras.Model:
@@ -68,7 +74,7 @@ def fold(model: keras.Model) -> keras.Model:
         >>> type(kh.retrofit.fold(model).layers[0]).__name__
         'Dense'
     """
-    chosen = _model_copy.choose(
-        model, model, lambda layer: isinstance(layer, KernelWrapper), "kernel wrapper"
+    chosen = _selection.choose(
+        model, model, lambda layer: isinstance(layer, WrapsKernels), "kernel wrapper"
     )
-    return _model_copy.copy(model, chosen, lambda layer: Swap.like(layer.fold()))
+    return copying.copy(model, chosen, lambda layer: Swap.like(layer.fold()))

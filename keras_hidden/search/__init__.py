@@ -3,5 +3,12 @@
 from keras_hidden.search._auto_augment import auto_augment
 from keras_hidden.search._fast_auto_augment import fast_auto_augment
 from keras_hidden.search._population import population_based_augment
+from keras_hidden.search._result import Result, Trial
 
-__all__ = ["auto_augment", "fast_auto_augment", "population_based_augment"]
+__all__ = [
+    "Result",
+    "Trial",
+    "auto_augment",
+    "fast_auto_augment",
+    "population_based_augment",
+]

@@ -1,20 +1,20 @@
 """AutoAugment's search: a controller, rewarded by the accuracy of child models."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 
 from keras_hidden._core import checks, tensorflow_glue
-from keras_hidden.augment import Policy
-from keras_hidden.augment._policies import _search_space
+from keras_hidden._core.data.ranges import ValueRange
+from keras_hidden.augment import Augmentation, Policy, search_space
 from keras_hidden.search import _search
 from keras_hidden.search._result import Result, Trial
 from keras_hidden.search._search import Search
 from keras_hidden.search._worker import Job
-from keras_hidden.training._shared._controller import Controller
+from keras_hidden.training import Controller
 
 _PROBABILITIES = 11
 _BASELINE_DECAY, _PPO_STEPS = 0.95, 3
@@ -25,13 +25,13 @@ class _Learner:
 
     def __init__(self, names: tuple[str, ...], learning_rate: float, key: int) -> None:
         self._names, self._baseline = names, None
-        sizes = (len(names), _PROBABILITIES, _search_space.MAGNITUDES)
+        sizes = (len(names), _PROBABILITIES, search_space.MAGNITUDES)
         self._controller = controller = Controller(
-            sizes, _search_space.SUB_POLICIES * _search_space.STEPS, seed=key
+            sizes, search_space.SUB_POLICIES * search_space.STEPS, seed=key
         )
         optimizer = keras.optimizers.Adam(learning_rate)
         optimizer.build(controller.weights)
-        self._sample, self._rate, self._improve = map(
+        self._sample, self._log_probabilities, self._improve = map(
             tensorflow_glue.as_graph,
             (
                 controller.sample,
@@ -61,7 +61,7 @@ class _Learner:
         steps = [step for trial in trials for step in _search.steps_of(trial)]
         rows = [(self._names.index(op), round(10 * p), m) for op, p, m in steps]
         choices = np.array(rows, "int32").reshape(len(trials), -1)
-        before = self._rate(choices)
+        before = self._log_probabilities(choices)
         for _ in range(_PPO_STEPS):
             self._improve(choices, advantages, before)
 
@@ -78,7 +78,13 @@ def auto_augment(
     round_size: int = 4,
     learning_rate: float = 0.01,
     top: int = 5,
-    **options: Any,
+    ops: Sequence[str] | None = None,
+    then: Augmentation | None = None,
+    batch_size: int = 64,
+    value_range: ValueRange | None = None,
+    data_format: str | None = None,
+    ray: bool | Mapping[str, Any] = False,
+    verbose: int = 1,
 ) -> Result:
     """Searches with an LSTM that proposes policies, and trains a new model on each.
 
@@ -94,12 +100,14 @@ def auto_augment(
         seed: Makes the search repeatable.
         directory: Where to keep each finished trial, and to resume from.
         round_size: The trials between updates of the LSTM. They can run in parallel.
-        learning_rate: That of the LSTM.
+        learning_rate: The LSTM's learning rate.
         top: The result joins the sub-policies of these many best trials.
-        **options: Those of every search: `ops`, the names to choose from; `then`, a
-            `kh.augment` layer that follows the policy in training; `batch_size`;
-            `value_range`; `data_format`; `verbose`; and `ray`, which is `True` or the
-            options of a Ray task, such as `{"num_gpus": 1}`.
+        ops: The names of the ops to choose from; by default the paper's 15.
+        then: A `kh.augment` layer that follows the policy in training.
+        batch_size: The batch size in training.
+        value_range, data_format: As for every augmentation.
+        ray: `True` runs trials on Ray, as do a task's options: `{"num_gpus": 1}`.
+        verbose: 0 hides the progress bar.
 
     Returns:
         A result with `.policy`, `.history` and `.plot()`.
@@ -113,8 +121,23 @@ def auto_augment(
         "round_size": checks.integer("round_size", round_size, 1),
         "learning_rate": checks.positive("learning_rate", learning_rate),
     }
-    arguments = (build_model, data, validation_data, seed, directory, settings, trials)
-    with Search("auto_augment", *arguments, **options) as search:
+    with Search(
+        "auto_augment",
+        settings,
+        trials,
+        build_model=build_model,
+        data=data,
+        validation_data=validation_data,
+        seed=seed,
+        directory=directory,
+        ops=ops,
+        batch_size=batch_size,
+        then=then,
+        value_range=value_range,
+        data_format=data_format,
+        ray=ray,
+        verbose=verbose,
+    ) as search:
         learner, rows = _Learner(search.ops, learning_rate, search.key), search.split()
         history: list[Trial] = []
         for first in range(0, trials, round_size):

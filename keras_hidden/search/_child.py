@@ -4,23 +4,22 @@ Tracing and compiling a new model would take longer than a small trial, and Tens
 never gives all of that memory back. So a new model only lends its initial values.
 """
 
-import random
 from collections.abc import Callable
 from typing import Any
 
 import keras
 import numpy as np
 
-from keras_hidden._core import tensorflow_glue
+from keras_hidden._core import seeds, tensorflow_glue
 from keras_hidden._core.model import probe, walk
-from keras_hidden.search._store import State
-from keras_hidden.training._shared._wrapper import Wrapper
+from keras_hidden.search._result import State
+from keras_hidden.training import TrainingModel
 
 # After a sweep the model's graphs are optimized again, so it should be rare.
 _RENEWALS_PER_SWEEP = 8
 
 
-class Misuse(ValueError):
+class ArgumentError(ValueError):
     """A fault of the search's arguments, not of one trial."""
 
 
@@ -28,7 +27,7 @@ def _variables(model: keras.Model) -> list[keras.Variable]:
     return [*model.variables, *model.optimizer.variables]
 
 
-def _make(model: keras.Model) -> list[Any]:
+def _signature(model: keras.Model) -> list[Any]:
     """What must be equal for one model's compiled step to serve another."""
     parts = [*walk.all_layers(model), model.optimizer, model.loss]
     plain = bool | int | float | str | tuple
@@ -50,29 +49,24 @@ class Child:
         self._build_model, self._sample = build_model, sample
         self.model: Any = None
         self._renewals = 0
-        self._make: list[Any] = []
+        self._signature: list[Any] = []
 
     def _new(self, key: int) -> keras.Model:
-        # Keras takes its default seeds from Python's generator.
-        before = random.getstate(), np.random.get_state()
-        random.seed(key)
-        np.random.seed(key)
-        try:
+        with seeds.global_seed(key):
             model = self._build_model()
-            is_plain = isinstance(model, keras.Model) and not isinstance(model, Wrapper)
+            is_plain = isinstance(model, keras.Model) and not isinstance(
+                model, TrainingModel
+            )
             if not is_plain or not model.compiled or model.loss is None:
-                raise Misuse(
+                raise ArgumentError(
                     "`build_model` must return a plain Keras model, compiled with an "
                     f"optimizer and a loss. Received: {model!r}"
                 )
             probe.build(model, self._sample)
-        finally:
-            random.setstate(before[0])
-            np.random.set_state(before[1])
         if self.model is not None:
             used = set(map(id, [*self.model.trainable_weights, self.model.optimizer]))
             if used & set(map(id, [*model.trainable_weights, model.optimizer])):
-                raise Misuse(
+                raise ArgumentError(
                     "`build_model` must make new layers and a new optimizer on each "
                     "call, or one trial would go on from the last. Frozen layers may "
                     "be shared."
@@ -87,10 +81,10 @@ class Child:
         if self._renewals % _RENEWALS_PER_SWEEP == 0:
             tensorflow_glue.drop_cached_kernels()
         model = self._new(key)
-        if (make := _make(model)) == self._make:
+        if (signature := _signature(model)) == self._signature:
             self.restore([variable.numpy() for variable in _variables(model)])
         else:
-            self.model, self._make = model, make
+            self.model, self._signature = model, signature
 
     def state(self) -> State:
         return [variable.numpy() for variable in _variables(self.model)]

@@ -2,21 +2,21 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
 
 from keras_hidden._core import checks, extras
-from keras_hidden.augment import Policy
-from keras_hidden.augment._policies import _search_space
+from keras_hidden._core.data.ranges import ValueRange
+from keras_hidden.augment import Augmentation, Policy, search_space
 from keras_hidden.search import _search
 from keras_hidden.search._result import Result, Trial
 from keras_hidden.search._search import Search
 from keras_hidden.search._worker import Job
 
 _HELD_OUT = 0.4
-_PLACES = range(_search_space.SUB_POLICIES * _search_space.STEPS)
+_PLACES = range(search_space.SUB_POLICIES * search_space.STEPS)
 _PARTS = ("op", "probability", "magnitude")
 
 
@@ -83,7 +83,13 @@ def fast_auto_augment(
     draws: int = 5,
     top: int = 5,
     random_trials: int = 20,
-    **options: Any,
+    ops: Sequence[str] | None = None,
+    then: Augmentation | None = None,
+    batch_size: int = 64,
+    value_range: ValueRange | None = None,
+    data_format: str | None = None,
+    ray: bool | Mapping[str, Any] = False,
+    verbose: int = 1,
 ) -> Result:
     """Searches without training under any policy, which makes a trial cheap.
 
@@ -91,8 +97,9 @@ def fast_auto_augment(
     looks for the policies under which that model's loss on the augmented other 40% is
     lowest.
 
+    The arguments that are not listed here are as for `auto_augment`.
+
     Args:
-        build_model, data, seed, directory, **options: As for `auto_augment`.
         validation_data: If given, it is augmented and scored in place of the 40%.
         trials: The number of policies to try per fold. It may be raised on resuming.
         epochs: How long each fold's model trains.
@@ -100,7 +107,7 @@ def fast_auto_augment(
         draws: Each image is augmented this often, and its lowest loss counts. With 1,
             which is the paper's formula, doing nothing tends to win.
         top: The result joins the sub-policies of these many best trials of each fold.
-        random_trials: Those of each fold before TPE takes over.
+        random_trials: The random trials of each fold before TPE takes over.
 
     Returns:
         A result with `.policy`, `.history` and `.plot()`.
@@ -117,10 +124,25 @@ def fast_auto_augment(
     }
     settings = {name: checks.integer(name, count, 1) for name, count in counts.items()}
     total = folds * (1 + trials)
-    arguments = (build_model, data, validation_data, seed, directory, settings, total)
     with (
         _quiet_optuna() as optuna,
-        Search("fast_auto_augment", *arguments, **options) as search,
+        Search(
+            "fast_auto_augment",
+            settings,
+            total,
+            build_model=build_model,
+            data=data,
+            validation_data=validation_data,
+            seed=seed,
+            directory=directory,
+            ops=ops,
+            batch_size=batch_size,
+            then=then,
+            value_range=value_range,
+            data_format=data_format,
+            ray=ray,
+            verbose=verbose,
+        ) as search,
     ):
         rows = [search.split(_HELD_OUT, fold) for fold in range(folds)]
         jobs = [
@@ -135,7 +157,7 @@ def fast_auto_augment(
                 fold = model.group
                 policy = studies[fold].propose(search.random(step, fold).randint(2**31))
                 trial = Trial(step, fold, policy, parent=fold)
-                jobs.append(Job(trial, 0, rows[fold], model, draws))
+                jobs.append(Job(trial, 0, rows[fold], start=model, draws=draws))
             for trial in search.run(jobs):
                 studies[trial.group].learn(trial)
                 history.append(trial)

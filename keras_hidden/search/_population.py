@@ -1,15 +1,20 @@
 """Population Based Augmentation: a schedule of policies, bred while models train."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 
 from keras_hidden._core import checks
-from keras_hidden.augment import Policy, PolicySchedule
-from keras_hidden.augment._policies import _search_space
+from keras_hidden._core.data.ranges import ValueRange
+from keras_hidden.augment import (
+    Augmentation,
+    Policy,
+    PolicySchedule,
+    search_space,
+)
 from keras_hidden.search import _search
 from keras_hidden.search._result import Result, Trial
 from keras_hidden.search._search import Search
@@ -17,20 +22,20 @@ from keras_hidden.search._worker import Job
 
 # The highest probability, in tenths, and the highest magnitude.
 _HIGHEST = np.array([10, 9])
-_REDRAW, _REACH = 0.2, 3
+_REDRAW, _MOST_CHANGE = 0.2, 3
 
 
 def _policy(names: tuple[str, ...], values: np.ndarray) -> Policy:
     """Each op has two entries."""
     entries = zip(names * 2, values.tolist(), strict=True)
     steps = [(name, tenths / 10, magnitude) for name, (tenths, magnitude) in entries]
-    return Policy([steps], mapping=_search_space.MAPPING, sampling="budget")
+    return Policy([steps], mapping=search_space.MAPPING, sampling="budget")
 
 
 def explore(values: np.ndarray, random: np.random.RandomState) -> np.ndarray:
     """Redraws or nudges each of the integers in `(entries, 2)`."""
     shape = values.shape
-    nudge = random.randint(0, _REACH + 1, shape) * random.choice([-1, 1], shape)
+    nudge = random.randint(0, _MOST_CHANGE + 1, shape) * random.choice([-1, 1], shape)
     redrawn = random.randint(0, _HIGHEST + 1, shape)
     nudged = np.clip(values + nudge, 0, _HIGHEST)
     return np.where(random.rand(*shape) < _REDRAW, redrawn, nudged)
@@ -58,12 +63,19 @@ def population_based_augment(
     data: Any,
     *,
     validation_data: Any = None,
-    trials: int = 8,
+    population: int | None = None,
+    trials: int | None = None,
     epochs: int = 30,
     seed: int | None = None,
     directory: str | os.PathLike | None = None,
     interval: int = 3,
-    **options: Any,
+    ops: Sequence[str] | None = None,
+    then: Augmentation | None = None,
+    batch_size: int = 64,
+    value_range: ValueRange | None = None,
+    data_format: str | None = None,
+    ray: bool | Mapping[str, Any] = False,
+    verbose: int = 1,
 ) -> Result:
     """Searches for a policy per epoch, by training a population of models side by side.
 
@@ -72,10 +84,11 @@ def population_based_augment(
     policy at random. The result is the winner's schedule, traced back through its
     ancestors.
 
+    The arguments that are not listed here are as for `auto_augment`.
+
     Args:
-        build_model, data, validation_data, seed, directory, **options: As for
-            `auto_augment`.
-        trials: The size of the population. Its members can run in parallel.
+        population: Its size; 8 by default. Its members can run in parallel.
+        trials: Another name for `population`.
         epochs: How long it trains, and the length of the schedule.
         interval: The epochs between selections.
 
@@ -85,6 +98,12 @@ def population_based_augment(
     Reference:
         Ho, Liang, Stoica, Abbeel and Chen, 2019, https://arxiv.org/abs/1905.05393
     """
+    if population is not None and trials is not None:
+        raise TypeError("`trials` is another name for `population`. Pass one of them.")
+    if trials is None:
+        trials = checks.integer(
+            "population", 8 if population is None else population, 2
+        )
     interval = checks.integer("interval", interval, 1)
     fix = "No policy changes before the first `interval` is over."
     settings = {
@@ -96,29 +115,35 @@ def population_based_augment(
     }
     starts = range(0, epochs, interval)
     total = trials * len(starts)
-    arguments = (build_model, data, validation_data, seed, directory, settings, total)
-    with Search("population_based_augment", *arguments, **options) as search:
-        rows, none = (
-            search.split(),
-            _policy(search.ops, np.zeros((2 * len(search.ops), 2))),
-        )
+    with Search(
+        "population_based_augment",
+        settings,
+        total,
+        build_model=build_model,
+        data=data,
+        validation_data=validation_data,
+        seed=seed,
+        directory=directory,
+        ops=ops,
+        batch_size=batch_size,
+        then=then,
+        value_range=value_range,
+        data_format=data_format,
+        ray=ray,
+        verbose=verbose,
+    ) as search:
+        rows = search.split()
+        none = _policy(search.ops, np.zeros((2 * len(search.ops), 2)))
         last: list[Trial] = []
         schedules: list[Any] = []
         for start in starts:
             end = min(start + interval, epochs)
             planned = [Trial(end, member, none) for member in range(trials)]
             planned = _offspring(search, last, end) if last else planned
-            jobs = [
-                Job(
-                    one,
-                    end - start,
-                    rows,
-                    last[one.parent or 0] if last else None,
-                    0,
-                    True,
-                )
-                for one in planned
-            ]
+            jobs = []
+            for trial in planned:
+                parent = last[trial.parent or 0] if last else None
+                jobs.append(Job(trial, end - start, rows, start=parent, is_kept=True))
             previous, last = last, search.run(jobs)
             search.successes(last)
             search.drop_weights(previous)

@@ -8,8 +8,7 @@ from typing import Any
 import keras
 
 from keras_hidden._core import extras
-from keras_hidden.search._result import Trial
-from keras_hidden.search._store import State
+from keras_hidden.search._result import State, Trial
 from keras_hidden.search._worker import Job, Setup, Worker
 
 # In a worker process: the one of the latest search.

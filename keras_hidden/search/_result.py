@@ -1,12 +1,15 @@
 """What a search gives."""
 
 import dataclasses
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from keras_hidden._core import plots
 from keras_hidden.augment import Policy, PolicySchedule
+
+# The weights of a model and of its optimizer.
+State: TypeAlias = list[np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,8 +70,8 @@ class Result:
         )
         scored = [t for t in self.history if t.error is None and t.policy is not None]
         # The folds' models differ, so their losses cannot be compared.
-        for fold in sorted({trial.group * by_loss for trial in scored}):
-            own = [trial for trial in scored if trial.group * by_loss == fold]
+        for fold in sorted({trial.group for trial in scored}) if by_loss else [0]:
+            own = [trial for trial in scored if not by_loss or trial.group == fold]
             steps, values = [t.step for t in own], [getattr(t, score) for t in own]
             best = (np.minimum if by_loss else np.maximum).accumulate(values)
             label = f"Best of fold {fold}" if by_loss else "Best so far"

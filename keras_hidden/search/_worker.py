@@ -8,17 +8,16 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from keras_hidden._core import seeds, tensorflow_glue
+from keras_hidden._core.data.labels import class_ids
+from keras_hidden._core.lazy import tf
 from keras_hidden._core.model import model_outputs
-from keras_hidden.augment import AutoAugment, Compose, Policy
-from keras_hidden.augment._policies import _search_space
-from keras_hidden.search._child import Child, Misuse
-from keras_hidden.search._examples import Examples
-from keras_hidden.search._result import Trial
-from keras_hidden.search._store import State
-from keras_hidden.training._shared import _trainer
+from keras_hidden._core.model.losses import example_losses
+from keras_hidden.augment import AutoAugment, Compose, Policy, hooks, search_space
+from keras_hidden.search._child import ArgumentError, Child
+from keras_hidden.search._examples import LabeledImages
+from keras_hidden.search._result import State, Trial
 
 NO_POLICY = Policy([[]])
 _SCORING_BATCH = 256
@@ -29,8 +28,8 @@ class Setup:
     """All that a process needs for the trials of one search."""
 
     build_model: Callable[[], keras.Model]
-    data: Examples
-    validation: Examples | None
+    data: LabeledImages
+    validation: LabeledImages | None
     ops: tuple[str, ...]
     batch_size: int
     then: Any
@@ -66,7 +65,7 @@ class Worker:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
         every_op = Policy(
-            [[(op, 1.0, 0)] for op in setup.ops], mapping=_search_space.MAPPING
+            [[(op, 1.0, 0)] for op in setup.ops], mapping=search_space.MAPPING
         )
         form = {"value_range": setup.value_range, "data_format": setup.data_format}
         self._layer = AutoAugment(every_op)
@@ -78,22 +77,21 @@ class Worker:
         sample = self._stages(first, training=False)[0][:2]
         self.child = Child(setup.build_model, np.asarray(sample, "float32"))
 
-        def for_training(batch: Any, seed: Any) -> Any:
-            return self._stages._on_element(batch, seed, None)
-
         def plain(batch: Any, seed: Any) -> Any:
-            return self._stages._on_element(batch, None, None)
+            return hooks.apply(self._stages, batch)
 
         def under_policy(batch: Any, seed: Any) -> Any:
-            return plain(policy_alone._on_element(batch, seed, None), None)
+            return plain(hooks.apply(policy_alone, batch, seed), None)
 
-        def traced(function: Any, data: Examples) -> Any:
+        def traced(function: Any, data: LabeledImages) -> Any:
             specs = (tf.TensorSpec((None, *a.shape[1:]), a.dtype) for a in data.arrays)
             seed = tf.TensorSpec((2,), tf.int64)
             return tensorflow_glue.as_graph(function, [tuple(specs), seed])
 
         self._scored = setup.validation or setup.data
-        self._for_training = traced(for_training, setup.data)
+        self._for_training = traced(
+            lambda batch, seed: hooks.apply(self._stages, batch, seed), setup.data
+        )
         self._plain = traced(plain, self._scored)
         self._under_policy = traced(under_policy, self._scored)
 
@@ -122,7 +120,7 @@ class Worker:
             if not np.isfinite(outcome["loss"]):
                 raise FloatingPointError(f"The validation loss is {outcome['loss']}.")
             state = self.child.state() if job.is_kept else None
-        except Misuse:
+        except ArgumentError:
             raise
         except Exception as error:
             message = "".join(traceback.format_exception_only(error)).strip()
@@ -131,7 +129,7 @@ class Worker:
         return dataclasses.replace(job.trial, seconds=seconds, **outcome), state
 
     def _batches(
-        self, data: Examples, rows: np.ndarray, size: int, change: Any, seed: int
+        self, data: LabeledImages, rows: np.ndarray, size: int, change: Any, seed: int
     ) -> Iterator[tuple[Any, ...]]:
         for start in range(0, len(rows), size):
             # The policy kernels loop over the images, which suits a CPU.
@@ -158,7 +156,7 @@ class Worker:
         for draw in range(draws or 1):
             seed = seeds.make_key("draw", key, draw)
             batches = self._batches(data, rows, size, change, seed)
-            parts = [self._judge(*batch[:2]) for batch in batches]
+            parts = [self._hits_and_losses(*batch[:2]) for batch in batches]
             hit, loss = map(np.concatenate, zip(*parts, strict=True))
             hits.append(hit)
             losses.append(loss)
@@ -168,14 +166,18 @@ class Worker:
             "loss": float(np.average(np.min(losses, 0), weights=weights)),
         }
 
-    def _judge(self, images: np.ndarray, labels: np.ndarray) -> tuple[Any, Any]:
+    def _hits_and_losses(
+        self, images: np.ndarray, labels: np.ndarray
+    ) -> tuple[Any, Any]:
         model = self.child.model
         result = model.predict_on_batch(images)
-        losses = _trainer.example_losses(model.loss, labels, result)
+        losses = example_losses(model.loss, labels, result)
         if result.ndim != 2:
-            raise Misuse(f"A search needs a classifier. Its output is {result.shape}.")
+            raise ArgumentError(
+                f"A search needs a classifier. Its output is {result.shape}."
+            )
         guesses = result.argmax(1)
         if result.shape[1] == 1:
-            ((reading,),) = model_outputs.read([model], [result], "auto", vote=True)
+            reading = model_outputs.read_one(model, result)
             guesses = np.asarray(reading.tensor(result, vote=True))[:, 0]
-        return guesses == np.asarray(_trainer.class_ids(labels)), np.asarray(losses)
+        return guesses == np.asarray(class_ids(labels)), np.asarray(losses)

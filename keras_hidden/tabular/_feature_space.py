@@ -13,7 +13,7 @@ _METHODS = ("extrapolation", "interpolation", "noise")
 
 def augment_features(
     x: Any,
-    y: Any,
+    y: Any = None,
     method: str = "extrapolation",
     *,
     strength: float = 0.5,
@@ -30,7 +30,7 @@ def augment_features(
 
     Args:
         x: Float features of any shape, such as `encoder.predict(data)`.
-        y: Class ids, names or one-hot rows.
+        y: Class ids, names or one-hot rows. Or leave it out, and pass `(x, y)` as `x`.
         method: `"extrapolation"`, `"interpolation"` or `"noise"`.
         strength: Above 0, and for interpolation at most 1.
         k: The number of neighbours.
@@ -54,6 +54,7 @@ def augment_features(
         checks.number("strength", strength, 0, 1, fix="More would pass the neighbour.")
     k, copies = checks.integer("k", k, 1), checks.integer("copies", copies, 1)
     random = np.random.default_rng(seeds.make_key("features", checks.seed(seed)))
+    x, y = _labels.unpack(x, y)
     x = np.asarray(x)
     if x.dtype.name == "bfloat16":
         x = x.astype("float32")

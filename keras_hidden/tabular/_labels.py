@@ -1,8 +1,19 @@
-"""Reads class labels of any form, and finds each class's rows."""
+"""Finds the rows of each class in a table, whose labels may be names."""
 
 from typing import Any
 
 import numpy as np
+
+from keras_hidden._core.data.labels import are_ids
+
+
+def unpack(x: Any, y: Any) -> tuple[Any, Any]:
+    """Rows and labels, given as two arguments or as one tuple."""
+    if y is not None:
+        return x, y
+    if not isinstance(x, tuple) or len(x) != 2:
+        raise TypeError("`y` is missing. Pass `x, y`, or one tuple `(x, y)`.")
+    return x
 
 
 def take(values: Any, rows: np.ndarray) -> Any:
@@ -44,7 +55,7 @@ class Classes:
             raise ValueError(
                 f"`y` has no label in row {gaps.argmax()}. Leave such rows out."
             )
-        if labels.size > rows:
+        if not are_ids(labels.shape[1:]):
             self.ids = _from_one_hot(labels)
             self.names = list(getattr(y, "columns", range(labels.shape[1])))
         else:
@@ -57,9 +68,10 @@ class Classes:
     def require_neighbours(self, index: int, k: int) -> None:
         size = self.sizes[index]
         if size <= k:
+            rows = "rows" if size > 1 else "row"
             lower = f"Pass `k={size - 1}`, or leave" if size > 1 else "Leave"
             raise ValueError(
-                f"The class {self.names[index]!r} has {size} row{'s' * int(size > 1)}, "
+                f"The class {self.names[index]!r} has {size} {rows}, "
                 f"but with {k=} it needs {k + 1}. {lower} the class out."
             )
 

@@ -38,7 +38,7 @@ def shortfalls(classes: _labels.Classes, ratio: float, k: int) -> dict[int, int]
 
 def smote(
     x: Any,
-    y: Any,
+    y: Any = None,
     ratio: float = 1.0,
     k: int = 5,
     seed: int | None = None,
@@ -54,7 +54,7 @@ def smote(
     Args:
         x: An array or a data frame. Scale the columns alike, since neighbours are
             Euclidean. Integer columns are rounded.
-        y: Class ids, names or one-hot rows.
+        y: Class ids, names or one-hot rows. Or leave it out, and pass `(x, y)` as `x`.
         ratio: Each class is filled up to this share of the largest.
         k: The number of neighbours.
         seed: Makes the result repeatable.
@@ -74,6 +74,7 @@ def smote(
         Chawla, Bowyer, Hall and Kegelmeyer, 2002, https://arxiv.org/abs/1106.1813
     """
     random = np.random.default_rng(seeds.make_key("smote", checks.seed(seed)))
+    x, y = _labels.unpack(x, y)
     table = Table(x, categorical)
     classes = _labels.Classes(y, len(table))
     needs = shortfalls(classes, ratio, k)

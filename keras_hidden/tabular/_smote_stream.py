@@ -1,13 +1,14 @@
 """SMOTE in tf.data: balanced batches, with new synthetic rows in every epoch."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from keras_hidden._core import checks, seeds, tensorflow_glue
 from keras_hidden._core.data import epochs
-from keras_hidden._core.data.epochs import Dataset
+from keras_hidden._core.lazy import tf
 from keras_hidden._core.typing import Tensor
 from keras_hidden.tabular import _labels
 from keras_hidden.tabular._smote import shortfalls
@@ -17,7 +18,7 @@ from keras_hidden.tabular._table import Columns, Table
 @tensorflow_glue.without_autograph
 def smote_stream(
     x: Any,
-    y: Any,
+    y: Any = None,
     ratio: float = 1.0,
     k: int = 5,
     seed: int | None = None,
@@ -47,6 +48,7 @@ def smote_stream(
     key = seeds.make_key("smote_stream", checks.seed(seed))
     passes = epochs.Epochs(key, seed is not None)
     batch_size = checks.batch_size(batch_size)
+    x, y = _labels.unpack(x, y)
     table = Table(x, categorical)
     classes = _labels.Classes(y, len(table))
     needs = shortfalls(classes, ratio, k)
@@ -66,23 +68,22 @@ def smote_stream(
     lengths = np.array([*map(len, groups), 1])
     with tf.device("CPU"):
         values, labels = _tensors(table), tf.constant(_plain(np.asarray(y)))
-        slots, ids, members, neighbours, lengths, starts, ranks, sizes = map(
-            tf.constant,
-            (
-                *(slots, ids, members, neighbours, lengths, lengths.cumsum() - lengths),
-                *(ranks.astype("float64"), sizes.repeat(sizes).astype("float64")),
-            ),
+        starts = tf.constant(lengths.cumsum() - lengths)
+        ranks = tf.constant(ranks.astype("float64"))
+        sizes = tf.constant(sizes.repeat(sizes).astype("float64"))
+        slots, ids, members, neighbours, lengths = map(
+            tf.constant, (slots, ids, members, neighbours, lengths)
         )
     total = len(slots)
     batch_size = min(batch_size, total)
 
-    def spread(*now: Tensor) -> Dataset:
+    def balanced_order(*now: Tensor) -> tf.data.Dataset:
         """Shuffles each class, and puts its r-th of n slots r / n into the epoch."""
         jitter = tf.random.stateless_uniform((2, total), now[1][1], dtype=tf.float64)
         by_class = tf.argsort(tf.cast(ids, tf.float64) + jitter[0] / 2)
         order = tf.gather(by_class, tf.argsort((ranks + jitter[1]) / sizes))
         ordered = tf.gather(slots, order)
-        offsets = Dataset.range(0, total, batch_size)
+        offsets = tf.data.Dataset.range(0, total, batch_size)
         return offsets.map(lambda start: (now, ordered[start : start + batch_size]))
 
     def fill(slot: Tensor, seed: Tensor, epoch: Tensor) -> tuple[Any, Tensor]:
@@ -98,7 +99,7 @@ def smote_stream(
         share = tf.minimum(u, 1 - u)
         return _between(table, values, first, second, share), tf.gather(labels, first)
 
-    numbered = passes.now.flat_map(tensorflow_glue.without_autograph(spread))
+    numbered = passes.now.flat_map(tensorflow_glue.without_autograph(balanced_order))
     numbered = epochs.with_length(numbered, -(-total // batch_size))
     return passes.finish(epochs.map_seeded(numbered, fill))
 

@@ -24,10 +24,10 @@ class Table:
 
     Attributes:
         data: The data frame, or the array as a matrix.
-        shape: That of one row as it was given.
-        names: Of all columns.
+        shape: The shape of one row as it was given.
+        names: The names of all columns.
         measured: The positions of the columns to interpolate.
-        copied: Those of the others.
+        copied: The positions of the others.
     """
 
     def __init__(self, x: Any, categorical: Columns = None) -> None:

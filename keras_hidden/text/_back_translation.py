@@ -136,7 +136,9 @@ class BackTranslation(TextAugmenter):
         missing.sort(key=lambda request: (-len(sources[request]), request))
         if missing and verbose:
             print(f"Translating {way}")
-        bar = keras.utils.Progbar(len(missing), verbose=verbose, unit_name="sentence")
+        bar = keras.utils.Progbar(
+            len(missing), verbose=checks.verbose(verbose), unit_name="sentence"
+        )
         for start in range(0, len(missing), self.batch_size):
             batch = missing[start : start + self.batch_size]
             seed = seeds.make_key(f"{way} {batch}", self._key)

@@ -1,15 +1,18 @@
 """The ways into a text augmenter: a call, and a stream."""
 
+from __future__ import annotations
+
 import itertools
 import random
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from keras_hidden._core import checks, seeds, tensorflow_glue
 from keras_hidden._core.data import epochs
+from keras_hidden._core.data.source import Source
+from keras_hidden._core.lazy import tf
 from keras_hidden._core.typing import Tensor
 
 
@@ -28,7 +31,7 @@ def _texts_of(element: Any) -> Any:
     return element[0] if isinstance(element, tuple) else element
 
 
-def _all_texts(data: Any, batch_size: int | None) -> Iterator[str]:
+def _all_texts(data: Source, batch_size: int | None) -> Iterator[str]:
     """A pass that the stream does not count. Unless it is read, it costs nothing."""
     for _, batch in epochs.Epochs(0).number(data, batch_size, False):
         yield from decode(_texts_of(batch))
@@ -36,7 +39,11 @@ def _all_texts(data: Any, batch_size: int | None) -> Iterator[str]:
 
 def _listed(texts: Any) -> list[str]:
     is_list = isinstance(texts, Iterable) and not isinstance(texts, bytes | dict)
-    if not is_list or isinstance(texts, tf.data.Dataset) or tf.is_tensor(texts):
+    if (
+        not is_list
+        or tensorflow_glue.is_dataset(texts)
+        or tensorflow_glue.is_tensor(texts)
+    ):
         raise TypeError(
             "`texts` must be a string or a list of strings. Received: "
             f"{type(texts).__name__}. For a dataset, use `stream`."
@@ -105,7 +112,7 @@ class TextAugmenter:
                 training on each original and four variants.
         """
         probability = checks.number("probability", probability, 0, 1)
-        passes = epochs.Epochs(self._key)
+        passes, data = epochs.Epochs(self._key), Source(data)
         numbered = passes.number(data, batch_size, shuffle)
         spec = _texts_of(numbered.element_spec[1])
         if not isinstance(spec, tf.TensorSpec) or spec.dtype != tf.string:

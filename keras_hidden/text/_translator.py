@@ -17,7 +17,7 @@ class Translator:
         model: The model's name on the Hugging Face Hub, or its folder.
         prefix: What goes before each sentence, such as T5's
             `"translate English to German: "` or a multilingual OPUS-MT's `">>fra<< "`.
-        temperature: That of the sampling. Higher is more varied and less faithful.
+        temperature: The sampling temperature. Higher is more varied and less faithful.
         device: A PyTorch device; by default a GPU if there is one.
     """
 

@@ -1,5 +1,6 @@
 """Finds a WordNet, and reads its synonyms through NLTK."""
 
+import contextlib
 import functools
 import io
 import os
@@ -32,11 +33,10 @@ def load(folder: str | os.PathLike | None) -> Callable[[str], list[str]]:
         if path not in nltk.data.path:
             nltk.data.path.append(path)
         return _synonyms(path)
-    for name in () if given else ("corpora/wordnet", "corpora/wordnet.zip/wordnet/"):
-        try:
-            return _synonyms(nltk.data.find(name))
-        except LookupError:
-            continue
+    if not given:
+        for name in ("corpora/wordnet", "corpora/wordnet.zip/wordnet/"):
+            with contextlib.suppress(LookupError):
+                return _synonyms(nltk.data.find(name))
     raise FileNotFoundError(f"There is no WordNet in {path}. {_HELP}")
 
 

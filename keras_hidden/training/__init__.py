@@ -10,6 +10,11 @@ from keras_hidden.training._tanda import TANDA
 from keras_hidden.training._uda import UDA
 from keras_hidden.training._uncertainty_sampling import UncertaintySampling
 
+# isort: split
+# For the searches; not part of the API.
+from keras_hidden.training._shared._controller import Controller as Controller
+from keras_hidden.training._shared._wrapper import TrainingModel as TrainingModel
+
 __all__ = [
     "GMCEM",
     "ISDA",

@@ -7,21 +7,18 @@ import keras
 import numpy as np
 
 from keras_hidden._core import checks, seeds, tensorflow_glue
+from keras_hidden._core.data.ranges import ValueRange
+from keras_hidden._core.model.losses import example_losses
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment import Compose, Policy
-from keras_hidden.augment._engine._base import Augmentation
-from keras_hidden.augment._engine._batch import Batch
-from keras_hidden.augment._policies import _search_space
-from keras_hidden.augment._policies._search_space import MAGNITUDES, STEPS, SUB_POLICIES
-from keras_hidden.augment.kernels._images import ValueRange
+from keras_hidden.augment import Augmentation, Compose, Policy, hooks, search_space
 from keras_hidden.training._shared import _trainer
 from keras_hidden.training._shared._controller import Controller
-from keras_hidden.training._shared._trainer import Trainer
+from keras_hidden.training._shared._trainer import ModelWrapper
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
-class AdversarialAutoAugment(Trainer):
+class AdversarialAutoAugment(ModelWrapper):
     """Trains a model against a controller that learns which policies it finds hard.
 
     For each epoch the controller draws some policies, and every batch is augmented by
@@ -32,7 +29,7 @@ class AdversarialAutoAugment(Trainer):
         model: A model of raw pixels, which does its own rescaling. It is trained in
             place, and stays available as `.model`.
         policies: How many to draw. A step costs that many ordinary ones.
-        learning_rate: That of the controller, which takes one step per epoch.
+        learning_rate: The controller's learning rate. It takes one step per epoch.
         ops: The names to choose from; by default the 15 of AutoAugment.
         then: A `kh.augment` layer for each copy after its policy, such as crop and
             flip.
@@ -76,17 +73,18 @@ class AdversarialAutoAugment(Trainer):
         fix = "The controller learns by comparing them."
         self.policies = checks.integer("policies", policies, 2, 1024, fix=fix)
         self.learning_rate = checks.positive("learning_rate", learning_rate)
-        self.ops = _search_space.check_names(ops)
-        stages = [
-            _search_space.Ops(self.ops, range(MAGNITUDES), STEPS),
-            *_search_space.check_then(then),
-        ]
+        self.ops = search_space.check_names(ops)
+        own = search_space.SampledOps(
+            self.ops, range(search_space.MAGNITUDES), search_space.STEPS
+        )
         options = {"value_range": value_range, "data_format": data_format, "seed": seed}
-        self._augment = augment = Compose(stages, **options)
+        self._augment = augment = Compose([own, *hooks.check_then(then)], **options)
         self.then, self.seed = then, augment.seed
         self.value_range, self.data_format = augment.value_range, augment.data_format
-        sizes = (len(self.ops), MAGNITUDES)
-        self._controller = Controller(sizes, SUB_POLICIES * STEPS, seed=self.seed)
+        sizes = (len(self.ops), search_space.MAGNITUDES)
+        self._controller = Controller(
+            sizes, search_space.SUB_POLICIES * search_space.STEPS, seed=self.seed
+        )
         self._controller_optimizer = keras.optimizers.Adam(self.learning_rate)
         self._controller_optimizer.build(self._controller.weights)
         self._choices = self._add_state("choices", self._sample())
@@ -96,17 +94,22 @@ class AdversarialAutoAugment(Trainer):
     @property
     def policy(self) -> Policy:
         """The sub-policies of all policies that are now in force, for `AutoAugment`."""
-        choices = self._choices.numpy().astype(int).reshape(-1, STEPS, 2).tolist()
+        choices = (
+            self._choices.numpy()
+            .astype(int)
+            .reshape(-1, search_space.STEPS, 2)
+            .tolist()
+        )
         steps = [[(self.ops[op], 1.0, level) for op, level in one] for one in choices]
-        return Policy(steps, mapping=_search_space.MAPPING)
+        return Policy(steps, mapping=search_space.MAPPING)
 
     def build(self, input_shape: Shape) -> None:
         super().build(input_shape)
-        _search_space.check_keeps_size(self._augment, input_shape)
+        hooks.check_keeps_size(self._augment, input_shape)
 
     def _sample(self) -> np.ndarray:
         updates = int(self._controller_optimizer.iterations.numpy())
-        key = seeds.make_key("policies", self._augment._key, updates)
+        key = seeds.make_key("policies", hooks.key_of(self._augment), updates)
         shape = (self.policies, self._controller.length)
         uniform = np.random.default_rng(key).random(shape, "float32")
         return np.asarray(self._controller.sample(uniform))
@@ -114,9 +117,9 @@ class AdversarialAutoAugment(Trainer):
     def _end_epoch(self, logs: dict[str, float]) -> None:
         totals = self._totals.numpy().astype("float64")
         # Losses that are equal, or not finite, teach nothing.
-        spread = totals.std() if np.isfinite(totals).all() else 0
-        differ = spread > 1e-6 * abs(totals[0])
-        scores = (totals - totals.mean()) / spread if differ else np.zeros_like(totals)
+        stddev = totals.std() if np.isfinite(totals).all() else 0
+        differ = stddev > 1e-6 * abs(totals[0])
+        scores = (totals - totals.mean()) / stddev if differ else np.zeros_like(totals)
         experience = (self._choices.numpy(), scores)
         self.distribute_strategy.run(
             lambda: self._controller.improve(self._controller_optimizer, *experience)
@@ -124,25 +127,25 @@ class AdversarialAutoAugment(Trainer):
         self._choices.assign(self._sample())
         self._totals.assign(np.zeros(self.policies))
 
-    def _augmented(self, batch: Batch) -> Batch:
-        draws, ops = Draws.next(self._augment._generator), keras.ops
-        policy = ops.arange(batch.count) // ops.maximum(batch.count // self.policies, 1)
-        rows = policy * SUB_POLICIES + draws.below((batch.count,), SUB_POLICIES)
-        table = ops.reshape(ops.cast(self._choices, "int32"), (-1, STEPS, 2))
-        op, level = ops.unstack(ops.take(table, rows, axis=0), 2, axis=-1)
-        first, *others = self._augment.layers
-        batch = first.apply_steps(batch, draws, op, level)
-        for layer in others:
-            batch = layer._augment(batch, draws, ops.ones((batch.count,), "bool"))
-        return batch
+    def _choose(self, count: Tensor, draws: Draws) -> list[Tensor]:
+        """Each copy of the batch follows one policy, and each image a sub-policy."""
+        ops = keras.ops
+        policy = ops.arange(count) // ops.maximum(count // self.policies, 1)
+        rows = policy * search_space.SUB_POLICIES + draws.below(
+            (count,), search_space.SUB_POLICIES
+        )
+        table = ops.reshape(
+            ops.cast(self._choices, "int32"), (-1, search_space.STEPS, 2)
+        )
+        return ops.unstack(ops.take(table, rows, axis=0), 2, axis=-1)
 
     def train_step(self, data: Any) -> dict[str, Tensor]:
         element, ops = self._labeled(data), keras.ops
         self._watch_range(element[0], self.value_range)
         copies = _trainer.repeated(element, self.policies)
-        x, y, weights = self._augment._in_step(copies, self._augmented)
+        x, y, weights = hooks.apply_in_step(self._augment, copies, self._choose)
         loss, result = self._learn(x, y, weights)
-        losses = _trainer.example_losses(self.loss, y, result)
+        losses = example_losses(self.loss, y, result)
         if weights is not None:
             losses *= ops.cast(ops.reshape(weights, (-1,)), "float32")
         sums = ops.sum(ops.reshape(losses, (self.policies, -1)), 1)[None]

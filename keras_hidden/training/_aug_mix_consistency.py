@@ -6,16 +6,14 @@ import keras
 from keras import ops
 
 from keras_hidden._core import checks
+from keras_hidden._core.model.losses import jensen_shannon
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment import AugMix
-from keras_hidden.augment._engine._base import Augmentation
-from keras_hidden.augment._engine._stage import Trait
-from keras_hidden.losses._jensen_shannon import divergence
-from keras_hidden.training._shared._trainer import Trainer
+from keras_hidden.augment import Augmentation, AugMix, Trait, hooks
+from keras_hidden.training._shared._trainer import ModelWrapper
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
-class AugMixConsistency(Trainer):
+class AugMixConsistency(ModelWrapper):
     """Trains a classifier to predict the same for an image and two AugMix views of it.
 
     Compile and fit it as you would the classifier. The compiled loss and metrics see
@@ -26,7 +24,7 @@ class AugMixConsistency(Trainer):
         model: A classifier of raw pixels, which does its own rescaling. It is trained
             in place, and stays available as `.model`.
         augment: The `kh.augment` layer that makes the views; `AugMix()` by default.
-        weight: That of the divergence.
+        weight: The factor on the divergence term.
         outputs: What the classifier puts out, as for `kh.uncertainty.mc_predict`. By
             default its last activation and the compiled loss tell.
 
@@ -61,7 +59,7 @@ class AugMixConsistency(Trainer):
         super().__init__(model, outputs=outputs, **kwargs)
         augment = AugMix() if augment is None else augment
         unfit = Trait.MIXES_EXAMPLES | Trait.FOLLOWS_EPOCHS | Trait.ALWAYS_ACTS
-        if not isinstance(augment, Augmentation) or augment._find(unfit):
+        if not isinstance(augment, Augmentation) or hooks.has_trait(augment, unfit):
             rule = "a `kh.augment` layer that does not mix, crop or follow a schedule"
             raise checks.invalid("augment", rule, augment, "Apply those in a stream.")
         self.augment = augment
@@ -76,7 +74,7 @@ class AugMixConsistency(Trainer):
     def call(self, images: Tensor, training: bool = False) -> Tensor:
         if not training:
             return super().call(images)
-        if self.augment._find(Trait.READS_RANGE):
+        if hooks.has_trait(self.augment, Trait.READS_RANGE):
             self._watch_range(images, self.augment.value_range)
         # One batch for all three, so that they share batch normalization's statistics.
         views = self.augment(ops.concatenate([images, images]), training=True)
@@ -87,5 +85,5 @@ class AugMixConsistency(Trainer):
         parts = ops.unstack(ops.reshape(reading.tensor(result, vote=False), shape), 3)
         if reading.result == "sigmoid":
             parts = [ops.stack([p, 1 - p], -1) for p in parts]
-        self.add_loss(self.weight * ops.mean(divergence(parts, reading.axis)))
+        self.add_loss(self.weight * ops.mean(jensen_shannon(parts, reading.axis)))
         return ops.reshape(result, shape)[0]

@@ -7,43 +7,18 @@ import numpy as np
 from keras import ops
 
 from keras_hidden._core import checks
-from keras_hidden._core.seeds import Draws
+from keras_hidden._core.data import ranges
+from keras_hidden._core.data.ranges import ValueRange
+from keras_hidden._core.model import copying
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment._engine._base import Augmentation
-from keras_hidden.augment._engine._batch import Batch
-from keras_hidden.augment._engine._stage import Trait
-from keras_hidden.augment.kernels import _images
-from keras_hidden.retrofit import _layer_copy, _model_copy
-from keras_hidden.training._shared import _gradients, _networks
-from keras_hidden.training._shared._players import Discriminator, Player
-from keras_hidden.training._shared._wrapper import Wrapper
+from keras_hidden.augment import Augmentation, Restyle
+from keras_hidden.training._shared import _networks, _wrapper
+from keras_hidden.training._shared._side_networks import Discriminator, SideNetwork
+from keras_hidden.training._shared._wrapper import TrainingModel
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
-class Restyle(Augmentation):
-    """Passes images through a frozen translator. `CycleGAN.augmenter` makes one."""
-
-    _TRAITS = Trait.READS_RANGE
-    _PARTS = ("translator",)
-
-    def __init__(self, translator: keras.Model, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.translator = translator
-        translator.trainable = False
-
-    def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
-        is_first = self.data_format == "channels_first"
-        images = _networks.to_unit(batch.pixels, batch.value_range)
-        images = self.translator(ops.moveaxis(images, 3, 1) if is_first else images)
-        images = ops.clip(ops.moveaxis(images, 1, 3) if is_first else images, -1, 1)
-        # It stays as it is, even if the model around it is unfrozen.
-        images = _networks.from_unit(ops.stop_gradient(images), batch.value_range)
-        images = ops.round(images) if batch.dtype == "uint8" else images
-        return batch.but(pixels=ops.cast(images, batch.dtype)).where(active, batch)
-
-
-@keras.saving.register_keras_serializable(package="keras_hidden")
-class CycleGAN(Wrapper):
+class CycleGAN(TrainingModel):
     """Learns to give your images the style of another collection, without pairs.
 
     Compile it with an optimizer for the two translators and no loss, and call
@@ -58,8 +33,8 @@ class CycleGAN(Wrapper):
         discriminator: A model that scores your images, or their patches, with no last
             activation. By default a small one.
         style_discriminator: The same for the styled images.
-        cycle_weight: That of the round trips.
-        learning_rate: That of the discriminators.
+        cycle_weight: The factor on the round trips' errors.
+        learning_rate: The discriminators' learning rate.
         value_range, data_format: As for every augmentation.
 
     Example:
@@ -88,26 +63,29 @@ class CycleGAN(Wrapper):
         style_discriminator: keras.Model | None = None,
         cycle_weight: float = 10.0,
         learning_rate: float = 2e-4,
-        value_range: _images.ValueRange = (0, 255),
+        value_range: ValueRange = (0, 255),
         data_format: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.cycle_weight = checks.number("cycle_weight", cycle_weight, 0)
         self.learning_rate = rate = checks.positive("learning_rate", learning_rate)
-        self.value_range = _images.check_value_range(value_range)
+        self.value_range = ranges.check_value_range(value_range)
         self.data_format = checks.data_format(data_format)
-        self._translators = [Player("forward", forward), Player("backward", backward)]
-        # Each judges the fakes of the translator in its place.
-        self._judges = [
+        self._translators = [
+            SideNetwork("forward", forward),
+            SideNetwork("backward", backward),
+        ]
+        # Each scores the fakes of the translator in its place.
+        self._discriminators = [
             Discriminator("style_discriminator", style_discriminator, rate, True),
             Discriminator("discriminator", discriminator, rate, True),
         ]
 
     forward = property(lambda self: self._translators[0].network)
     backward = property(lambda self: self._translators[1].network)
-    style_discriminator = property(lambda self: self._judges[0].network)
-    discriminator = property(lambda self: self._judges[1].network)
+    style_discriminator = property(lambda self: self._discriminators[0].network)
+    discriminator = property(lambda self: self._discriminators[1].network)
 
     def augmenter(self, *, probability: Any = 0.5, **options: Any) -> Augmentation:
         """A `kh.augment` layer with a frozen copy of `forward`, as it is now.
@@ -115,12 +93,11 @@ class CycleGAN(Wrapper):
         Args:
             probability: The chance that an image is restyled. The default equals adding
                 one restyled copy of each.
-            **options: Those of every augmentation, such as `seed`.
+            **options: The options of every augmentation, such as `seed`.
         """
         if not self.built:
             raise ValueError("There is no translator yet. Call `fit` first.")
-        has_graph = _model_copy.has_graph(self.forward)
-        copy = (_model_copy.copy if has_graph else _layer_copy.built_copy)(self.forward)
+        copy = copying.copy(self.forward)
         own = {"value_range": self.value_range, "data_format": self.data_format}
         return Restyle(copy, probability=probability, **{**own, **options})
 
@@ -139,19 +116,21 @@ class CycleGAN(Wrapper):
 
     def build(self, input_shape: Shape) -> None:
         shape, form = self._image_shape(input_shape)[1:], self.data_format
-        for player in self._translators:
-            player.prepare(lambda: _networks.translator(shape, form), shape, shape)
-        for judge in self._judges:
-            judge.prepare(lambda: _networks.patch_discriminator(shape, form), shape)
+        for network in self._translators:
+            network.prepare(lambda: _networks.translator(shape, form), shape, shape)
+        for discriminator in self._discriminators:
+            discriminator.prepare(
+                lambda: _networks.patch_discriminator(shape, form), shape
+            )
 
     def call(self, images: Tensor, training: bool = False) -> Tensor:
         styled = self._translators[0].run(
-            _networks.to_unit(images, self.value_range), training
+            ranges.to_unit(images, self.value_range), training
         )
-        return _networks.from_unit(styled, self.value_range)
+        return ranges.from_unit(styled, self.value_range)
 
     def _step(self, data: Any, training: bool) -> dict[str, Tensor]:
-        x, y, weights = self._open(data)
+        x, y, weights = self._unpack(data)
         pairs = zip(x.shape[1:], getattr(y, "shape", ())[1:], strict=False)
         is_alike = y is not None and len(y.shape) == 4 and all(a == b for a, b in pairs)
         if not is_alike or weights is not None:
@@ -160,7 +139,7 @@ class CycleGAN(Wrapper):
                 "weights: `fit(images, styled)`, or `tf.data.Dataset.zip(images, "
                 f"styled)`. Received: {x.shape} and {getattr(y, 'shape', y)}"
             )
-        real = [_networks.to_unit(one, self.value_range) for one in (x, y)]
+        real = [ranges.to_unit(one, self.value_range) for one in (x, y)]
 
         def objective() -> tuple[Tensor, Any]:
             fakes, returns, loss, error = [], [], 0.0, 0.0
@@ -169,21 +148,25 @@ class CycleGAN(Wrapper):
                 fakes.append(there.run(real[side], training))
                 returns.append(back.run(fakes[side], training))
                 error += ops.mean(ops.abs(returns[side] - real[side]))
-                loss += ops.mean(self._judges[side].cost(fakes[side])) + there.penalty()
+                loss += (
+                    ops.mean(self._discriminators[side].cost(fakes[side]))
+                    + there.penalty()
+                )
             return loss + self.cycle_weight * error, (fakes, returns[0], error)
 
         if training:
             self._watch_range(x, self.value_range)
-            step = _gradients.descend(self.optimizer, self.trainable_weights, objective)
+            step = _wrapper.descend(self.optimizer, self.trainable_weights, objective)
             loss, (fakes, returned, error) = step
             self._log("cycle_error", error)
-            for side, judge in enumerate(self._judges):
+            for side, discriminator in enumerate(self._discriminators):
                 self._log(
-                    "discriminator_loss", judge.learn(real[1 - side], fakes[side])
+                    "discriminator_loss",
+                    discriminator.learn(real[1 - side], fakes[side]),
                 )
         else:
             loss, (_, returned, _) = objective()
-        returned = _networks.from_unit(returned, self.value_range)
+        returned = ranges.from_unit(returned, self.value_range)
         return self._report(loss, ops.shape(x)[0], x, returned)
 
     def train_step(self, data: Any) -> dict[str, Tensor]:

@@ -7,16 +7,18 @@ import numpy as np
 from keras import ops
 
 from keras_hidden._core import checks, seeds
+from keras_hidden._core.data import ranges
+from keras_hidden._core.data.ranges import ValueRange
+from keras_hidden._core.model.losses import example_losses
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment.kernels import _images
-from keras_hidden.training._shared import _networks, _trainer
-from keras_hidden.training._shared._players import Discriminator, Player
-from keras_hidden.training._shared._trainer import Trainer
+from keras_hidden.training._shared import _networks
+from keras_hidden.training._shared._side_networks import Discriminator, SideNetwork
+from keras_hidden.training._shared._trainer import ModelWrapper
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
-class GMCEM(Trainer):
+class GMCEM(ModelWrapper):
     """Trains a classifier on real images, and on fakes that improve as it learns.
 
     Each step makes one fake of a random class per real image. The discriminator then
@@ -31,7 +33,7 @@ class GMCEM(Trainer):
             class, to an image with pixels from -1 to 1. By default a small one.
         discriminator: A model from such an image to a logit. By default a small one.
         noise: The number of draws per fake.
-        learning_rate: That of the generator and the discriminator.
+        learning_rate: The learning rate of the generator and the discriminator.
         value_range, data_format, seed: As for every augmentation.
         outputs: What the classifier puts out, as for `kh.uncertainty.mc_predict`.
 
@@ -58,7 +60,7 @@ class GMCEM(Trainer):
         *,
         noise: int = 100,
         learning_rate: float = 2e-4,
-        value_range: _images.ValueRange = (0, 255),
+        value_range: ValueRange = (0, 255),
         data_format: str | None = None,
         seed: int | None = None,
         outputs: str = "auto",
@@ -67,10 +69,10 @@ class GMCEM(Trainer):
         super().__init__(model, outputs, **kwargs)
         self.noise = checks.integer("noise", noise, 1)
         self.learning_rate = rate = checks.positive("learning_rate", learning_rate)
-        self.value_range = _images.check_value_range(value_range)
+        self.value_range = ranges.check_value_range(value_range)
         self.data_format, self.seed = checks.data_format(data_format), checks.seed(seed)
         self._draws = keras.random.SeedGenerator(seeds.make_key("fakes", self.seed))
-        self._generator = Player("generator", generator, rate)
+        self._generator = SideNetwork("generator", generator, rate)
         self._discriminator = Discriminator("discriminator", discriminator, rate)
         self._build_like_model()
 
@@ -105,7 +107,7 @@ class GMCEM(Trainer):
         noise = random.standard_normal((len(ids), self.noise))
         codes = np.hstack([noise, ids[:, None] == np.arange(self._classes)])
         images = self._generator.network.predict(codes, verbose=0)
-        return np.asarray(_networks.from_unit(images, self.value_range))
+        return np.asarray(ranges.from_unit(images, self.value_range))
 
     def _fakes(self, like: Tensor) -> tuple[Tensor, Tensor]:
         """As many fakes as `like` has labels, and theirs in the same form."""
@@ -121,9 +123,9 @@ class GMCEM(Trainer):
     def _train_generator(self, like: Tensor) -> Tensor:
         def loss() -> Tensor:
             fakes, labels = self._fakes(like)
-            result = self(_networks.from_unit(fakes, self.value_range), training=False)
+            result = self(ranges.from_unit(fakes, self.value_range), training=False)
             self._log_probabilities(result)
-            misread = _trainer.example_losses(self.loss, labels, result)
+            misread = example_losses(self.loss, labels, result)
             return ops.mean(self._discriminator.cost(fakes) + misread)
 
         return self._generator.descend(loss)
@@ -132,11 +134,11 @@ class GMCEM(Trainer):
         x, y, weights = self._labeled(data)
         self._watch_range(x, self.value_range)
         fakes, labels = self._fakes(y)
-        real = _networks.to_unit(x, self.value_range)
+        real = ranges.to_unit(x, self.value_range)
         self._log("discriminator_loss", self._discriminator.learn(real, fakes))
         loss, result = self._learn(
             ops.concatenate(
-                [ops.cast(x, "float32"), _networks.from_unit(fakes, self.value_range)]
+                [ops.cast(x, "float32"), ranges.from_unit(fakes, self.value_range)]
             ),
             ops.concatenate([y, labels]),
             None

@@ -7,16 +7,18 @@ import keras
 from keras import ops
 
 from keras_hidden._core import checks, seeds, tensorflow_glue
+from keras_hidden._core.data import ranges
+from keras_hidden._core.data.labels import class_ids
+from keras_hidden._core.data.ranges import ValueRange
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment.kernels import _images
-from keras_hidden.training._shared import _networks, _trainer
-from keras_hidden.training._shared._players import Player
-from keras_hidden.training._shared._trainer import Trainer
+from keras_hidden.training._shared import _networks
+from keras_hidden.training._shared._side_networks import SideNetwork
+from keras_hidden.training._shared._trainer import ModelWrapper
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
-class SmartAugmentation(Trainer):
+class SmartAugmentation(ModelWrapper):
     """Trains a classifier together with a network that makes new images for it.
 
     For each image of a batch, the blender gets `sources` others of its class from the
@@ -58,7 +60,7 @@ class SmartAugmentation(Trainer):
         sources: int = 2,
         alpha: float = 0.3,
         beta: float = 0.7,
-        value_range: _images.ValueRange = (0, 255),
+        value_range: ValueRange = (0, 255),
         data_format: str | None = None,
         seed: int | None = None,
         outputs: str = "auto",
@@ -70,11 +72,11 @@ class SmartAugmentation(Trainer):
             checks.number("alpha", alpha, 0),
             checks.positive("beta", beta),
         )
-        self.value_range = _images.check_value_range(value_range)
+        self.value_range = ranges.check_value_range(value_range)
         self.data_format, self.seed = checks.data_format(data_format), checks.seed(seed)
         self._axis = 1 if self.data_format == "channels_first" else 3
         self._draws = keras.random.SeedGenerator(seeds.make_key("blends", self.seed))
-        self._blender = Player("blender", blender)
+        self._blender = SideNetwork("blender", blender)
         self._build_like_model()
 
     @property
@@ -126,8 +128,8 @@ class SmartAugmentation(Trainer):
             return super().compute_loss(x, y, y_pred, sample_weight, training)
         self._log_probabilities(y_pred)
         self._watch_range(x, self.value_range)
-        real = _networks.to_unit(x, self.value_range)
-        partners, enough = self._partners(_trainer.class_ids(y))
+        real = ranges.to_unit(x, self.value_range)
+        partners, enough = self._partners(class_ids(y))
         stack = ops.concatenate(
             [ops.take(real, one, axis=0) for one in partners], self._axis
         )
@@ -138,9 +140,7 @@ class SmartAugmentation(Trainer):
         self._log("blend_error", error)
         self._log("blended", enough)
 
-        result = self.model(
-            _networks.from_unit(blends, self.value_range), training=True
-        )
+        result = self.model(ranges.from_unit(blends, self.value_range), training=True)
         weights = ops.ones_like(enough) if sample_weight is None else sample_weight
         weights = ops.cast(ops.reshape(weights, (-1,)), "float32")
         # The mean runs over the real images and the blends that count.

@@ -1,25 +1,26 @@
 """TANDA: learns sequences of transformations that keep examples realistic."""
 
-import random
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import ops
 
 from keras_hidden._core import checks, seeds
+from keras_hidden._core.data import ranges
+from keras_hidden._core.data.ranges import ValueRange
+from keras_hidden._core.lazy import tf
+from keras_hidden._core.model import copying
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment._engine._intake import Intake
-from keras_hidden.augment.kernels import _images
-from keras_hidden.text import _base as text_base
-from keras_hidden.training import _sequences
+from keras_hidden.augment import Augmentation, ImageSequences
+from keras_hidden.text import TextSequences, text_states
 from keras_hidden.training._shared import _networks, _trainer
 from keras_hidden.training._shared._controller import Controller
-from keras_hidden.training._shared._players import Discriminator
-from keras_hidden.training._shared._wrapper import Wrapper
+from keras_hidden.training._shared._side_networks import Discriminator
+from keras_hidden.training._shared._wrapper import TrainingModel
 
 
 def _hashed_words(texts: Tensor) -> Tensor:
@@ -30,14 +31,14 @@ def _hashed_words(texts: Tensor) -> Tensor:
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
-class TANDA(Wrapper):
+class TANDA(TrainingModel):
     """Learns from unlabeled images or texts which transformations are safe to chain.
 
     A generator draws sequences, and a discriminator learns to tell their results from
     real examples. A state costs `-log D(state) + diversity / (distance + 1e-6)`, and
     the generator follows the policy gradient of each step's change in that cost.
     Compile it with an optimizer for the generator and no loss, and fit it on examples.
-    Compiled metrics see the discriminator's verdicts, and a call gives those.
+    Compiled metrics see the discriminator's scores, and a call gives those.
     TensorFlow only.
 
     Args:
@@ -54,7 +55,7 @@ class TANDA(Wrapper):
         discount: The weight of a later step's cost, per step.
         diversity: The weight of the term that punishes doing nothing. The distance is
             the mean squared error of pixels from 0 to 1, or the share of changed ids.
-        learning_rate: That of the discriminator.
+        learning_rate: The discriminator's learning rate.
         value_range, data_format, seed: As for every augmentation.
 
     Example:
@@ -70,8 +71,15 @@ class TANDA(Wrapper):
 
     _PARTS = ("transformations", "discriminator", "vectorize")
     _ARGUMENTS = (
-        *("length", "recurrent", "sequences", "discount", "diversity", "learning_rate"),
-        *("value_range", "data_format", "seed"),
+        "length",
+        "recurrent",
+        "sequences",
+        "discount",
+        "diversity",
+        "learning_rate",
+        "value_range",
+        "data_format",
+        "seed",
     )
     _LOGS = ("distance", "discriminator_loss")
     _HAS_OWN_STEP = True
@@ -89,7 +97,7 @@ class TANDA(Wrapper):
         discount: float = 0.5,
         diversity: float = 1e-3,
         learning_rate: float = 2e-4,
-        value_range: _images.ValueRange = (0, 255),
+        value_range: ValueRange = (0, 255),
         data_format: str | None = None,
         seed: int | None = None,
         **kwargs: Any,
@@ -108,12 +116,12 @@ class TANDA(Wrapper):
         self.discount = checks.number("discount", discount, 0, 1)
         self.diversity = checks.number("diversity", diversity, 0)
         self.learning_rate = rate = checks.positive("learning_rate", learning_rate)
-        self.value_range = _images.check_value_range(value_range)
+        self.value_range = ranges.check_value_range(value_range)
         self.data_format, self.seed = checks.data_format(data_format), checks.seed(seed)
         self._draws = keras.random.SeedGenerator(seeds.make_key("sequences", self.seed))
         self._controller = Controller([len(transformations)], length, recurrent, seed)
         self._discriminator = Discriminator("discriminator", discriminator, rate)
-        self._images: _sequences.ImageSequences | None = None
+        self._images: ImageSequences | None = None
 
     @property
     def discriminator(self) -> keras.Model | None:
@@ -125,7 +133,7 @@ class TANDA(Wrapper):
         choices = np.ravel(self._controller.sample(uniform))
         return np.bincount(choices, minlength=len(self.transformations)) / len(choices)
 
-    def augmenter(self, **options: Any) -> Any:
+    def augmenter(self, **options: Any) -> Augmentation | TextSequences:
         """An augmenter with a frozen copy of the generator, as it is now.
 
         For images it is a `kh.augment` layer, and takes the options of one. For text it
@@ -133,10 +141,12 @@ class TANDA(Wrapper):
         """
         if not self.built:
             raise ValueError("The generator has learned nothing yet. Call `fit` first.")
-        parts = list(self.transformations), self._controller.frozen_copy()
+        controller = copying.copy(self._controller)
+        controller.trainable = False
+        parts = list(self.transformations), controller
         if self._images is None:
-            return _sequences.TextSequences(*parts, **options)
-        return _sequences.ImageSequences(*parts, **{**self._options(), **options})
+            return TextSequences(*parts, **options)
+        return ImageSequences(*parts, **{**self._options(), **options})
 
     def _options(self) -> dict[str, Any]:
         return {"value_range": self.value_range, "data_format": self.data_format}
@@ -167,47 +177,32 @@ class TANDA(Wrapper):
             )
             return
         shape, form = self._image_shape(input_shape)[1:], self.data_format
-        self._images = _sequences.ImageSequences(
-            list(self.transformations), **self._options()
-        )
+        self._images = ImageSequences(list(self.transformations), **self._options())
         self._images.compute_output_shape(input_shape)
         self._discriminator.prepare(lambda: _networks.discriminator(shape, form), shape)
 
     def _encoded(self, examples: Tensor) -> Tensor:
         """What the discriminator reads."""
         if self._images is not None:
-            return _networks.to_unit(examples, self.value_range)
+            return ranges.to_unit(examples, self.value_range)
         if examples.dtype != tf.string:
             raise TypeError(f"TANDA takes images or strings. Received: {examples}")
         return (self.vectorize or _hashed_words)(tf.reshape(examples, [-1]))
 
-    def _verdicts(self, encoded: Tensor) -> Tensor:
+    def _scores(self, encoded: Tensor) -> Tensor:
         return ops.exp(-self._discriminator.cost(encoded))[:, None]
 
     def call(self, examples: Tensor) -> Tensor:
-        return self._verdicts(self._encoded(examples))
+        return self._scores(self._encoded(examples))
 
     def _states(self, x: Tensor, choices: Tensor, draws: Draws) -> Tensor:
         """All examples as they start, then all after the first step, and so on."""
         if self._images is not None:
-            intake = Intake(self._images, {"images": x}, True)
-            batch = intake.batch(intake.tensors(intake.used), None)
-            states = self._images.follow(batch, draws, choices, True)
-            states = ops.moveaxis(states, 4, 2) if batch.channels_first else states
-            return ops.concatenate([x, ops.reshape(states, (-1, *ops.shape(x)[1:]))])
-
-        def follow(
-            texts: np.ndarray, choices: np.ndarray, key: np.ndarray
-        ) -> np.ndarray:
-            own, steps = random.Random(int(key[0])), self.transformations
-            pairs = zip(text_base.decode(texts), choices, strict=True)
-            trails = [_sequences.follow_text(steps, *pair, own) for pair in pairs]
-            states = [text for step in zip(*trails, strict=True) for text in step]
-            return text_base.encode(states, (-1,))
-
+            return self._images.states(x, draws, choices)
+        follow = functools.partial(text_states, self.transformations)
         return tf.numpy_function(follow, [x, choices, draws.keys(1)], tf.string)
 
-    def _judge(
+    def _score_and_learn(
         self, states: Tensor, choices: Tensor, training: bool
     ) -> dict[str, Tensor]:
         """All of a step that can compile."""
@@ -220,7 +215,7 @@ class TANDA(Wrapper):
         costs = ops.reshape(self._discriminator.cost(states), (steps, count))
         costs += self.diversity / (distances + 1e-6)
         real, fakes = states[:count], states[self.length * count :]
-        verdicts = self._verdicts(ops.concatenate([real, fakes]))
+        scores = self._scores(ops.concatenate([real, fakes]))
         if training:
             later = np.arange(self.length) - np.arange(self.length)[:, None]
             discounts = np.triu(self.discount ** abs(later)).astype("float32")
@@ -232,10 +227,10 @@ class TANDA(Wrapper):
             self._log("discriminator_loss", self._discriminator.learn(real, fakes))
             self._log("distance", distances[-1])
         truth = ops.cast(ops.arange(2 * count) < count, "float32")[:, None]
-        return self._report(ops.mean(costs[-1]), count, truth, verdicts)
+        return self._report(ops.mean(costs[-1]), count, truth, scores)
 
     def _step(self, data: Any, training: bool) -> dict[str, Tensor]:
-        x = _trainer.repeated(self._open(data)[0], self.sequences)
+        x = _trainer.repeated(self._unpack(data)[0], self.sequences)
         if training and self._images is not None:
             self._watch_range(x, self.value_range)
         # Validation always tries the same draws.
@@ -243,10 +238,10 @@ class TANDA(Wrapper):
         draws = Draws.next(self._draws) if training else Draws(self._draws, fixed)
         choices = self._controller.sample(draws.uniform((ops.shape(x)[0], self.length)))
         states = self._encoded(self._states(x, choices, draws))
-        judge: Any = self._judge
+        step: Any = self._score_and_learn
         if self.jit_compile:
-            judge = tf.function(judge, jit_compile=True, autograph=False)
-        return judge(states, choices, training)
+            step = tf.function(step, jit_compile=True, autograph=False)
+        return step(states, choices, training)
 
     def train_step(self, data: Any) -> dict[str, Tensor]:
         return self._step(data, True)

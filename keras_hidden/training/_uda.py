@@ -1,20 +1,32 @@
 """Unsupervised data augmentation: consistency on unlabeled examples."""
 
-from collections.abc import Callable
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import ops
 
-from keras_hidden._core import checks, tensorflow_glue
+from keras_hidden._core import checks, seeds, tensorflow_glue
+from keras_hidden._core.data import epochs
+from keras_hidden._core.data.labels import class_ids
+from keras_hidden._core.data.source import Source
+from keras_hidden._core.lazy import tf
 from keras_hidden._core.typing import Tensor
-from keras_hidden.training import _uda_stream
-from keras_hidden.training._shared import _trainer
-from keras_hidden.training._shared._trainer import Trainer
-from keras_hidden.training._uda_stream import AUGMENTED, LABELED, UNLABELED
+from keras_hidden.augment import (
+    Augmentation,
+    Compose,
+    Cutout,
+    Trait,
+    hooks,
+    search_space,
+)
+from keras_hidden.text import TextAugmenter
+from keras_hidden.training._shared._trainer import ModelWrapper
 
+LABELED, UNLABELED, AUGMENTED = "labeled", "unlabeled", "augmented"
 _ANNEALINGS: dict[str, Callable[[Tensor], Tensor]] = {
     "linear": lambda s: s,
     "exp": lambda s: ops.exp(5 * (s - 1)),
@@ -27,7 +39,7 @@ def _is_streamed(inputs: Any) -> bool:
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
-class UDA(Trainer):
+class UDA(ModelWrapper):
     """Trains a classifier to predict the same for unlabeled data and its augmentation.
 
     It adds `weight` times the mean Kullback-Leibler divergence from the sharpened
@@ -38,7 +50,7 @@ class UDA(Trainer):
     Args:
         model: A classifier of images or text. It is trained in place, and stays
             available as `.model`.
-        weight: That of the divergence.
+        weight: The factor on the divergence term.
         temperature: Divides the logits of the constant prediction; 1 sharpens nothing.
         confidence: An example counts if its top probability, unsharpened, exceeds this.
         annealing: `"linear"`, `"exp"` or `"log"` leaves out labeled examples whose true
@@ -97,6 +109,8 @@ class UDA(Trainer):
     ) -> tf.data.Dataset:
         """Joins both kinds of data for `fit`. An epoch is one pass over the longer.
 
+        A generator cannot start again, so it sets the length of the epoch.
+
         Args:
             labeled: `(x, y)`, the same with weights, or a batched dataset of either.
             unlabeled: Examples, or a batched dataset of them. Labels are ignored.
@@ -107,7 +121,7 @@ class UDA(Trainer):
             preprocess: Applied to all inputs afterwards, such as `TextVectorization`.
             seed: Makes the order, and the default augmentation, repeatable.
         """
-        return _uda_stream.stream(
+        return _stream(
             self.model, labeled, unlabeled, augment, batch_size, ratio, preprocess, seed
         )
 
@@ -124,7 +138,7 @@ class UDA(Trainer):
 
     def _annealed(self, y: Tensor, result: Tensor, weights: Tensor) -> Tensor:
         logs = ops.stop_gradient(self._log_probabilities(result))
-        true = ops.take_along_axis(logs, _trainer.class_ids(y)[:, None], 1)[:, 0]
+        true = ops.take_along_axis(logs, class_ids(y)[:, None], 1)[:, 0]
         done, step = ops.unstack(ops.convert_to_tensor(self._progress))
         self._progress.assign(ops.stack([ops.minimum(done + step, 1), step]))
         chance, rise = 1 / logs.shape[1], _ANNEALINGS[str(self.annealing)](done)
@@ -154,7 +168,9 @@ class UDA(Trainer):
         if not training:
             return loss
         clean, logs = (
-            self._log_probabilities(self.model(self._fed(x[name]), training=True))
+            self._log_probabilities(
+                self.model(self._cast_pixels(x[name]), training=True)
+            )
             for name in (UNLABELED, AUGMENTED)
         )
         clean = ops.stop_gradient(clean)
@@ -165,3 +181,92 @@ class UDA(Trainer):
         self._log("confident", counts)
         mean = ops.sum(divergence) / ops.maximum(ops.sum(ops.ones_like(counts)), 1)
         return loss + self.weight * mean / tensorflow_glue.replicas()
+
+
+def _dataset(
+    data: Any, model: keras.Model, batch_size: int, role: str, seed: int | None
+) -> tf.data.Dataset:
+    key = seeds.make_key(role, seed)
+    data = Source(data, model, name=role, batch_size=batch_size, seed=key)
+    if not data.is_arrays:
+        return data.dataset()
+    passes = epochs.Epochs(key, seed is not None)
+    return passes.number(data, batch_size, True).map(lambda _, batch: batch)
+
+
+def _default_augmentation(spec: tf.TensorSpec, seed: int | None) -> Augmentation:
+    if spec.dtype == tf.string or spec.shape.rank != 4:
+        raise ValueError(
+            "`augment` has a default for batches of images only, but the unlabeled "
+            f"data is {spec}. Batch a dataset first. For text, pass "
+            "`kh.text.BackTranslation` or `kh.text.EDA`."
+        )
+    is_first = checks.data_format(None) == "channels_first"
+    sides = [side or 32 for side in (spec.shape[2:] if is_first else spec.shape[1:3])]
+    stages = [
+        search_space.SampledOps(search_space.SEARCHED, range(1, 10), 2),
+        Cutout(max(2, min(sides) // 2)),
+    ]
+    return Compose(stages, seed=seed)
+
+
+def _pairs(examples: tf.data.Dataset, augment: Any) -> tf.data.Dataset:
+    """Each batch's augmentation, and the batch."""
+    if isinstance(augment, TextAugmenter):
+        return augment.stream(examples.map(lambda u: (u, u)), probability=1.0)
+    if not isinstance(augment, Augmentation) or hooks.has_trait(
+        augment, Trait.MIXES_EXAMPLES
+    ):
+        rule = "a `kh.augment` layer that mixes no examples, or a `kh.text` augmenter"
+        raise checks.invalid("augment", rule, augment)
+    pairs = augment.stream(examples.map(lambda u: {"images": u, "clean": u}))
+
+    # As in validation: a crop becomes a centre crop.
+    @tensorflow_glue.without_autograph
+    def unpack(pair: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        return pair["images"], augment(pair["clean"], training=False)
+
+    return pairs.map(unpack)
+
+
+@tensorflow_glue.without_autograph
+def _stream(
+    model: keras.Model,
+    labeled: Any,
+    unlabeled: Any,
+    augment: Any,
+    batch_size: int,
+    ratio: int,
+    preprocess: Callable[[Tensor], Tensor] | None,
+    seed: int | None,
+) -> tf.data.Dataset:
+    batch_size = checks.batch_size(batch_size)
+    ratio, seed = checks.integer("ratio", ratio, 1), checks.seed(seed)
+    if not (preprocess is None or callable(preprocess)):
+        raise checks.invalid("preprocess", "a layer or a function", preprocess)
+    is_generator = isinstance(labeled, Iterator) and not isinstance(unlabeled, Iterator)
+    labeled = _dataset(labeled, model, batch_size, LABELED, seed)
+    if not isinstance(labeled.element_spec, tuple) or len(labeled.element_spec) < 2:
+        raise checks.invalid("labeled", "`(x, y)` or a dataset of those", labeled)
+    examples = _dataset(unlabeled, model, batch_size * ratio, UNLABELED, seed)
+    examples = examples.map(lambda first, *_: first)
+    if not isinstance(examples.element_spec, tf.TensorSpec):
+        raise checks.invalid("unlabeled", "one array, or a dataset of them", examples)
+    pairs = _pairs(
+        examples, augment or _default_augmentation(examples.element_spec, seed)
+    )
+
+    @tensorflow_glue.without_autograph
+    def join(batch: tuple[Tensor, ...], pair: tuple[Tensor, Tensor]) -> tuple[Any, ...]:
+        inputs = {LABELED: batch[0], AUGMENTED: pair[0], UNLABELED: pair[1]}
+        if preprocess is not None:
+            inputs = {name: preprocess(value) for name, value in inputs.items()}
+        return (inputs, *batch[1:])
+
+    # Where a length is unknown, the unlabeled data sets the epoch, unless it alone can
+    # start again.
+    if is_generator or 0 < pairs.cardinality() < labeled.cardinality():
+        joined = tf.data.Dataset.zip(labeled, pairs.repeat())
+    else:
+        joined = tf.data.Dataset.zip(labeled.repeat(), pairs)
+    return epochs.prefetched(joined.map(join))

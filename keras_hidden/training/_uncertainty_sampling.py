@@ -8,19 +8,16 @@ import numpy as np
 from keras import tree
 
 from keras_hidden._core import checks
-from keras_hidden._core.seeds import Draws
+from keras_hidden._core.data.ranges import ValueRange
+from keras_hidden._core.model.losses import example_losses
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment import Compose, MixUp
-from keras_hidden.augment._engine._base import Augmentation
-from keras_hidden.augment._engine._batch import Batch
-from keras_hidden.augment._policies import _search_space
-from keras_hidden.augment.kernels._images import ValueRange
+from keras_hidden.augment import Augmentation, Compose, MixUp, hooks, search_space
 from keras_hidden.training._shared import _trainer
-from keras_hidden.training._shared._trainer import Trainer
+from keras_hidden.training._shared._trainer import ModelWrapper
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
-class UncertaintySampling(Trainer):
+class UncertaintySampling(ModelWrapper):
     """Augments each image several times, and trains on the versions of highest loss.
 
     Candidates are scored by the compiled loss, in inference mode. The training logs are
@@ -53,8 +50,14 @@ class UncertaintySampling(Trainer):
 
     _PARTS = ("model", "then")
     _ARGUMENTS = (
-        *("candidates", "keep", "num_ops", "ops", "mixup"),
-        *("value_range", "data_format", "seed"),
+        "candidates",
+        "keep",
+        "num_ops",
+        "ops",
+        "mixup",
+        "value_range",
+        "data_format",
+        "seed",
     )
     _TAKES_IMAGES = _HAS_OWN_STEP = True
 
@@ -79,47 +82,38 @@ class UncertaintySampling(Trainer):
         self.keep = checks.integer("keep", keep, 1, self.candidates - 1, fix=fix)
         self.num_ops = checks.integer("num_ops", num_ops, int(then is None), 16)
         self.ops, self.mixup = (
-            _search_space.check_names(ops),
+            search_space.check_names(ops),
             checks.flag("mixup", mixup),
         )
         stages: list[Augmentation] = []
         if self.num_ops:
             # MixUp takes its share of the draws, and leaves the others an Identity.
-            names = self.ops + ("Identity",) * self.mixup
+            names = (*self.ops, "Identity") if self.mixup else self.ops
             stages.append(
-                _search_space.Ops(names, np.linspace(0, 10, 51).tolist(), num_ops)
+                search_space.SampledOps(names, np.linspace(0, 10, 51).tolist(), num_ops)
             )
             if self.mixup:
                 stages.append(
                     MixUp(1.0, probability=1 - (1 - 0.5 / len(names)) ** num_ops)
                 )
         options = {"value_range": value_range, "data_format": data_format, "seed": seed}
-        self._augment = augment = Compose(
-            [*stages, *_search_space.check_then(then)], **options
-        )
+        self._augment = augment = Compose([*stages, *hooks.check_then(then)], **options)
         self.then, self.seed = then, augment.seed
         self.value_range, self.data_format = augment.value_range, augment.data_format
         self._build_like_model()
 
     def build(self, input_shape: Shape) -> None:
         super().build(input_shape)
-        _search_space.check_keeps_size(self._augment, input_shape)
+        hooks.check_keeps_size(self._augment, input_shape)
 
     def train_step(self, data: Any) -> dict[str, Tensor]:
         element = self._labeled(data)
         self._watch_range(element[0], self.value_range)
-        count, draws = (
-            keras.ops.shape(element[0])[0],
-            Draws.next(self._augment._generator),
+        count = keras.ops.shape(element[0])[0]
+        x, y, weights = hooks.apply_in_step(
+            self._augment, _trainer.repeated(element, self.candidates)
         )
-
-        def augment(batch: Batch) -> Batch:
-            active = keras.ops.ones((batch.count,), "bool")
-            return self._augment._augment(batch, draws, active)
-
-        copies = _trainer.repeated(element, self.candidates)
-        x, y, weights = self._augment._in_step(copies, augment)
-        losses = _trainer.example_losses(self.loss, y, self(x, training=False))
+        losses = example_losses(self.loss, y, self(x, training=False))
         by_image = keras.ops.transpose(keras.ops.reshape(losses, (self.candidates, -1)))
         rows = keras.ops.top_k(by_image, self.keep)[1] * count
         rows = keras.ops.reshape(rows + keras.ops.arange(count)[:, None], (-1,))

@@ -1,9 +1,10 @@
 """Monte Carlo prediction, ensembles, and measures of their uncertainty."""
 
-from keras_hidden.uncertainty._bagging import bagging
+from keras_hidden.uncertainty._bagging import OutOfBag, bagging
 from keras_hidden.uncertainty._ensemble import Ensemble
 from keras_hidden.uncertainty._mc import mc_predict
 from keras_hidden.uncertainty._metrics import (
+    RiskCoverage,
     calibration_error,
     negative_log_likelihood,
     risk_coverage,
@@ -13,9 +14,13 @@ from keras_hidden.uncertainty._plots import (
     plot_risk_coverage,
     plot_uncertainty,
 )
+from keras_hidden.uncertainty._prediction import Prediction
 
 __all__ = [
     "Ensemble",
+    "OutOfBag",
+    "Prediction",
+    "RiskCoverage",
     "bagging",
     "calibration_error",
     "mc_predict",

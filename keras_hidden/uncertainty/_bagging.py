@@ -1,14 +1,12 @@
 """Bootstrap aggregating."""
 
-import contextlib
 import copy
 import dataclasses
 import functools
 import hashlib
 import math
-import random
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -16,11 +14,11 @@ import numpy as np
 from keras import tree
 
 from keras_hidden._core import checks, seeds
-from keras_hidden._core.data import sampling
+from keras_hidden._core.data.source import Files, Source, length, rows_of
 from keras_hidden._core.model import model_outputs
-from keras_hidden.uncertainty import _batches, _metrics, _passes, _scoring
+from keras_hidden.uncertainty import _metrics, _passes, _scoring
 from keras_hidden.uncertainty._ensemble import METHODS, Ensemble
-from keras_hidden.uncertainty._prediction import Moments, Prediction
+from keras_hidden.uncertainty._prediction import Prediction, RunningMoments
 from keras_hidden.uncertainty._runner import as_tensor, build
 
 _NOT_FOR_FIT = {
@@ -79,8 +77,8 @@ def bagging(
 
     Args:
         build_model: Takes no arguments, and returns a new, compiled model each time.
-        data: `(x, y)`, `(x, y, weights)`, a dataset of batches of them, or
-            `ImageFiles`. Those two are read into memory once.
+        data: `(x, y)`, `(x, y, weights)`, batches of them, or `ImageFiles`. Those
+            two are read into memory once.
         members: The number of models.
         method: `"mean"` or `"vote"`.
         outputs: What the models put out, as for `mc_predict`.
@@ -107,9 +105,8 @@ def bagging(
     Reference:
         Breiman, Bagging predictors, Machine Learning 24, 1996
     """
-    if isinstance(build_model, keras.Layer) or not callable(build_model):
-        rule = "a function that returns a new, compiled model"
-        raise checks.invalid("build_model", rule, build_model)
+    checks.model_builder(build_model)
+    verbose = checks.verbose(verbose)
     members = checks.integer("members", members, 2)
     vote = checks.choice("method", method, METHODS) == "vote"
     for name in _NOT_FOR_FIT.keys() & fit_options.keys():
@@ -123,25 +120,26 @@ def bagging(
     if batch_size is not None:
         batch_size = checks.integer("batch_size", batch_size, 1)
     rng = np.random.default_rng(seeds.make_key("bagging", checks.seed(seed)))
-    validation = fit_options.get("validation_data")
-    if any(isinstance(one, sampling.Files) for one in (data, validation)):
-        with _python_seed(np.random.default_rng(0)):
-            _check_member(example := build_model())
-        data = sampling.for_model(data, example, shuffle=False)
-        fit_options["validation_data"] = sampling.for_model(
-            validation, example, shuffle=False
-        )
-    arrays, own_batch_size = _in_memory(data)
-    count = sampling.length(arrays)
+
+    @functools.cache
+    def new_model() -> keras.Model:
+        with seeds.global_seed(0):
+            return _check_member(build_model())
+
+    if isinstance(validation := fit_options.get("validation_data"), Files):
+        files = Source(validation, new_model, shuffle=False)
+        fit_options["validation_data"] = files.dataset()
+    examples, own_batch_size = Source(data, new_model, shuffle=False).in_memory()
+    arrays, count = examples.for_fit(), length(examples)
+    batch_size = batch_size or own_batch_size or 32
 
     # All are built first, and one is tried, so that a mistake costs no training.
-    models, probe = [], sampling.rows_of(arrays[0], slice(2))
+    models, first_rows = [], rows_of(arrays[0], slice(2))
     for _ in range(members):
-        with _python_seed(rng):
-            models.append(build_model())
-            _check_member(models[-1])
-            build(models[-1], probe)
-    predict(models[:1], (probe,))
+        with seeds.global_seed(int(rng.integers(2**62))):
+            models.append(_check_member(build_model()))
+            build(models[-1], first_rows)
+    predict(models[:1], (first_rows,))
     _check_independent(models)
     ensemble = Ensemble(models, method=method, outputs=outputs)
 
@@ -153,10 +151,8 @@ def bagging(
             progress.update(index)
         rows = rng.integers(count, size=count)
         draws[index] = np.bincount(rows, minlength=count)
-        resample = _Resample(
-            arrays, rows, batch_size or own_batch_size, rng.spawn(1)[0]
-        )
-        with _python_seed(rng):
+        resample = _Resample(arrays, rows, batch_size, rng.spawn(1)[0])
+        with seeds.global_seed(int(rng.integers(2**62))):
             model.fit(
                 resample,
                 shuffle=False,
@@ -167,7 +163,7 @@ def bagging(
     if verbose == 1:
         progress.update(members)
     ensemble.out_of_bag = _out_of_bag(models, arrays, draws, predict)
-    build(ensemble, probe)
+    build(ensemble, first_rows)
     return ensemble
 
 
@@ -184,9 +180,7 @@ class _Resample(keras.utils.PyDataset):
         return math.ceil(len(self._rows) / self._size)
 
     def __getitem__(self, index: int) -> Any:
-        batch = sampling.rows_of(
-            self._arrays, self._rows[index * self._size :][: self._size]
-        )
+        batch = rows_of(self._arrays, self._rows[index * self._size :][: self._size])
         # Keras takes no NumPy strings from a dataset, and no list of inputs.
         batch = tree.map_structure(
             lambda x: as_tensor(x) if x.dtype.kind in "OSU" else x, batch
@@ -197,45 +191,13 @@ class _Resample(keras.utils.PyDataset):
         self._rows = self._rng.permutation(self._rows)
 
 
-def _in_memory(data: Any) -> tuple[Any, int]:
-    """All of `(x, y)` or `(x, y, weights)` as arrays, and a batch size."""
-    source = iter([data])
-    if sampling.is_dataset(data):
-        _batches.count_batches(data)
-        source = iter(data)
-    first = _batches.not_empty(source)
-    if not isinstance(first, tuple) or len(first) not in (2, 3):
-        rule = "`(x, y)`, `(x, y, weights)`, or a dataset of such batches"
-        raise checks.invalid("data", rule, type(first))
-    parts = [sampling.arrays((batch,)) for batch in (first, *source)]
-    if not sampling.is_dataset(data):
-        return parts[0], 32
-    if len({tuple(x.shape[1:] for x in tree.flatten(part)) for part in parts}) > 1:
-        raise ValueError(
-            "The examples in `data` must have one shape, since they are drawn across "
-            "batches. Pad all batches to the same length."
-        )
-    joined = tree.map_structure(lambda *rows: np.concatenate(rows), *parts)
-    return joined, sampling.length(parts[0])
-
-
-@contextlib.contextmanager
-def _python_seed(rng: np.random.Generator) -> Iterator[None]:
-    """Keras's initializers and dropout layers take their seeds from `random`."""
-    before = random.getstate()
-    random.seed(int(rng.integers(2**62)))
-    try:
-        yield
-    finally:
-        random.setstate(before)
-
-
-def _check_member(model: Any) -> None:
+def _check_member(model: Any) -> keras.Model:
     if not (isinstance(model, keras.Model) and model.compiled):
         raise ValueError(
             "`build_model` must return a compiled Keras model. Call `model.compile` in "
             f"it. It returned: {model!r}"
         )
+    return model
 
 
 def _check_independent(models: list[keras.Model]) -> None:
@@ -262,20 +224,21 @@ def _out_of_bag(
     models: list[keras.Model], arrays: Any, draws: np.ndarray, predict: Callable
 ) -> OutOfBag | None:
     rows = np.flatnonzero((draws == 0).any(0))
-    moments: list[Moments] = []
+    moments: list[RunningMoments] = []
     for model, drawn in zip(models, draws, strict=True):
         unseen = np.flatnonzero(drawn[rows] == 0)
         if unseen.size:
-            result = predict([model], (sampling.rows_of(arrays[0], rows[unseen]),))
+            result = predict([model], (rows_of(arrays[0], rows[unseen]),))
             parts = tree.flatten(result)
             moments = moments or [
-                Moments(part.kind, (rows.size, *part.mean.shape[1:])) for part in parts
+                RunningMoments(part.kind, (rows.size, *part.mean.shape[1:]))
+                for part in parts
             ]
             for total, part in zip(moments, parts, strict=True):
                 total.add(part.mean.astype("float64"), unseen)
     if not moments:
         return None
-    y = sampling.rows_of(arrays[1], rows)
+    y = rows_of(arrays[1], rows)
     paths = [path for path, _ in tree.flatten_with_path(result)]
     labels = [model_outputs.pick(y, models[0], *output) for output in enumerate(paths)]
     prediction = tree.pack_sequence_as(result, [total.result() for total in moments])

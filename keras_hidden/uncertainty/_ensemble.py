@@ -2,20 +2,25 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import keras
 from keras import ops, tree
 
 from keras_hidden._core import checks
 from keras_hidden._core.model import model_outputs
+from keras_hidden._core.model.layer_kinds import CombinesModels
 from keras_hidden.uncertainty import _passes
+from keras_hidden.uncertainty._prediction import Predictions
+
+if TYPE_CHECKING:
+    from keras_hidden.uncertainty._bagging import OutOfBag
 
 METHODS = ("mean", "vote")
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
-class Ensemble(keras.Model):
+class Ensemble(CombinesModels, keras.Model):
     """A model that averages the predictions of others, or lets them vote.
 
     It puts out the members' mean probabilities or values, or each class's share of
@@ -44,6 +49,8 @@ class Ensemble(keras.Model):
         Goodfellow, Bengio and Courville, Deep Learning, 2016, section 7.11
     """
 
+    out_of_bag: "OutOfBag | None"
+
     def __init__(
         self,
         models: Sequence[keras.Model],
@@ -65,7 +72,7 @@ class Ensemble(keras.Model):
         self.method = checks.choice("method", method, METHODS)
         # As text, since Keras would wrap a list or a dict in a type of its own.
         self._kinds_json = json.dumps(model_outputs.check(outputs))
-        self.out_of_bag: Any = None
+        self.out_of_bag = None
         if all(getattr(model, "outputs", None) for model in models):
             self._read([_symbolic_outputs(model) for model in models])
             # `export` takes its signature from the shapes given here.
@@ -82,6 +89,9 @@ class Ensemble(keras.Model):
     @property
     def _kinds(self) -> model_outputs.Outputs:
         return json.loads(self._kinds_json)
+
+    def _first_member(self) -> tuple[keras.Model, model_outputs.Outputs]:
+        return self._members[0], self._kinds
 
     def _read(self, results: list[Any]) -> list[list[model_outputs.Reading]]:
         return model_outputs.read(
@@ -105,7 +115,7 @@ class Ensemble(keras.Model):
         batch_size: int | None = None,
         return_samples: bool = False,
         verbose: int = 1,
-    ) -> Any:
+    ) -> Predictions:
         """Gives what `mc_predict` gives, with the members in place of the passes.
 
         Args:

@@ -8,6 +8,7 @@ from keras_hidden._core import checks, seeds
 from keras_hidden._core.model import model_outputs, walk
 from keras_hidden.uncertainty import _passes
 from keras_hidden.uncertainty._ensemble import Ensemble
+from keras_hidden.uncertainty._prediction import Predictions
 
 
 def mc_predict(
@@ -21,7 +22,7 @@ def mc_predict(
     layers: walk.Selection = None,
     return_samples: bool = False,
     verbose: int = 1,
-) -> Any:
+) -> Predictions:
     """Predicts many times with dropout on, to tell how sure a model is.
 
     With the probabilities `p_t` of the passes, the mean is `p = mean(p_t)`, the
@@ -54,7 +55,7 @@ def mc_predict(
         verbose: 0 hides the progress bar.
 
     Returns:
-        An object with the NumPy arrays `mean`, `variance`, `entropy` and
+        A `Prediction`, with the NumPy arrays `mean`, `variance`, `entropy` and
         `mutual_information`; the last two are `None` for regression. For several
         outputs, a list or dict of them.
 
@@ -89,7 +90,8 @@ def mc_predict(
         vote=vote,
         samples=samples,
         key=seeds.make_key("mc_predict", checks.seed(seed)),
-        select=lambda: None if layers is None else walk.select(model, layers),
+        root=model,
+        layers=layers,
         return_samples=return_samples,
         verbose=verbose,
     )

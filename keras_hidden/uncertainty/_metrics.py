@@ -143,8 +143,8 @@ def risk_coverage(y_true: Any, prediction: Any, *, by: Any = None) -> RiskCovera
             class's probability), or your own array, in which higher is less sure.
 
     Returns:
-        An object with the arrays `coverage`, `risk` and `threshold`, and `area`, the
-        mean risk.
+        A `RiskCoverage`, with the arrays `coverage`, `risk` and `threshold`, and
+        `area`, the mean risk.
 
     Example:
         >>> kh.uncertainty.risk_coverage([1, 0], [0.9, 0.6]).risk.tolist()

@@ -2,7 +2,7 @@
 
 import itertools
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -10,11 +10,11 @@ import numpy as np
 from keras import tree
 
 from keras_hidden._core import checks
-from keras_hidden._core.data import sampling
-from keras_hidden._core.model import model_outputs
-from keras_hidden._core.model.walk import Layer
+from keras_hidden._core.data.source import Source
+from keras_hidden._core.model import model_outputs, walk
+from keras_hidden._core.typing import Layer
 from keras_hidden.uncertainty._batches import Batches
-from keras_hidden.uncertainty._prediction import Moments, Prediction, join
+from keras_hidden.uncertainty._prediction import Prediction, RunningMoments, join
 from keras_hidden.uncertainty._runner import Runner, build
 
 
@@ -27,34 +27,38 @@ def summarize(
     vote: bool = False,
     samples: int | None = None,
     key: int = 0,
-    select: Callable[[], list[Layer] | None] = list,
+    root: Layer | None = None,
+    layers: walk.Selection = None,
     return_samples: bool = False,
     verbose: int = 0,
 ) -> Any:
     """A `Prediction` in place of each output, over all passes of all models.
 
-    Each model makes `samples` passes, or one. Once all are built, `select` gives the
-    layers that may draw masks, or `None` for all dropout.
+    Each model makes `samples` passes with dropout on, or else one with dropout off.
+    `layers` selects, within `root`, those that may draw masks.
     All passes see one batch before the next is read, so the data is read only once.
     """
     keep = checks.flag("return_samples", return_samples)
-    fixed = next(filter(None, map(sampling.declared_batch_size, models)), None)
-    data = sampling.for_model(data, models[0], batch_size=batch_size, shuffle=False)
+    fixed = next(filter(None, map(walk.declared_batch_size, models)), None)
+    data = Source(data, models[0], batch_size=batch_size, shuffle=False)
     batches = Batches(data, batch_size, fixed)
     for model in models:
         build(model, batches.first)
-    chosen = select()
-    selection = None if chosen is None else set(map(id, chosen))
+    selection: set[int] | None = None if samples else set()
+    if layers is not None:
+        selection = set(map(id, walk.select(root, layers)))
     runners = [Runner(model, batches.shapes, selection) for model in models]
     rng = np.random.default_rng(key)
-    progress = keras.utils.Progbar(batches.count, verbose=verbose, unit_name="batch")
+    progress = keras.utils.Progbar(
+        batches.count, verbose=checks.verbose(verbose), unit_name="batch"
+    )
     parts: list[list[Prediction]] = []
     for inputs in batches:
         streams = [r.passes(inputs, batches.size, samples or 1, rng) for r in runners]
         firsts = [next(stream) for stream in streams]
         if not parts:
             readings = model_outputs.read(models, firsts, outputs, vote)
-        moments: list[Moments] = []
+        moments: list[RunningMoments] = []
         varies = False
         for first, stream, own in zip(firsts, streams, readings, strict=True):
             for result in itertools.chain([first], stream):
@@ -62,7 +66,9 @@ def summarize(
                 for index, y in enumerate(tree.flatten(result)):
                     values = own[index].array(y, vote)
                     if index == len(moments):
-                        moments.append(Moments(own[index].result, values.shape, keep))
+                        moments.append(
+                            RunningMoments(own[index].result, values.shape, keep)
+                        )
                     moments[index].add(values)
         if samples and not parts:
             _check_randomness(runners, varies)

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from types import EllipsisType
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -52,6 +52,10 @@ class Prediction:
         return f"<Prediction of kind {self.kind!r}; {shapes}>"
 
 
+# For a model with several outputs, one in place of each.
+Predictions: TypeAlias = Prediction | list[Prediction] | dict[str, Prediction]
+
+
 def entropy(probabilities: np.ndarray, kind: str) -> np.ndarray:
     """In nats. A softmax loses its last axis, and a sigmoid keeps its shape."""
 
@@ -63,7 +67,7 @@ def entropy(probabilities: np.ndarray, kind: str) -> np.ndarray:
     return terms(probabilities) + terms(1 - probabilities)
 
 
-class Moments:
+class RunningMoments:
     """Running statistics by Welford's method. Their size is that of one pass."""
 
     def __init__(self, kind: str, shape: Sequence[int], keep: bool = False) -> None:

@@ -9,14 +9,13 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import ops, tree
 
-from keras_hidden._core import tensorflow_glue
-from keras_hidden._core.data import sampling
-from keras_hidden._core.model import probe, walk
-from keras_hidden._core.model.walk import Layer
-from keras_hidden._core.typing import Shape, Tensor
+from keras_hidden._core import compat, tensorflow_glue
+from keras_hidden._core.data.source import length
+from keras_hidden._core.lazy import tf
+from keras_hidden._core.model import overrides, probe, walk
+from keras_hidden._core.typing import Layer, Shape, Tensor
 from keras_hidden.uncertainty._switch import Switch
 
 _KEPT_FUNCTIONS = 16
@@ -46,7 +45,7 @@ class _Scope(keras.StatelessScope):
 
     def get_current_value(self, variable: keras.Variable) -> Tensor | None:
         value = super().get_current_value(variable)
-        if value is None and _is_seed(variable):
+        if value is None and compat.is_seed_state(variable):
             return ops.cast(self._spare_seed, variable.dtype)
         return value
 
@@ -70,7 +69,7 @@ class Runner:
         self.switch = Switch(model, selection)
         self._shapes = shapes
         variables = model.variables
-        self._seeds = list(filter(_is_seed, variables))
+        self._seeds = list(filter(compat.is_seed_state, variables))
         self._states = _recurrent_states(model)
         # TensorFlow reads variables by itself. JAX would take them for constants.
         self._weights = [] if tensorflow_glue.is_backend() else model.weights
@@ -94,7 +93,7 @@ class Runner:
         self, inputs: Any, size: int, count: int, rng: np.random.Generator
     ) -> Iterator[Any]:
         """The outputs of `count` passes over a batch of at most `size` examples."""
-        rows = sampling.length(inputs)
+        rows = length(inputs)
         tensors = tree.map_structure(lambda x: as_tensor(_padded(x, size)), inputs)
         weights = [weight.value for weight in self._weights]
         start = [ops.convert_to_tensor(state.value) for state in self._states]
@@ -139,9 +138,9 @@ class Runner:
         return tensorflow_glue.Counter()
 
     def _specs(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-        specs = tree.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), arguments)
         if not tensorflow_glue.is_backend():
-            return specs
+            return tree.map_structure(lambda x: f"{x.dtype}{x.shape}", arguments)
+        specs = tree.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), arguments)
         # Once a size has changed, one trace serves all its values.
         inputs = tree.flatten(specs[0])
         self._shapes = [
@@ -193,7 +192,7 @@ def _counting(
             return advance(ordered)
         return start + ops.cast(counter.next() - zero, start.dtype)
 
-    return probe.replaced(generator, "next", following)
+    return overrides.replaced(generator, "next", following)
 
 
 def as_tensor(array: np.ndarray) -> Tensor:
@@ -201,10 +200,6 @@ def as_tensor(array: np.ndarray) -> Tensor:
         return tf.constant(array)
     is_double = array.dtype == np.float64
     return ops.convert_to_tensor(array, keras.config.floatx() if is_double else None)
-
-
-def _is_seed(variable: keras.Variable) -> bool:
-    return variable.name == "seed_generator_state"
 
 
 def _recurrent_states(model: Layer) -> list[keras.Variable]:
@@ -216,7 +211,7 @@ def build(model: Layer, inputs: Any) -> None:
     """Builds what is unbuilt, and puts back the recurrent seeds and states it moves."""
     if all(layer.built for layer in walk.all_layers(model)):
         return
-    moving = [*filter(_is_seed, model.variables), *_recurrent_states(model)]
+    moving = [*filter(compat.is_seed_state, model.variables), *_recurrent_states(model)]
     before = [variable.numpy() for variable in moving]
     try:
         probe.build(model, inputs)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from keras_hidden._core import checks
+from keras_hidden._core.data.labels import checked_ids
 from keras_hidden._core.model import model_outputs
 from keras_hidden.uncertainty._prediction import Prediction, entropy
 
@@ -64,25 +65,25 @@ def score(y_true: Any, prediction: Any) -> Scored:
     if y.dtype.kind not in "biuf" or not y.size or not np.isfinite(y).all():
         rule = "finite numbers, at least one"
         raise checks.invalid("y_true", rule, y_true, "The labels come first.")
-    spread = {}
+    disagreement = {}
     if isinstance(prediction, Prediction):
         kind, mean = prediction.kind, prediction.mean.astype("float64")
         variance = prediction.variance.astype("float64")
-        spread["variance"] = variance.sum(-1) if kind == "softmax" else variance
+        disagreement["variance"] = variance.sum(-1) if kind == "softmax" else variance
         if prediction.mutual_information is not None:
-            spread["mutual_information"] = prediction.mutual_information
+            disagreement["mutual_information"] = prediction.mutual_information
     else:
         kind, mean = _probabilities(prediction, y)
-    spread = {name: values.ravel() for name, values in spread.items()}
+    disagreement = {name: values.ravel() for name, values in disagreement.items()}
     if kind == "regression":
         loss = (_like(mean, y) - mean) ** 2
-        return Scored(loss.shape, loss.ravel(), None, spread)
+        return Scored(loss.shape, loss.ravel(), None, disagreement)
     right, surprise = (_one_of_many if kind == "softmax" else _yes_or_no)(y, mean)
     confidence = mean.max(-1) if kind == "softmax" else np.maximum(mean, 1 - mean)
     measures = {
         "entropy": entropy(mean, kind).ravel(),
         "confidence": 1 - confidence.ravel(),
-        **spread,
+        **disagreement,
     }
     return Scored(right.shape, 1.0 - right.ravel(), surprise.ravel(), measures)
 
@@ -142,9 +143,6 @@ def _one_of_many(y: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return right, -(y * _log(p)).sum(-1)
     if y.shape not in (best.shape, best.shape[:-1]):
         raise _mismatch(y, f"{p.shape[:-1]} (class ids) or {p.shape} (one-hot)")
-    ids = y.reshape(best.shape).astype("int64")
-    if (ids.ravel() != y.ravel()).any() or ids.min() < 0 or ids.max() >= classes:
-        rule = f"class ids from 0 to {classes - 1}"
-        fix = "To leave padding out, pass `y_true[mask], prediction[mask]`."
-        raise checks.invalid("y_true", rule, np.unique(y), fix)
+    fix = "To leave padding out, pass `y_true[mask], prediction[mask]`."
+    ids = checked_ids("y_true", y.reshape(best.shape), classes, fix)
     return (ids == best)[..., 0], -_log(np.take_along_axis(p, ids, -1))[..., 0]

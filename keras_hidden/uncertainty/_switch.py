@@ -14,9 +14,9 @@ import keras
 from keras import layers as stock
 
 from keras_hidden._core import checks
-from keras_hidden._core.model import probe, walk
-from keras_hidden._core.model.walk import Layer
-from keras_hidden.layers._dropout._drop_rate import DropRate
+from keras_hidden._core.model import drop_rate, layer_kinds, overrides, walk
+from keras_hidden._core.model.drop_rate import DropRate
+from keras_hidden._core.typing import Layer
 
 _PLAIN = (stock.Dropout, stock.GaussianDropout, stock.AlphaDropout)
 # Multi-head attention holds a `Dropout`. `LSTM` and `GRU` drop by themselves on
@@ -71,10 +71,10 @@ class Switch:
         with contextlib.ExitStack() as stack:
             for layer in self.layers:
                 if isinstance(layer, DropRate) and id(layer) in active:
-                    stack.enter_context(probe.replaced(layer, "_force_dropout", True))
+                    stack.enter_context(drop_rate.dropping(layer))
                 if _takes_training(layer) or isinstance(layer, _PLAIN):
                     function = functools.partial(run, layer)
-                    stack.enter_context(probe.intercepted(layer, function))
+                    stack.enter_context(overrides.intercepted(layer, function))
                 if _is_stock_cell(layer):
                     # A cell keeps its masks until a sequence has run to its end.
                     for reset in (
@@ -130,4 +130,4 @@ def _takes_training(layer: Layer) -> bool:
 def _is_custom(layer: Layer) -> bool:
     if _package(type(layer)) == "keras" or _is_ours(layer):
         return False
-    return _takes_training(layer) and not probe.uses_batch_statistics(layer)
+    return _takes_training(layer) and not layer_kinds.uses_batch_statistics(layer)

@@ -114,7 +114,7 @@ def test_the_losss_line_keeps_its_options_and_labels_out_of_range_are_named():
     model, data = zoo.finish(TABLE, zoo.dense(1), None, loss, np.where(Y, Y, 255))
     mended(*kh.diagnose(model, data).findings, model, data)
     assert model.loss.get_config() == loss.get_config() | {"from_logits": True}
-    with pytest.raises(ValueError, match="from 1 to 4, but the model has 4 classes"):
+    with pytest.raises(ValueError, match=r"has 4 classes.*\[1, 2, 3, 4\]"):
         kh.diagnose(model, (TABLE, Y + 1))
 
 

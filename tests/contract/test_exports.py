@@ -2,6 +2,7 @@
 
 import doctest
 import inspect
+import operator
 
 import keras
 import numpy as np
@@ -21,15 +22,40 @@ def exports(module=kh, prefix=""):
             yield prefix + name, value
 
 
-EXPORTS = dict(exports())
+# A name that stands in two places counts by its shorter path.
+EXPORTS = {
+    name: value
+    for name, value in exports()
+    if name.count(".") == 0 or name.rpartition(".")[2] not in kh.__all__
+}
+# The types of results, which the cases of these functions and classes cover.
+RETURNED = {
+    "advice.Finding": "advice.Report",
+    "advice.Recommendation": "recommend",
+    "advice.Report": "diagnose",
+    "augment.Augmentation": "training.CycleGAN.augmenter",
+    "prefit.Report": "prefit.lsuv",
+    "prefit.Row": "prefit.Report.__getitem__",
+    "search.Result": "search.auto_augment",
+    "search.Trial": "search.Result",
+    "uncertainty.OutOfBag": "uncertainty.Ensemble",
+    "uncertainty.Prediction": "uncertainty.mc_predict",
+    "uncertainty.RiskCoverage": "uncertainty.risk_coverage",
+}
 each_export = pytest.mark.parametrize("name", EXPORTS)
 
 
 def test_every_export_has_a_case_and_every_case_an_export():
-    assert {case.export for case in cases.ALL} == set(EXPORTS)
+    assert {case.export for case in cases.ALL} == set(EXPORTS) - set(RETURNED)
 
 
-@each_export
+@pytest.mark.parametrize(("name", "origin"), RETURNED.items())
+def test_a_type_that_is_returned_is_named_in_the_annotations(name, origin):
+    function = operator.attrgetter(origin)(kh)
+    assert EXPORTS[name].__name__ in str(function.__annotations__)
+
+
+@pytest.mark.parametrize("name", sorted(set(EXPORTS) - set(RETURNED)))
 def test_case_is_of_the_kind_that_fits(name):
     value = EXPORTS[name]
     found = {type(case) for case in cases.ALL if case.export == name}

@@ -84,3 +84,32 @@ def test_the_files_benchmark_indexes_as_many_files_as_it_is_asked_to():
     output = python("examples/benchmarks/image_files.py", *options)
     assert re.search(r"256 files: .* first batch [\d.]+ s\n70 files: indexed", output)
     assert len(re.findall(r"after [\d,]+ images: [1-9][\d,]+ MB", output)) == 2
+
+
+@pytest.mark.slow
+def test_the_device_check_passes_on_jax_without_tensorflow():
+    script = """
+import runpy, sys
+sys.modules["tensorflow"] = None
+sys.path.insert(0, "examples/benchmarks")
+sys.argv[1:] = "--layers GRU RandAugment MixUp --size 8 --seconds 0.1".split()
+runpy.run_path("examples/benchmarks/device_check.py", run_name="__main__")
+"""
+    output = python("-c", script, KERAS_BACKEND="jax")
+    assert len(re.findall(r"\| (GRU|RandAugment|MixUp) \| 0\.", output)) == 4
+    assert output.endswith("All agree.\n")
+
+
+@pytest.mark.slow
+def test_the_device_check_finds_a_layer_that_differs_when_compiled():
+    script = """
+import sys
+sys.path.insert(0, "examples/benchmarks")
+import device_check, tensorflow as tf
+from keras_hidden.layers import ScaleNorm
+
+call = ScaleNorm.call
+ScaleNorm.call = lambda self, x: call(self, x) * (1 if tf.executing_eagerly() else 1.01)
+print(device_check.check_layers(["ScaleNorm", "ScalarBias"]))
+"""
+    assert python("-c", script).endswith("['ScaleNorm']\n")

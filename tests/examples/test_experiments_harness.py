@@ -71,10 +71,10 @@ def test_a_stopped_study_goes_on_and_may_gain_seeds(study):
 @pytest.mark.parametrize(
     ("arguments", "keywords", "message"),
     [
-        (["--examples", 10], {}, "examples was 20, is 10"),
-        ([], {"file": "other.npz"}, "other settings: data was"),
-        ([], {"name": "another"}, "experiment was toy, is another"),
-        ([], {"directory": "."}, "holds other files"),
+        (["--examples", 10], {}, "examples is 20, and this one's is 10"),
+        ([], {"file": "other.npz"}, "another experiment: its data is"),
+        ([], {"name": "another"}, "is 'toy', and this one's is 'another'"),
+        ([], {"directory": "."}, "but no experiment"),
         (["--examples", 21], {}, "more than the 30 training examples"),
         (["--seeds", 0], {}, "at least 1"),
         (["--rates", 1], {}, "between 0 and 1"),

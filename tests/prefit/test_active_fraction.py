@@ -174,7 +174,7 @@ def test_with_as_many_features_as_examples_it_still_generalizes():
 @pytest.mark.parametrize(
     ("labels", "message"),
     [
-        (IDS + 1, "from 0 to 2 .* Received: 3"),
+        (IDS + 1, r"from 0 to 2, .* Received: .*3\]"),
         (IDS[:5], "a row for each"),
         (X, r"shape \(200, 5\)"),
         (IDS.astype(str), "must be class ids"),

@@ -39,7 +39,7 @@ def records(folder):
 def test_a_killed_search_resumes_to_the_result_of_an_unbroken_one(method, tmp_path):
     script = f"""
 import time
-from keras_hidden.search._store import Store
+from keras_hidden._core.store import Store
 from tests.search.test_running import search
 write = Store.write
 Store.write = lambda *arguments: (write(*arguments), time.sleep(0.1))

@@ -6,8 +6,12 @@ import pytest
 from keras import layers
 
 from keras_hidden import augment
-from keras_hidden.training import AdversarialAutoAugment, UncertaintySampling
-from keras_hidden.training._shared import _trainer
+from keras_hidden.training import (
+    AdversarialAutoAugment,
+    UncertaintySampling,
+    _adversarial_auto_augment,
+    _uncertainty_sampling,
+)
 from tests.training.planted import classifier, compiled, entropies, squares
 
 X, Y = squares(32)
@@ -18,7 +22,11 @@ def no_signal(monkeypatch):
     def equal(loss, labels, result):
         return keras.ops.ones_like(result[:, 0])
 
-    return lambda: monkeypatch.setattr(_trainer, "example_losses", equal)
+    def remove():
+        for module in (_adversarial_auto_augment, _uncertainty_sampling):
+            monkeypatch.setattr(module, "example_losses", equal)
+
+    return remove
 
 
 @pytest.mark.parametrize("has_signal", [True, False])

@@ -5,7 +5,7 @@ import tensorflow as tf
 
 import keras_hidden as kh
 from keras_hidden.training import TANDA
-from keras_hidden.training._shared._players import Discriminator
+from keras_hidden.training._shared._side_networks import Discriminator
 from tests.training.planted import compiled, squares
 
 X = squares(64)[0]
@@ -64,7 +64,9 @@ def test_each_step_is_credited_with_the_discounted_changes_of_cost():
     tanda.build((None, 1, 1, 1))
     states = np.array([[0.0, 0.2], [0.5, -0.4], [-1.0, 0.9]], "float32")
     choices = np.array([[0, 1], [2, 2]])
-    tanda._judge(tf.constant(states.reshape(6, 1, 1, 1)), tf.constant(choices), True)
+    tanda._score_and_learn(
+        tf.constant(states.reshape(6, 1, 1, 1)), tf.constant(choices), True
+    )
     costs = np.log1p(np.exp(-states)) + 0.01 / (((states - states[0]) / 2) ** 2 + 1e-6)
     first, second = np.diff(costs, axis=0)
     returns = np.array([first + 0.5 * second, second])

@@ -179,7 +179,7 @@ def test_memory_does_not_grow_with_the_samples():
     ("make", "message"),
     [
         (lambda: X[:0], "at least 1"),
-        (lambda: iter([X]), "must be an array"),
+        (lambda: "rows.csv", "must be an array"),
         (lambda: tf.data.Dataset.from_tensors(X).repeat(), "never ends"),
         (lambda: tf.data.Dataset.from_tensors(X).take(0), "is empty"),
         (lambda: X * np.nan, "not finite"),

@@ -12,7 +12,7 @@ from keras_hidden.uncertainty import (
     negative_log_likelihood,
     risk_coverage,
 )
-from keras_hidden.uncertainty._prediction import Moments
+from keras_hidden.uncertainty._prediction import RunningMoments
 from tests.support import normal
 
 matplotlib.use("agg")
@@ -26,7 +26,7 @@ PLOTS = ["plot_calibration", "plot_risk_coverage", "plot_uncertainty"]
 
 
 def prediction(passes, kind):
-    moments = Moments(kind, passes.shape[1:])
+    moments = RunningMoments(kind, passes.shape[1:])
     for values in passes:
         moments.add(values.astype("float64"))
     return moments.result()

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from harness.data import Data, Split
-from harness.store import Record
+from harness.study import Record
 
 _CHUNK = 250
 

@@ -13,7 +13,17 @@ from harness.data import Data
 BASELINE = "Baseline"
 LAYERS = sorted(
     set(kh.augment.__all__)
-    - {"Compose", "OneOf", "Policy", "PolicySchedule", "kernels"}
+    - {
+        "Augmentation",
+        "ImageFiles",
+        "Resize",
+        "Normalize",
+        "Compose",
+        "OneOf",
+        "Policy",
+        "PolicySchedule",
+        "kernels",
+    }
 )
 WRAPPERS = [
     *("AdversarialAutoAugment", "AugMixConsistency", "GMCEM", "ISDA"),

@@ -2,8 +2,11 @@
 
 import argparse
 import dataclasses
+import hashlib
+import json
 import math
 import pathlib
+import re
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +16,9 @@ import keras
 import numpy as np
 
 from harness.data import Data, Source
-from harness.store import Record, Store
+from keras_hidden._core.store import Store
+
+Record = dict[str, Any]
 
 Setting = dict[str, float]
 Train = Callable[[str, Setting, int], Record]
@@ -113,7 +118,8 @@ class Study:
             fixed = {k: v for k, v in vars(options).items() if k not in _SELECTING}
             fixed.update(experiment=name, data=self.data.digest())
             fixed.update(backend=keras.backend.backend())
-            self.store = Store(options.directory, fixed)
+            self.store = Store(options.directory, "experiment")
+            self.store.claim(fixed, version=1)
         except (OSError, ValueError) as error:
             parser.error(str(error))
 
@@ -160,4 +166,10 @@ class Study:
             print(f"{method} {setting} seed {seed}:", ", ".join(shown), file=sys.stderr)
             return result
 
-        return self.store.run({"method": method, **setting, "seed": seed}, compute)
+        key = {"method": method, **setting, "seed": seed}
+        words = re.findall(r"[\w.]+", " ".join(map(str, key.values())))
+        digest = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()
+        name = f"{'-'.join(words)[:80]}-{digest[:8]}.run.json"
+        if self.store.read(name) is None:
+            self.store.write(name, {**key, "result": compute()})
+        return self.store.read(name, "result")["result"]

@@ -4,19 +4,18 @@ An element's draws depend on a key, the epoch and the element's index alone, so 
 threads nor prefetching can change them.
 """
 
+from __future__ import annotations
+
 import dataclasses
+import weakref
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
-import keras
-import tensorflow as tf
-
-from keras_hidden._core import checks, tensorflow_glue
-from keras_hidden._core.data import arrays, py_datasets
+from keras_hidden._core import checks, compat, tensorflow_glue
+from keras_hidden._core.data import source, to_tf_data
+from keras_hidden._core.data.source import Source
+from keras_hidden._core.lazy import tf
 from keras_hidden._core.typing import Tensor
-
-Dataset: TypeAlias = tf.data.Dataset
-ENDLESS = tf.data.INFINITE_CARDINALITY
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +29,15 @@ class Position:
 
     passes: tuple[tensorflow_glue.Counter, ...]
     length: int | None
+
+
+# Of each training stream, and of each layer that has made some.
+_POSITIONS: weakref.WeakKeyDictionary[Any, list[Position]] = weakref.WeakKeyDictionary()
+
+
+def positions(owner: Any) -> list[Position]:
+    """A training stream's own, or those of a layer's streams, present and to come."""
+    return _POSITIONS.setdefault(owner, [])
 
 
 class Epochs:
@@ -60,94 +68,83 @@ class Epochs:
             seed = tf.stack([tf.constant(key, tf.int64) + salt, number])
             return number, tf.random.stateless_uniform((2, 2), seed, 0, 2**30, tf.int64)
 
-        self.now = Dataset.from_tensors(0).map(begin)
+        self.now = tf.data.Dataset.from_tensors(0).map(begin)
 
-    def beside(self, data: Dataset) -> Dataset:
+    def beside(self, data: tf.data.Dataset) -> tf.data.Dataset:
         """Pairs of `now` and an element."""
         self._passes += _passes_within(data)
-        repeated = self.now.flat_map(lambda *now: Dataset.from_tensors(now).repeat())
-        return Dataset.zip(with_length(repeated, ENDLESS), data)
+        repeated = self.now.flat_map(
+            lambda *now: tf.data.Dataset.from_tensors(now).repeat()
+        )
+        return tf.data.Dataset.zip(with_length(repeated, source.ENDLESS), data)
 
-    def rows(self, count: int, batch_size: int, shuffle: bool) -> Dataset:
+    def rows(self, count: int, batch_size: int, shuffle: bool) -> tf.data.Dataset:
         """Pairs of `now` and the row numbers of a batch."""
         batch_size = min(batch_size, count)
 
         @tensorflow_glue.without_autograph
-        def batches(*now: Tensor) -> Dataset:
+        def batches(*now: Tensor) -> tf.data.Dataset:
             order = tf.range(count)
             if shuffle:
                 order = tf.random.experimental.stateless_shuffle(order, now[1][1])
-            starts = Dataset.range(0, count, batch_size, output_type=tf.int32)
+            starts = tf.data.Dataset.range(0, count, batch_size, output_type=tf.int32)
             return starts.map(lambda start: (now, order[start : start + batch_size]))
 
         return with_length(self.now.flat_map(batches), -(-count // batch_size))
 
-    def number(self, data: Any, batch_size: int | None, shuffle: bool) -> Dataset:
-        """Pairs of `now` and a batch, from whatever `fit` takes.
-
-        Arrays come in batches of 32 by default, and a dataset as it is.
-        """
+    def number(
+        self, data: Source, batch_size: int | None, shuffle: bool
+    ) -> tf.data.Dataset:
+        """Pairs of `now` and a batch. Arrays come in batches of 32 by default."""
         if batch_size is not None:
             batch_size = checks.batch_size(batch_size)
         shuffle = checks.flag("shuffle", shuffle)
-        if isinstance(data, keras.utils.PyDataset):
-            data = py_datasets.to_dataset(data)
-        if isinstance(data, tf.data.Dataset):
+        if not data.is_arrays:
             refuse_shuffle(shuffle)
-            return self.beside(data.batch(batch_size) if batch_size else data)
-        columns = _as_rows(data)
-        shapes = [column.shape for column in tf.nest.flatten(columns)]
-        if len({shape[:1] for shape in shapes}) != 1 or not shapes[0][:1] > (0,):
-            raise ValueError(
-                "`data` must be a dataset, or arrays with one length, of at least 1. "
-                f"Received shapes: {shapes[:8]}"
-            )
+            dataset = data.dataset()
+            return self.beside(dataset.batch(batch_size) if batch_size else dataset)
+        columns, count = data.rows()
 
         @tensorflow_glue.without_autograph
         def gather(now: Tensor, rows: Tensor) -> tuple[Tensor, Any]:
-            return now, arrays.take(columns, rows)
+            return now, to_tf_data.take(columns, rows)
 
-        return self.rows(shapes[0][0], batch_size or 32, shuffle).map(gather)
+        return self.rows(count, batch_size or 32, shuffle).map(gather)
 
-    def finish(self, stream: Dataset, *, training: bool = True) -> Dataset:
+    def finish(
+        self, stream: tf.data.Dataset, *, training: bool = True
+    ) -> tf.data.Dataset:
         """Prefetches, and lets `AugmentationScheduler` find a training stream."""
         stream = prefetched(stream)
         if training:
             length = int(stream.cardinality())
             position = Position(tuple(self._passes), length if length >= 0 else None)
-            stream._augmentation_position = position
+            positions(stream).append(position)
         return stream
 
 
-def _passes_within(data: Dataset) -> tuple[tensorflow_glue.Counter, ...]:
+def _passes_within(data: tf.data.Dataset) -> tuple[tensorflow_glue.Counter, ...]:
     """The counts of the training streams that one pass over `data` reads once."""
-    if hasattr(data, "_augmentation_position"):
-        return data._augmentation_position.passes
-    sources = tensorflow_glue.sources_read_once(data)
-    return tuple(count for source in sources for count in _passes_within(source))
+    if found := positions(data):
+        return found[0].passes
+    inner = compat.sources_read_once(data)
+    return tuple(count for dataset in inner for count in _passes_within(dataset))
 
 
-def _as_rows(data: Any) -> Any:
-    """Tuples and dicts are structure, and a list is an array."""
-    if isinstance(data, tuple):
-        return tuple(map(_as_rows, data))
-    if isinstance(data, dict):
-        return {name: _as_rows(value) for name, value in data.items()}
-    return arrays.Rows.of(data)
-
-
-def prefetched(stream: Dataset) -> Dataset:
+def prefetched(stream: tf.data.Dataset) -> tf.data.Dataset:
     """Reads ahead, but not before the first element is asked for."""
     options = tf.data.Options()
     options.experimental_warm_start = False
     return stream.prefetch(tf.data.AUTOTUNE).with_options(options)
 
 
-def with_length(dataset: Dataset, length: int) -> Dataset:
+def with_length(dataset: tf.data.Dataset, length: int) -> tf.data.Dataset:
     return dataset.apply(tf.data.experimental.assert_cardinality(length))
 
 
-def map_seeded(numbered: Dataset, function: Callable[..., Any]) -> Dataset:
+def map_seeded(
+    numbered: tf.data.Dataset, function: Callable[..., Any]
+) -> tf.data.Dataset:
     """Maps `function(element, seed, epoch)` over pairs of `now` and an element."""
 
     @tensorflow_glue.without_autograph

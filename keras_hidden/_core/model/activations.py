@@ -1,45 +1,66 @@
-"""Finds the activation that follows each dense or convolution layer.
+"""Finds which activation follows a layer, and which layer gives a model's output.
 
-A subclassed model has no graph to read, and its activations may be plain function
-calls. So the model runs once, with the output of each such layer swapped for noise of
-its own, and the tensors that later layers receive are recognized by their values.
+`own` and `last_of` read the layers and the graph, so they also work while a step is
+traced. But a subclassed model has no graph, and its activations may be plain function
+calls. So `trace` runs the model once, with each pre-activation swapped for noise of its
+own, and recognizes by their values the tensors that later layers receive.
 """
 
 import collections
 import contextlib
 import functools
 import itertools
-from typing import Any, NamedTuple, TypeAlias
+import math
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 from keras import layers, ops, tree
 
-from keras_hidden._core.model import kernel_layout, probe, walk
-from keras_hidden._core.typing import Tensor
-from keras_hidden.layers._wrappers._kernel_wrapper import KernelWrapper, unwrap
+from keras_hidden._core import compat
+from keras_hidden._core.model import kernel_layout, overrides, probe, walk
+from keras_hidden._core.model.layer_kinds import TrainsModel, WrapsKernels, unwrap
+from keras_hidden._core.typing import Layer, Shape, Tensor
 
-Layer: TypeAlias = keras.layers.Layer
-
-# How many leading values stand for a tensor.
-_HEAD = 128
+# How many leading values stand for a tensor. A prime, so that repeated noise does not
+# line up with the channels.
+_LEADING = 127
 # How far back to look for the argument of a function, and for the terms of a sum.
 _ARGUMENTS, _TERMS = 32, 6
 _CURVES = (
-    *("relu6", "elu", "selu", "gelu", "silu", "hard_silu", "mish", "softplus"),
-    *("tanh", "sigmoid", "hard_sigmoid", "softsign"),
+    "relu6",
+    "elu",
+    "selu",
+    "gelu",
+    "silu",
+    "hard_silu",
+    "mish",
+    "softplus",
+    "tanh",
+    "sigmoid",
+    "hard_sigmoid",
+    "softsign",
 )
 _ACTIVATION_LAYERS = (
-    *(layers.Activation, layers.ELU, layers.Softmax),
-    *(layers.ReLU, layers.LeakyReLU, layers.PReLU),
+    layers.Activation,
+    layers.ELU,
+    layers.Softmax,
+    layers.ReLU,
+    layers.LeakyReLU,
+    layers.PReLU,
 )
+
+
+_TRANSPARENT = (layers.Identity, layers.Flatten, layers.Reshape)
+_OPERATIONS = {"Softmax": "softmax", "LogSoftmax": "log_softmax", "Sigmoid": "sigmoid"}
 
 
 class Activation(NamedTuple):
-    """A name from `keras.activations`, and the slope below zero of a leaky ReLU."""
+    """A name from `keras.activations`, a leaky ReLU's slope and a softmax's axis."""
 
     name: str
     slope: float = 0.0
+    axis: Any = -1
 
 
 LINEAR = Activation("linear")
@@ -51,25 +72,65 @@ def _rectifier(slope: float) -> Activation:
     return plain.get(slope, Activation("leaky_relu", slope))
 
 
-def describe(function: Any) -> Activation:
-    """Names an activation function or layer."""
-    if isinstance(function, layers.Activation):
-        return describe(function.activation)
-    if isinstance(function, layers.ReLU | layers.LeakyReLU):
-        return _rectifier(function.negative_slope)
+def own(layer: Layer) -> Activation:
+    """The one that a layer applies itself, going by names alone."""
+    layer = unwrap(layer)
+    if isinstance(layer, layers.ReLU | layers.LeakyReLU):
+        return _rectifier(layer.negative_slope)
+    if isinstance(layer, layers.Softmax):
+        return Activation("softmax", axis=layer.axis)
+    if isinstance(layer, layers.ELU | layers.PReLU):
+        return Activation("elu" if isinstance(layer, layers.ELU) else "leaky_relu")
+    function = getattr(getattr(layer, "cell", layer), "activation", None)
+    if isinstance(function, _ACTIVATION_LAYERS):
+        return own(function)
+    if function is None:
+        return LINEAR
+    return Activation(getattr(function, "__name__", type(function).__name__.lower()))
+
+
+def measured(layer: Layer) -> Activation:
+    """As `own`, but it reads learned slopes, and tries out functions of the user's."""
+    function, named = getattr(layer, "activation", layer), own(layer)
     if isinstance(function, layers.PReLU):
         return _rectifier(np.sqrt(np.mean(function.get_weights()[0] ** 2)))
-    name = getattr(function, "__name__", type(function).__name__.lower())
+    if isinstance(function, layers.Activation):
+        return measured(function)
+    is_known = function is getattr(keras.activations, named.name, None)
     if isinstance(function, _ACTIVATION_LAYERS) or (
-        name != "leaky_relu" and function is getattr(keras.activations, name, None)
+        is_known and named.name != "leaky_relu"
     ):
-        return Activation(name)
-    grid = np.linspace(-3, 3, _HEAD, dtype="float32")[None]
+        return named
+    grid = np.linspace(-3, 3, _LEADING, dtype="float32")[None]
     # A function with weights may take only the width that it was built for.
     with contextlib.suppress(Exception):
-        if match := _match(grid, _head(function(ops.array(grid)))):
+        if match := _match(grid, _leading(function(ops.array(grid)))):
             return match[1]
-    return Activation(name)
+    return named
+
+
+def last_of(model: Layer, index: int = 0, is_one_of_many: bool = False) -> Activation:
+    """Follows an output back through nested models and layers that change no value."""
+    if isinstance(model, TrainsModel):
+        model = model.model
+    if getattr(model, "outputs", None):
+        return _last_before(model.outputs[index])
+    inner = getattr(model, "layers", None) or [getattr(model, "layer", None)]
+    if isinstance(inner[-1], keras.Layer) and not is_one_of_many:
+        # For a subclassed model this is a guess, which the values must bear out.
+        return last_of(inner[-1])
+    return own(model)
+
+
+def _last_before(tensor: keras.KerasTensor) -> Activation:
+    operation, index = compat.producer(tensor)
+    if not isinstance(operation, keras.Layer):
+        name = _OPERATIONS.get(type(operation).__name__, "linear")
+        return Activation(name, axis=getattr(operation, "axis", -1))
+    is_cast = isinstance(operation, layers.Activation) and own(operation) == LINEAR
+    if (is_cast or isinstance(operation, _TRANSPARENT)) and operation.output is tensor:
+        return _last_before(operation.input)
+    return last_of(operation, index, len(tree.flatten(operation.output)) > 1)
 
 
 def _match(before: np.ndarray, after: np.ndarray) -> tuple[int, Activation] | None:
@@ -89,8 +150,8 @@ def _match(before: np.ndarray, after: np.ndarray) -> tuple[int, Activation] | No
     return int(row), _rectifier(slope)
 
 
-def _head(tensor: Tensor) -> np.ndarray:
-    return np.asarray(ops.cast(ops.reshape(tensor, (-1,))[:_HEAD], "float32"))
+def _leading(tensor: Tensor) -> np.ndarray:
+    return np.asarray(ops.cast(ops.reshape(tensor, (-1,))[:_LEADING], "float32"))
 
 
 def is_float(value: Any) -> bool:
@@ -108,95 +169,177 @@ def has_matrix(layer: Layer) -> bool:
     )
 
 
+class Head(NamedTuple):
+    """A layer that gives an output, perhaps through a softmax or a sigmoid."""
+
+    layer: Layer
+    output_index: int
+    output_count: int
+    path: tuple[int | str, ...]
+    gives_logits_to_activation: bool
+
+
 class _Signal(NamedTuple):
-    """A tensor, and the ids of the layers that it comes from with no activation."""
+    """A tensor's leading values, and the layers that it comes from unactivated.
 
-    head: np.ndarray
-    sources: frozenset[int]
+    It is direct if nothing has changed its values since that layer.
+    """
+
+    values: np.ndarray
+    sources: frozenset[int] = frozenset()
+    is_direct: bool = False
 
 
-class _Tracer:
+class Trace:
+    """What one run has found, by the `id` of a layer and in execution order.
+
+    Attributes:
+        following: The first activation after each layer with a kernel. The search
+            passes normalization, dropout, pooling, merging and any other layer without
+            a kernel. It gives `LINEAR` if it ends at a kernel or at the output.
+        slopes: For a layer that feeds a ReLU directly 0, or the slope of a leaky one.
+        heads: The output layers.
+    """
+
     def __init__(self) -> None:
-        self.found: dict[int, Activation] = {}
-        # By a tensor's size, then by the bytes of its head.
+        self.following: dict[int, Activation] = {}
+        self.slopes: dict[int, float] = {}
+        self.heads: dict[int, Head] = {}
+        # By a tensor's size, then by the bytes of its leading values.
         self._signals: dict[int, dict[bytes, _Signal]] = collections.defaultdict(dict)
+        self._pre_activations: list[tuple[Layer, np.ndarray, Shape]] = []
         self._rng = np.random.default_rng(0)
         self._inside = False
 
-    def observe(self, layer: Layer, call: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def _observe(self, layer: Layer, call: Any, /, *args: Any, **kwargs: Any) -> Any:
         if self._inside:
             return call(*args, **kwargs)
-        sources = self.read((args, kwargs))
+        inputs, plain = self._read((args, kwargs)), unwrap(layer)
+        is_linear = isinstance(plain, kernel_layout.LINEAR)
         self._inside = True
-        outputs = call(*args, **kwargs)
-        plain = unwrap(layer)
-        if isinstance(plain, kernel_layout.LINEAR):
-            activation = self.found.setdefault(id(plain), describe(plain.activation))
-            sources = frozenset([id(plain)] if activation == LINEAR else [])
-        elif isinstance(plain, layers.RNN) or has_matrix(plain):
-            self.found[id(plain)], sources = LINEAR, frozenset()
-        elif isinstance(layer, _ACTIVATION_LAYERS):
-            self._settle(sources, describe(layer))
-        elif sources:
-            # It may be an activation in a `Lambda`, or in a class of the user's.
-            self.read(outputs)
+        with contextlib.ExitStack() as stack:
+            if is_linear:
+                tap = functools.partial(self._swap_pre_activation, plain)
+                stack.enter_context(probe.tapped(plain, tap))
+            outputs = call(*args, **kwargs)
         self._inside = False
-        sources = frozenset(s for s in sources if self.found[s] == LINEAR)
-        return self._emit(outputs, sources) if is_float(outputs) else outputs
-
-    def read(self, tensors: Any) -> frozenset[int]:
-        """The sources of these tensors. Notes the activations that gave them."""
-        sources: frozenset[int] = frozenset()
-        for tensor in filter(is_float, tree.flatten(tensors)):
-            head, known = _head(tensor), self._signals[int(ops.size(tensor))]
-            if head.tobytes() not in known:
-                origin = self._explain(head, list(known.values())[-_ARGUMENTS:])
-                known[head.tobytes()] = _Signal(head, origin)
-            sources |= known[head.tobytes()].sources
-        return sources
-
-    def _explain(self, head: np.ndarray, recent: list[_Signal]) -> frozenset[int]:
-        """Tries each activation on each recent tensor, and on each sum of two."""
-        pairs = itertools.combinations(recent[-_TERMS:], 2)
-        sums = [_Signal(a.head + b.head, a.sources | b.sources) for a, b in pairs]
-        guesses = [g for g in recent + sums if g.sources and np.isfinite(g.head).all()]
-        if not (guesses and head.size and np.isfinite(head).all()):
-            return frozenset()
-        match = _match(np.stack([guess.head for guess in guesses]), head)
-        if match is None:
-            return frozenset()
-        row, activation = match
-        self._settle(guesses[row].sources, activation)
-        return guesses[row].sources if activation == LINEAR else frozenset()
-
-    def _settle(self, sources: frozenset[int], activation: Activation) -> None:
-        for source in sources:
-            if self.found[source] == LINEAR:
-                self.found[source] = activation
-
-    def _emit(self, outputs: Tensor, sources: frozenset[int]) -> Tensor:
-        if sources:
-            # Both signs, in values that every float dtype holds exactly.
-            noise = self._rng.integers(8, 96, _HEAD) / 32 * np.resize([-1, 1], _HEAD)
-            noise = np.resize(noise.astype("float32"), tuple(outputs.shape))
-            outputs = ops.cast(noise, ops.dtype(outputs))
-        head = _head(outputs)
-        self._signals[int(ops.size(outputs))][head.tobytes()] = _Signal(head, sources)
+        if is_linear:
+            self.following.setdefault(id(plain), LINEAR)
+            signal = _Signal(_leading(outputs), frozenset([id(plain)]), True)
+            self._record(outputs, self._activate(signal, measured(plain)))
+        elif isinstance(plain, layers.RNN) or has_matrix(plain):
+            self.following[id(plain)] = LINEAR
+        elif isinstance(layer, _ACTIVATION_LAYERS):
+            for signal in inputs:
+                self._record(outputs, self._activate(signal, measured(layer)))
+        elif any(signal.sources for signal in inputs):
+            return self._pass_through(inputs, outputs)
         return outputs
 
+    def _pass_through(self, inputs: list[_Signal], outputs: Any) -> Any:
+        # It may be an activation in a `Lambda`, or in a class of the user's.
+        if any(signal.is_direct for signal in self._read(outputs)):
+            return outputs
+        sources = {source for signal in inputs for source in signal.sources}
+        waiting = frozenset(s for s in sources if self.following[s] == LINEAR)
+        if not (waiting and is_float(outputs)):
+            return outputs
+        outputs = self._noise_like(outputs)
+        self._record(outputs, _Signal(_leading(outputs), waiting))
+        return outputs
 
-def find(model: Layer, inputs: Any) -> dict[int, Activation]:
-    """By `id` and in execution order, the first activation after each kernel layer.
+    def _noise_like(self, tensor: Tensor) -> Tensor:
+        # Both signs, in values that every float dtype holds exactly.
+        noise = self._rng.integers(8, 96, _LEADING) / 32 * np.resize([-1, 1], _LEADING)
+        noise = np.resize(noise.astype("float32"), tuple(tensor.shape))
+        return ops.cast(noise, ops.dtype(tensor))
 
-    The search passes normalization, dropout, pooling, merging and any other layer
-    without a kernel. It gives `LINEAR` if it ends at a kernel or at the output.
-    """
-    tracer = _Tracer()
-    whole = (KernelWrapper, layers.RNN, *kernel_layout.LINEAR, *_ACTIVATION_LAYERS)
+    def _swap_pre_activation(self, layer: Layer, z: Tensor) -> Tensor:
+        z = self._noise_like(z)
+        self._pre_activations.append((layer, _leading(z), tuple(z.shape)))
+        return z
+
+    def _record(self, tensor: Tensor, signal: _Signal) -> None:
+        values, known = _leading(tensor), self._signals[int(ops.size(tensor))]
+        known[values.tobytes()] = signal._replace(values=values)
+
+    def _read(self, tensors: Any) -> list[_Signal]:
+        """What these tensors are. Notes the activations that gave them."""
+        found = []
+        for tensor in filter(is_float, tree.flatten(tensors)):
+            values, known = _leading(tensor), self._signals[int(ops.size(tensor))]
+            if values.tobytes() not in known:
+                recent = list(known.values())[-_ARGUMENTS:]
+                self._record(tensor, self._explain(values, recent))
+            found.append(known[values.tobytes()])
+        return found
+
+    def _explain(self, values: np.ndarray, recent: list[_Signal]) -> _Signal:
+        """Tries each activation on each recent tensor, and on each sum of two."""
+        pairs = itertools.combinations(recent[-_TERMS:], 2)
+        sums = [_Signal(a.values + b.values, a.sources | b.sources) for a, b in pairs]
+        guesses = [
+            guess
+            for guess in recent + sums
+            if guess.sources and np.isfinite(guess.values).all()
+        ]
+        is_usable = guesses and values.size and np.isfinite(values).all()
+        if is_usable and (
+            match := _match(np.stack([g.values for g in guesses]), values)
+        ):
+            return self._activate(guesses[match[0]], match[1])
+        return _Signal(values)
+
+    def _activate(self, signal: _Signal, activation: Activation) -> _Signal:
+        """Notes what follows the signal's sources, and gives what is left of it."""
+        if activation == LINEAR:
+            return signal
+        is_rectifier = activation.name in ("relu", "relu6", "leaky_relu")
+        for source in signal.sources:
+            if self.following[source] == LINEAR:
+                self.following[source] = activation
+            if signal.is_direct and is_rectifier and 0 <= activation.slope < 0.9:
+                self.slopes[source] = activation.slope
+        return _Signal(signal.values)
+
+    def _find_heads(self, outputs: Any) -> None:
+        leaves = tree.flatten_with_path(outputs)
+        for index, (path, output) in enumerate(leaves):
+            for layer, values, shape in reversed(self._pre_activations):
+                fits = is_float(output) and math.prod(shape) == math.prod(output.shape)
+                if fits and (link := _link(values, shape, _leading(output))):
+                    head = Head(layer, index, len(leaves), path, link != "linear")
+                    self.heads.setdefault(id(layer), head)
+                    break
+
+
+def _link(values: np.ndarray, shape: Any, output: np.ndarray) -> str | None:
+    """The function that leads from a pre-activation to an output, if any does."""
+    # This allows for the rounding of bfloat16.
+    close = functools.partial(np.allclose, output, rtol=0.03, atol=1e-4)
+    if close(values):
+        return "linear"
+    if close(1 / (1 + np.exp(-values))):
+        return "sigmoid"
+    examples = -(-len(values) // math.prod(shape[1:]))
+    powers = np.exp(np.resize(values, (examples, *shape[1:])))
+    for axis in {-1, min(1, len(shape) - 1)}:
+        shares = (powers / powers.sum(axis, keepdims=True)).flat[: len(values)]
+        if close(shares, atol=1e-7) or close(np.log(shares)):
+            return "softmax"
+    return None
+
+
+def trace(model: Layer, inputs: Any) -> Trace:
+    """Runs a built model once, and changes nothing."""
+    found = Trace()
+    whole = (WrapsKernels, layers.RNN, *kernel_layout.LINEAR, *_ACTIVATION_LAYERS)
     with probe.Draft(), contextlib.ExitStack() as stack:
         for layer in walk.all_layers(model):
             if isinstance(layer, whole) or len(walk.all_layers(layer)) == 1:
-                observe = functools.partial(tracer.observe, layer)
-                stack.enter_context(probe.intercepted(layer, observe))
-        tracer.read(probe.run(model, inputs))
-    return tracer.found
+                observe = functools.partial(found._observe, layer)
+                stack.enter_context(overrides.intercepted(layer, observe))
+        outputs = probe.run(model, inputs)
+    found._read(outputs)
+    found._find_heads(outputs)
+    return found

@@ -16,8 +16,12 @@ DEPTHWISE = (layers.DepthwiseConv1D, layers.DepthwiseConv2D)
 SEPARABLE = (layers.SeparableConv1D, layers.SeparableConv2D)
 # The layers that compute `activation(linear(x) + bias)`.
 LINEAR = (
-    *(layers.Dense, layers.EinsumDense),
-    *(*CONVOLUTIONS, *TRANSPOSED, *DEPTHWISE, *SEPARABLE),
+    layers.Dense,
+    layers.EinsumDense,
+    *CONVOLUTIONS,
+    *TRANSPOSED,
+    *DEPTHWISE,
+    *SEPARABLE,
 )
 # The layers whose kernels `kernels` knows.
 WITH_KERNELS = (*LINEAR, layers.Embedding, layers.RNN)
@@ -85,7 +89,7 @@ def kernels(layer: layers.Layer) -> list[Kernel]:
 
 
 def subscripts(layer: layers.EinsumDense) -> list[str]:
-    """Those of the inputs, the kernel and the outputs."""
+    """The subscripts of the inputs, the kernel and the outputs."""
     return re.split(",|->", layer.equation.replace(" ", ""))
 
 

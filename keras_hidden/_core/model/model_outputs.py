@@ -1,17 +1,18 @@
 """Tells what a model's outputs mean, from its last activation and compiled loss."""
 
 import dataclasses
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import keras
 import numpy as np
-from keras import layers, ops, tree
+from keras import ops, tree
 
 from keras_hidden._core import checks
-from keras_hidden._core.model.walk import Layer
-from keras_hidden._core.typing import Tensor
+from keras_hidden._core.model import activations
+from keras_hidden._core.model.layer_kinds import CombinesModels
+from keras_hidden._core.model.losses import describe_loss
+from keras_hidden._core.typing import Layer, Tensor
 
 Outputs: TypeAlias = str | Sequence[str] | Mapping[str, str]
 Path: TypeAlias = tuple[int | str, ...]
@@ -29,13 +30,7 @@ ASK = (
     'several), "sigmoid" or "sigmoid_logits" (yes or no for each unit), or "regression"'
     "."
 )
-_ACTIVATIONS = {"softmax": "softmax", "logsoftmax": "logits", "sigmoid": "sigmoid"}
-_TRANSPARENT = (layers.Identity, layers.Flatten, layers.Reshape)
-_CATEGORICAL = re.compile("(sparse)?categorical(focal|generalized)?crossentropy")
-_BINARY = re.compile("bce|binary(focal)?crossentropy")
-_REGRESSION = re.compile(
-    "mse|mae|mape|msle|huber|logcosh|poisson|mean(squared|absolute)[a-z]*error"
-)
+_KIND_AFTER = {"softmax": "softmax", "log_softmax": "logits", "sigmoid": "sigmoid"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -141,17 +136,21 @@ def read(
     return readings
 
 
+def read_one(model: Layer, result: Any, outputs: Outputs = "auto") -> Reading:
+    """For a model with a single output."""
+    return _read(model, outputs, 0, (), result)
+
+
 def _read(model: Layer, outputs: Outputs, index: int, path: Path, y: Any) -> Reading:
-    members = getattr(model, "_members", None)
-    if members:
-        inner = _read(members[0], model._kinds, index, path, y)
+    if isinstance(model, CombinesModels):
+        inner = _read(*model._first_member(), index, path, y)
         return Reading(inner.result, inner.axis)
     kind = pick(outputs, model, index, path)
     if kind is None:
         rule = f"one kind, or a list or dict with one for each output, {path} included"
         raise checks.invalid("outputs", rule, outputs)
-    activation = _last_activation(model, index, bool(path))
-    loss = _read_loss(pick(getattr(model, "loss", None), model, index, path))
+    activation = reading_by_activation(model, index, bool(path))
+    loss = reading_by_loss(loss_of(model, index, path))
     if kind == "auto":
         kind = _combine(activation, loss)
     if kind is None:
@@ -183,47 +182,28 @@ def _combine(activation: Reading | None, loss: Reading | None) -> str | None:
     return activation.kind
 
 
-def _name(value: Any) -> str:
-    name = value if isinstance(value, str) else getattr(value, "__name__", "")
-    return name.lower().replace("_", "")
+def loss_of(model: Layer, index: int, path: Path) -> Any:
+    """The compiled loss of one output, or `None`."""
+    return pick(getattr(model, "loss", None), model, index, path)
 
 
-def _read_loss(loss: Any) -> Reading | None:
-    for name in map(_name, (loss, *type(loss).__mro__)):
-        if _CATEGORICAL.fullmatch(name) or _BINARY.fullmatch(name):
-            config = loss.get_config() if isinstance(loss, keras.Loss) else {}
-            logits = config.get("from_logits", False)
-            if _BINARY.fullmatch(name):
-                return Reading("sigmoid_logits" if logits else "sigmoid")
-            return Reading("logits" if logits else "softmax", config.get("axis", -1))
-        if _REGRESSION.fullmatch(name):
-            return Reading("regression")
-    return None
+def reading_by_loss(loss: Any) -> Reading | None:
+    known = describe_loss(loss)
+    # The scores under a hinge loss are no probabilities, and no logits.
+    if known is None or known.family == "margin":
+        return None
+    from_logits = known.config.get("from_logits", False)
+    if known.family == "categorical":
+        kind = "logits" if from_logits else "softmax"
+        return Reading(kind, known.config.get("axis", -1))
+    if known.family == "binary":
+        return Reading("sigmoid_logits" if from_logits else "sigmoid")
+    return Reading("regression")
 
 
-def _last_activation(model: Layer, index: int, is_one_of_many: bool) -> Reading | None:
-    """Follows an output back through nested models and layers that change no value."""
-    # A training wrapper puts out what its model does.
-    model = model._plain() if hasattr(model, "_plain") else model
-    if getattr(model, "outputs", None):
-        return _activation_behind(model.outputs[index])
-    inner = getattr(model, "layers", None) or [getattr(model, "layer", None)]
-    if isinstance(inner[-1], keras.Layer) and not is_one_of_many:
-        # For a subclassed model this is a guess, which the values must bear out.
-        return _last_activation(inner[-1], 0, False)
-    if isinstance(model, layers.Softmax):
-        return Reading("softmax", model.axis) if isinstance(model.axis, int) else None
-    kind = _ACTIVATIONS.get(_name(getattr(model, "activation", None)))
-    return Reading(kind) if kind else None
-
-
-def _activation_behind(tensor: keras.KerasTensor) -> Reading | None:
-    operation, _, index = tensor._keras_history
-    if not isinstance(operation, keras.Layer):
-        kind = _ACTIVATIONS.get(_name(type(operation)))
-        return Reading(kind, getattr(operation, "axis", -1)) if kind else None
-    is_cast = isinstance(operation, layers.Activation)
-    is_cast = is_cast and _name(operation.activation) == "linear"
-    if (is_cast or isinstance(operation, _TRANSPARENT)) and operation.output is tensor:
-        return _activation_behind(operation.input)
-    return _last_activation(operation, index, len(tree.flatten(operation.output)) > 1)
+def reading_by_activation(
+    model: Layer, index: int = 0, is_one_of_many: bool = False
+) -> Reading | None:
+    last = activations.last_of(model, index, is_one_of_many)
+    kind = _KIND_AFTER.get(last.name)
+    return Reading(kind, last.axis) if kind and isinstance(last.axis, int) else None

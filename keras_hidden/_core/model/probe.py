@@ -8,46 +8,33 @@ order costs a constant number of forward passes, however deep the model.
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import ops, tree
 
 from keras_hidden._core import tensorflow_glue
-from keras_hidden._core.model import kernel_layout, substitution, walk
-from keras_hidden._core.typing import Tensor
+from keras_hidden._core.model import (
+    kernel_layout,
+    layer_kinds,
+    overrides,
+    substitution,
+    walk,
+)
+from keras_hidden._core.typing import Layer, Tensor
 
-Layer: TypeAlias = keras.layers.Layer
 Values: TypeAlias = Sequence[tuple[keras.Variable, Tensor]]
 
 
-@contextlib.contextmanager
-def replaced(layer: Layer, name: str, value: Any) -> Iterator[None]:
-    """Shadows an attribute for the duration, out of sight of Keras's tracking."""
-    attributes = vars(layer)
-    before = {name: attributes[name]} if name in attributes else {}
-    attributes[name] = value
-    try:
-        yield
-    finally:
-        del attributes[name]
-        attributes.update(before)
+def tapped(layer: Layer, function: Callable[[Tensor], Tensor]) -> overrides.Override:
+    """Sends a layer's pre-activation through `function`, for the duration."""
 
+    def tap(activation: Any) -> Callable[[Tensor], Tensor]:
+        return lambda z: activation(function(z)) if activation else function(z)
 
-def intercepted(
-    layer: Layer, function: Callable[..., Any]
-) -> contextlib.AbstractContextManager[None]:
-    """Has `function(call, *args, **kwargs)` run in place of `layer.call`."""
-    call = layer.call
-
-    @functools.wraps(call)
-    def interceptor(*args: Any, **kwargs: Any) -> Any:
-        return function(call, *args, **kwargs)
-
-    return replaced(layer, "call", interceptor)
+    return overrides.changed(layer, "activation", tap)
 
 
 class Draft:
@@ -84,9 +71,9 @@ class Draft:
         for variable, value in snapshot:
             variable.assign(value)
 
-    def aside(self, overrides: Values = ()) -> keras.StatelessScope:
-        """A block that sees the draft and `overrides`, and leaves no trace in it."""
-        return keras.StatelessScope([*self.snapshot(), *overrides])
+    def scope(self, substitutes: Values = ()) -> keras.StatelessScope:
+        """A block that sees the draft and `substitutes`, and leaves no trace in it."""
+        return keras.StatelessScope([*self.snapshot(), *substitutes])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,11 +94,6 @@ class Visit:
     mask: Tensor | None
     run: Callable[[], Tensor]
     steps: np.ndarray | None = None
-
-    def pre_activation(self) -> np.ndarray:
-        """The output before a fused activation, with padded positions left out."""
-        with replaced(self.layer, "activation", keras.activations.linear):
-            return self.unpadded(np.asarray(self.run()))
 
     def unpadded(self, values: np.ndarray) -> np.ndarray:
         """Leaves out masked positions, if `values` starts with the mask's axes."""
@@ -137,12 +119,6 @@ class MaskReader(Layer):
         if ops.is_tensor(inputs):
             self(inputs, found=masks.append)
         return masks[0] if masks else None
-
-
-def uses_batch_statistics(layer: Layer) -> bool:
-    """Our own layers say so with a true attribute `_uses_batch_statistics`."""
-    is_stock = isinstance(layer, keras.layers.BatchNormalization)
-    return is_stock or getattr(layer, "_uses_batch_statistics", False)
 
 
 def build(model: Layer, inputs: Any) -> None:
@@ -172,21 +148,22 @@ def run(
     this within a `Draft`, which keeps the moving statistics as they are.
     """
     everything = walk.all_layers(model)
-    tour = _Tour(layers, visitor, every_call)
+    traversal = _Traversal(layers, visitor, every_call)
     with contextlib.ExitStack() as stack:
         stack.enter_context(tensorflow_glue.eager_functions())
         for layer in everything if by_batch is None else by_batch:
-            if uses_batch_statistics(layer) and layer.trainable:
-                stack.enter_context(_normalizing_by_batch(layer))
+            if layer_kinds.uses_batch_statistics(layer) and layer.trainable:
+                for override in layer_kinds.normalizing_by_batch(layer):
+                    stack.enter_context(override)
         for layer in everything:
             if _needs_xla(layer):
-                stack.enter_context(intercepted(layer, _with_functions))
+                stack.enter_context(overrides.intercepted(layer, _with_functions))
             if isinstance(layer, keras.layers.TimeDistributed):
-                function = functools.partial(tour.all_steps_at_once, layer.layer)
-                stack.enter_context(intercepted(layer, function))
-            if id(layer) in tour.pending:
-                function = functools.partial(tour.visit, layer)
-                stack.enter_context(intercepted(layer, function))
+                function = functools.partial(traversal.all_steps_at_once, layer.layer)
+                stack.enter_context(overrides.intercepted(layer, function))
+            if id(layer) in traversal.pending:
+                function = functools.partial(traversal.visit, layer)
+                stack.enter_context(overrides.intercepted(layer, function))
         return model(tree.map_structure(ops.array, inputs), training=False)
 
 
@@ -198,31 +175,11 @@ def _needs_xla(layer: Layer) -> bool:
 
 
 def _with_functions(call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    tf.config.run_functions_eagerly(False)
-    try:
+    with tensorflow_glue.eager_functions(False):
         return call(*args, **kwargs)
-    finally:
-        tf.config.run_functions_eagerly(True)
 
 
-@contextlib.contextmanager
-def _normalizing_by_batch(layer: Layer) -> Iterator[None]:
-    if not isinstance(layer, keras.layers.BatchNormalization):
-        with replaced(layer, "_force_batch_statistics", True):
-            yield
-        return
-
-    def in_training(call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        # Past `__call__`, which would leak the flag to all later layers.
-        return call(*args, **{**kwargs, "training": True})
-
-    # These limits turn `renorm=True` into plain batch normalization.
-    limits = {"rmin": 1.0, "rmax": 1.0, "dmax": 0.0}
-    with intercepted(layer, in_training), replaced(layer, "renorm_clipping", limits):
-        yield
-
-
-class _Tour:
+class _Traversal:
     """The state of one `run`."""
 
     def __init__(

@@ -11,22 +11,23 @@ import keras
 import numpy as np
 from keras import layers, ops, tree
 
-from keras_hidden._core.data import sampling
-from keras_hidden._core.model import kernel_layout, probe, walk
+from keras_hidden._core import compat
+from keras_hidden._core.data.labels import checked_ids
+from keras_hidden._core.data.source import length
+from keras_hidden._core.model import activations, kernel_layout, overrides, probe, walk
 from keras_hidden._core.model.activations import has_matrix, is_float
-from keras_hidden._core.model.walk import Layer
-from keras_hidden._core.typing import Tensor
-from keras_hidden.layers._wrappers._kernel_wrapper import KernelWrapper, unwrap
-from keras_hidden.prefit._shared._linear import tapped
+from keras_hidden._core.model.layer_kinds import WrapsKernels, unwrap
+from keras_hidden._core.model.losses import describe_loss
+from keras_hidden._core.typing import Layer, Tensor
 
 # Layers that are measured as a whole, without those in them.
 _WHOLE = (
-    KernelWrapper,
+    WrapsKernels,
     layers.RNN,
     layers.MultiHeadAttention,
     layers.GroupQueryAttention,
 )
-# The middle of a squashing function's range, and how far it reaches.
+# The middle of a squashing function's range, and half its width.
 _SQUASHED = {"tanh": (0, 1), "sigmoid": (0.5, 0.5), "hard_sigmoid": (0.5, 0.5)}
 _SATURATED = 0.99
 # The values per example that statistics are taken of, and those kept for a histogram.
@@ -34,7 +35,7 @@ _MEASURED, _KEPT = 2**13, 2**12
 
 
 @dataclasses.dataclass(frozen=True)
-class Spread:
+class Statistics:
     """The size of a tensor's values.
 
     Attributes:
@@ -74,16 +75,16 @@ class Signals:
     name: str
     kind: str
     has_kernel: bool
-    received: Spread | None
-    output: Spread
+    received: Statistics | None
+    output: Statistics
     units: int
     inactive: float | None
     saturated: float | None
-    gradient: Spread | None = None
+    gradient: Statistics | None = None
     layer: Layer = dataclasses.field(default=None, repr=False)
 
 
-def spread(tensor: Tensor, mask: Tensor = None) -> Spread:
+def statistics_of(tensor: Tensor, mask: Tensor = None) -> Statistics:
     """Large tensors are sampled, but a NaN anywhere shows in `largest`."""
     values = np.asarray(tensor)
     largest = float(np.maximum(values.max(), -float(values.min())))
@@ -102,21 +103,11 @@ def spread(tensor: Tensor, mask: Tensor = None) -> Spread:
         moments = real.mean(), real.std(), np.sqrt(rows.var(0).mean())
     kept = random.choice(real.ravel(), min(real.size, _KEPT), replace=False)
     mean, deviation, between = map(float, moments)
-    return Spread(mean, deviation, between, largest, kept)
+    return Statistics(mean, deviation, between, largest, kept)
 
 
 def _has_kernel(layer: Layer) -> bool:
     return isinstance(layer, _WHOLE) or has_matrix(layer)
-
-
-def _activation(layer: Layer) -> str | None:
-    if isinstance(layer, layers.ReLU):
-        return None if layer.negative_slope else "relu"
-    plain = unwrap(layer)
-    name = getattr(
-        getattr(getattr(plain, "cell", plain), "activation", None), "__name__", None
-    )
-    return "relu" if name == "relu6" else name
 
 
 def _watched(model: Layer) -> list[Layer]:
@@ -131,13 +122,13 @@ def _watched(model: Layer) -> list[Layer]:
     ]
 
 
-class _Forward:
+class _Recorder:
     def __init__(self) -> None:
         self.found: dict[int, Signals] = {}
         self.zeros: dict[int, Tensor] = {}
         self._masks, self._axis = probe.MaskReader(), -1
 
-    def hear(self, layer: Layer, call: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def record(self, layer: Layer, call: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = call(*args, **kwargs)
         output: Tensor = next(iter(tree.flatten(result)), None)
         if id(layer) in self.found or not is_float(output) or 0 in output.shape:
@@ -149,24 +140,26 @@ class _Forward:
         # An activation layer has the layout of the convolution before it.
         if form := getattr(unwrap(layer), "data_format", None):
             self._axis = 1 if form == "channels_first" else -1
-        values, activation = spread(output, mask), _activation(layer)
+        values, activation = statistics_of(output, mask), activations.own(layer).name
         units = (
             output.shape[self._axis if len(output.shape) > 2 else -1]
             if output.shape
             else 1
         )
         inactive = saturated = received = None
-        if activation == "relu":
+        if activation in ("relu", "relu6"):
             axis = self._axis % len(output.shape)
             others = tuple(a for a in range(len(output.shape)) if a != axis)
             inactive = float(np.mean(np.asarray(ops.max(output, others)) <= 0))
         elif activation in _SQUASHED:
-            middle, reach = _SQUASHED[activation]
-            saturated = float(np.mean(abs(values.sample - middle) > _SATURATED * reach))
+            middle, half_range = _SQUASHED[activation]
+            saturated = float(
+                np.mean(abs(values.sample - middle) > _SATURATED * half_range)
+            )
         if has_kernel := _has_kernel(layer):
             self.zeros[id(layer)] = ops.zeros_like(output)
             if is_float(inputs) and not isinstance(unwrap(layer), layers.Embedding):
-                received = spread(inputs, mask)
+                received = statistics_of(inputs, mask)
         names = layer.name, type(layer).__name__, has_kernel
         self.found[id(layer)] = Signals(
             *names, received, values, units, inactive, saturated, layer=layer
@@ -175,7 +168,7 @@ class _Forward:
 
 
 @contextlib.contextmanager
-def _nudged(layer: Layer, zero: Tensor) -> Iterator[None]:
+def _with_zero_added(layer: Layer, zero: Tensor) -> Iterator[None]:
     """Adds a zero in the layer's first call, for the sake of the gradient by it."""
     unused = [zero]
 
@@ -189,31 +182,19 @@ def _nudged(layer: Layer, zero: Tensor) -> Iterator[None]:
 
     is_linear = isinstance(unwrap(layer), kernel_layout.LINEAR)
     with (
-        tapped(unwrap(layer), add)
+        probe.tapped(unwrap(layer), add)
         if is_linear
-        else probe.intercepted(layer, call_and_add)
+        else overrides.intercepted(layer, call_and_add)
     ):
         yield
 
 
 def _check_class_ids(loss: Any, labels: Any, outputs: Any) -> None:
-    name = getattr(loss, "name", None) or getattr(loss, "__name__", loss)
-    if (
-        "sparse" in str(name)
-        and not tree.is_nested(outputs)
-        and not tree.is_nested(labels)
-    ):
-        config = loss.get_config() if isinstance(loss, keras.Loss) else {}
-        ids, classes = (
-            labels[labels != config.get("ignore_class")],
-            outputs.shape[config.get("axis", -1)],
-        )
-        if ids.size and (ids.min() < 0 or ids.max() >= classes):
-            raise ValueError(
-                f"The labels run from {ids.min()} to {ids.max()}, but the model has "
-                f"{classes} classes, with the ids 0 to {classes - 1}. Renumber them, "
-                "or add units."
-            )
+    known = describe_loss(loss)
+    if known and known.takes_ids and not any(map(tree.is_nested, (labels, outputs))):
+        ids = labels[labels != known.config.get("ignore_class")]
+        classes = outputs.shape[known.config.get("axis", -1)]
+        checked_ids("labels", ids, classes, "Renumber them, or add units.")
 
 
 def _loss(model: keras.Model, inputs: Any, labels: Any, outputs: Any) -> Tensor:
@@ -242,24 +223,26 @@ class Measurement:
 def measure(model: keras.Model, inputs: Any, labels: Any) -> Measurement:
     """With dropout off, and with batch normalization by the batch, as in training."""
     probe.build(model, inputs)
-    forward = _Forward()
+    recorder = _Recorder()
     with probe.Draft(), contextlib.ExitStack() as stack:
         for layer in _watched(model):
-            hear = functools.partial(forward.hear, layer)
-            stack.enter_context(probe.intercepted(layer, hear))
+            record = functools.partial(recorder.record, layer)
+            stack.enter_context(overrides.intercepted(layer, record))
         outputs = probe.run(model, inputs)
         loss = float(_loss(model, inputs, labels, outputs))
-    nudged = [forward.found[key] for key in forward.zeros]
+    with_kernels = [recorder.found[key] for key in recorder.zeros]
 
     def total(zeros: list[Tensor]) -> Tensor:
         with probe.Draft(), contextlib.ExitStack() as stack:
-            for signals, zero in zip(nudged, zeros, strict=True):
-                stack.enter_context(_nudged(signals.layer, zero))
+            for signals, zero in zip(with_kernels, zeros, strict=True):
+                stack.enter_context(_with_zero_added(signals.layer, zero))
             mean = _loss(model, inputs, labels, probe.run(model, inputs))
-        return mean * sampling.length(inputs)
+        return mean * length(inputs)
 
-    gradients = ops.grad(total)(list(forward.zeros.values())) if nudged else []
-    for signals, gradient in zip(nudged, gradients, strict=True):
-        signals.gradient = spread(gradient)
+    gradients = (
+        compat.gradient(total, list(recorder.zeros.values())) if with_kernels else []
+    )
+    for signals, gradient in zip(with_kernels, gradients, strict=True):
+        signals.gradient = statistics_of(gradient)
     arrays = tree.map_structure(np.asarray, outputs)
-    return Measurement(list(forward.found.values()), arrays, loss)
+    return Measurement(list(recorder.found.values()), arrays, loss)

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import keras
 from keras import ops
 
+from keras_hidden._core import compat
 from keras_hidden._core.typing import Tensor
 
 Substitutes: TypeAlias = list[tuple[keras.Variable, Tensor]]
@@ -56,11 +57,11 @@ def read(variable: keras.Variable) -> Tensor:
         value = scope.get_current_value(variable)
     if value is None:
         # `variable.value` would be rounded to the running layer's compute dtype.
-        value = variable._value
+        value = compat.stored_value(variable)
     return variable.value if value is None else value
 
 
-def widened(value: Any) -> Tensor:
+def at_least_float32(value: Any) -> Tensor:
     """The value in float32, unless it is wider already."""
     return ops.cast(value, keras.backend.result_type(value.dtype, "float32"))
 

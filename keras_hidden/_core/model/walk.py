@@ -1,31 +1,17 @@
-"""Finds and selects the layers of a model.
-
-Keras has no public way to list a layer's sublayers, or to tell whether a call is
-the outermost one. This module alone uses the protected methods that do.
-"""
+"""Finds and selects the layers of a model, and reads what it declares."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import keras
+from keras import tree
 
 from keras_hidden._core import checks
+from keras_hidden._core.compat import all_layers as all_layers
+from keras_hidden._core.typing import Layer
 
-Layer: TypeAlias = keras.layers.Layer
 Selector: TypeAlias = str | Layer | type | Callable[[Layer], bool]
 Selection: TypeAlias = Selector | Sequence[Selector] | None
-
-
-def inside_layer(layer: Layer) -> bool:
-    """Whether another layer or a model is running, at the start of `layer`'s call."""
-    entry = layer._get_call_context().entry_layer
-    layer._maybe_reset_call_context()
-    return entry is not layer
-
-
-def all_layers(root: Layer) -> list[Layer]:
-    """`root` and every layer in it, at any depth, each once."""
-    return list(root._flatten_layers())
 
 
 def generators(layer: Layer) -> list[keras.random.SeedGenerator]:
@@ -78,3 +64,39 @@ def select(model: Layer, selection: Selection, name: str = "layers") -> list[Lay
             found = [inner for layer in found for inner in all_layers(layer)]
         chosen.update(map(id, found))
     return [layer for layer in layers if id(layer) in chosen]
+
+
+def fixed_batch_size(model: keras.Layer) -> int | None:
+    """The one that a stateful recurrent layer demands, if there is any."""
+    for layer in all_layers(model):
+        if isinstance(layer, keras.layers.RNN) and layer.stateful and layer.built:
+            return tree.flatten(layer.states)[0].shape[0]
+    return None
+
+
+def declared_batch_size(model: keras.Layer) -> int | None:
+    """The one that the model's inputs declare, or else its `fixed_batch_size`."""
+    declared = (x.shape[0] for x in getattr(model, "inputs", None) or ())
+    return next(filter(None, declared), None) or fixed_batch_size(model)
+
+
+def has_graph(model: Any) -> bool:
+    """Whether it is a Sequential or Functional model."""
+    is_graph = isinstance(model, keras.Sequential | keras.Function)
+    return is_graph and isinstance(model, keras.Model)
+
+
+def image_size(model: Layer, channels: int) -> tuple[int, int] | None:
+    """The height and width that a model takes, if it says. It must take `channels`."""
+    inputs, config = getattr(model, "inputs", None), model.get_build_config() or {}
+    shape = inputs[0].shape if inputs else config.get("input_shape")
+    if not isinstance(shape, tuple | list) or len(shape) != 4:
+        return None
+    is_first = checks.data_format(None) == "channels_first"
+    taken, height, width = shape[1:] if is_first else (shape[3], *shape[1:3])
+    if taken not in (None, channels):
+        raise ValueError(
+            f"The model takes images with {taken} channel(s), but the files give "
+            f"{channels}. Make them with `channels={taken}`."
+        )
+    return (height, width) if height and width else None

@@ -1,35 +1,99 @@
-"""The ways into an augmentation: when it is on, and where its draws come from."""
+"""The base class of the augmentations: its options, its ways in and its hooks."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Self
 
 import keras
 import numpy as np
-import tensorflow as tf
-from keras import ops, tree
 
-from keras_hidden._core import checks, tensorflow_glue
-from keras_hidden._core.model import walk
+from keras_hidden._core import checks, compat, seeds, tensorflow_glue
+from keras_hidden._core.data import ranges
+from keras_hidden._core.data.ranges import ValueRange
+from keras_hidden._core.lazy import has_tensorflow, tf
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment._engine import _element, _preview, _stream
+from keras_hidden.augment._engine import (
+    _element,
+    _inputs,
+    _preview,
+    _schedule,
+    _stream,
+    _targets,
+)
 from keras_hidden.augment._engine._batch import Batch
 from keras_hidden.augment._engine._element import IMAGES
-from keras_hidden.augment._engine._intake import Fields, Intake, merged
-from keras_hidden.augment._engine._stage import Stage, Trait
-from keras_hidden.augment.kernels import _images
+from keras_hidden.augment._engine._inputs import InputAdapter, merged
+from keras_hidden.augment._engine._schedule import Schedule, Scheduled
+from keras_hidden.augment._engine._traits import Trait
 
 
-class Augmentation(Stage):
-    """An augmentation for a model, a direct call, `dataset.map` and `stream`."""
+class Augmentation(keras.layers.Layer):
+    """The base of every augmentation: for a model, a direct call, `map` and `stream`.
 
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    Its subclasses draw parameters for each example, and apply a kernel.
+
+    Args:
+        probability: The chance that an example is augmented at all, or a function
+            that gives it for each epoch of a stream.
+        seed: Makes the draws repeatable.
+        value_range: The values of black and white in float images. It defaults to
+            that of the enclosing `Compose` or `OneOf`, else to `(0, 255)`.
+        data_format: `"channels_last"` or `"channels_first"`. It defaults to
+            Keras's setting.
+        bounding_box_format: One of Keras's names, such as `"xyxy"`.
+        mask_fill: What a mask gets where a warp uncovers it; 0 by default.
+        member_seeds: For a group, the seeds given to its members. Any seed in a
+            group makes all of it repeatable.
+
+    Example:
+        >>> isinstance(kh.augment.RandomFlip(), kh.augment.Augmentation)
+        True
+    """
+
+    _TRAITS = Trait.NONE
+    # The attributes that are a subclass's own arguments, for its config.
+    _ARGUMENTS: tuple[str, ...] = ()
+    # Those of them that are Keras objects are listed here instead.
+    _PARTS: tuple[str, ...] = ()
+    num_classes: int | None = None
+
+    def __init__(
+        self,
+        *,
+        probability: Scheduled = 1.0,
+        seed: int | None = None,
+        value_range: ValueRange | None = None,
+        data_format: str | None = None,
+        bounding_box_format: str | None = None,
+        mask_fill: float | None = None,
+        member_seeds: Sequence[int] = (),
+        **kwargs: Any,
+    ) -> None:
+        # Images keep their dtype under mixed precision.
+        super().__init__(**{**kwargs, "autocast": False})
+        self._has_schedule = False
+        self.probability = self._scheduled("probability", probability, (0, 1))
+        self.seed = checks.seed(seed)
+        self.data_format = checks.data_format(data_format)
+        self._given_range = None
+        if value_range is not None:
+            self._given_range = ranges.check_value_range(value_range)
+        self.bounding_box_format = _targets.check_format(bounding_box_format)
+        self.mask_fill = None
+        if mask_fill is not None:
+            self.mask_fill = checks.number("mask_fill", mask_fill)
+        own_seeds = () if self.seed is None else (self.seed,)
+        self._seeds = (*own_seeds, *member_seeds)
         self._key = self._make_key()
         self._generator = keras.random.SeedGenerator(self._key)
         self._calls = tensorflow_glue.Counter()
         self._warnings = tensorflow_glue.Counter("CPU")
-        self._streams = _stream.Positions()
+
+    @property
+    def value_range(self) -> ValueRange:
+        return self._given_range or ranges.UINT8_RANGE
 
     @tensorflow_glue.without_autograph
     def __call__(self, inputs: Any, *targets: Any, **kwargs: Any) -> Any:
@@ -39,20 +103,23 @@ class Augmentation(Stage):
         # `dataset.map` spreads a tuple over the arguments.
         element = (inputs, *targets) if targets else inputs
         fields = _element.split(element)
-        if keras.backend.is_keras_tensor(fields[IMAGES]) or walk.inside_layer(self):
-            used = Intake(self, fields, True).used
+        if keras.backend.is_keras_tensor(fields[IMAGES]) or compat.is_inside_layer(
+            self
+        ):
+            used = InputAdapter(self, fields, True).used
             result = super().__call__(used if len(used) > 1 else used[IMAGES], **kwargs)
             return _element.join(element, merged(fields, _element.split(result)))
         training = kwargs.pop("training", None)
         if kwargs:
             raise TypeError(f"Unexpected keyword arguments: {list(kwargs)}")
         is_on = training is None or checks.flag("training", training)
-        return self._on_element(element, self._next_seed() if is_on else None, None)
+        seed = self._next_seed() if is_on else None
+        return _element.join(element, _inputs.augment(self, fields, seed, None))
 
     def call(self, inputs: Any, training: bool | None = None) -> Any:
-        intake = Intake(self, _element.split(inputs), True)
+        adapter = InputAdapter(self, _element.split(inputs), True)
         draws = Draws.next(self._generator) if training else None
-        return _element.join(inputs, self._run(intake, intake.used, draws, None))
+        return _element.join(inputs, adapter.run(adapter.used, draws, None))
 
     def stream(
         self,
@@ -72,7 +139,8 @@ class Augmentation(Stage):
 
         Args:
             data: `ImageFiles`, a `tf.data.Dataset` (batched or not, and its images may
-                be encoded), a `PyDataset`, or arrays: images, a tuple or a dict.
+                be encoded), a `PyDataset`, a generator of batches, or arrays: images,
+                a tuple or a dict.
             batch_size: Batches files and arrays (by 32 unless given) or an unbatched
                 dataset.
             shuffle: Whether files or arrays come in a new order each epoch.
@@ -82,11 +150,9 @@ class Augmentation(Stage):
             drop_remainder: Whether to leave out a short last batch, so that the batch
                 size is part of the shape.
         """
-        options = (batch_size, shuffle, training, class_weight, drop_remainder)
-        dataset = _stream.Pipeline(self, *options).build(data)
-        if training:
-            self._streams.all.append(dataset._augmentation_position)
-        return dataset
+        return _stream.Pipeline(
+            self, batch_size, shuffle, training, class_weight, drop_remainder
+        ).build(data)
 
     def preview(
         self,
@@ -114,79 +180,131 @@ class Augmentation(Stage):
 
         return _preview.preview(self, data, count, draws, class_names, epoch)
 
-    def _split(self, size: Shape) -> tuple[list["Augmentation"], list["Augmentation"]]:
-        """The parts that must see images one by one, and those that can see batches."""
-        return ([], [self]) if self._find(Trait.MIXES_EXAMPLES) else ([self], [])
-
-    def _joined(self, parts: list["Augmentation"]) -> "Augmentation":
-        """One layer that applies some of those parts, with this layer's options."""
-        return self
-
-    def _next_seed(self) -> Tensor:
-        """The seeds of the layer's generator, from a count that threads can share."""
-        return tf.stack([tf.constant(self._key, tf.int64), self._calls.next()])
-
-    def _on_element(self, element: Any, seed: Tensor | None, epoch: Tensor) -> Any:
-        """Augments outside a model. Without a seed it does what inference does."""
-        fields = _element.split(element)
-        in_host_graph = tensorflow_glue.in_graph() and not tensorflow_glue.is_backend()
-        if not in_host_graph:
-            fields[IMAGES] = _images.as_tensor(fields[IMAGES])
-        intake = Intake(self, fields, False, may_train=seed is not None)
-        acts = seed is not None or self._find(Trait.LEAVES_RANGE)
-        if acts and intake.is_image and self._find(Trait.READS_RANGE):
-            _images.warn_of_wrong_range(
-                fields[IMAGES], self.value_range, self._label(), self._warnings
-            )
-        if in_host_graph:
-            results = self._on_host(intake, seed, epoch)
-        else:
-            draws = None if seed is None else Draws(self._generator, seed)
-            results = self._run(intake, intake.used, draws, epoch)
-        return _element.join(element, merged(fields, results))
-
-    def _on_host(self, intake: Intake, seed: Tensor | None, epoch: Tensor) -> Fields:
-        """Lets another backend work inside tf.data."""
-        specs, tensors = tree.flatten(intake.specs), tree.flatten(intake.used)
-        counts = [value for value in (seed, epoch) if value is not None]
-
-        def run(*arrays: np.ndarray) -> list[np.ndarray]:
-            used = tree.pack_sequence_as(intake.used, arrays[: len(tensors)])
-            seed, epoch = (*arrays[len(tensors) :], None, None)[:2]
-            with keras.device("cpu:0"):
-                draws = None if seed is None else Draws(self._generator, seed)
-                results = tree.flatten(self._run(intake, used, draws, epoch))
-            return [np.asarray(r, s.dtype) for r, s in zip(results, specs, strict=True)]
-
-        results = tf.numpy_function(run, tensors + counts, [s.dtype for s in specs])
-        pairs = zip(tree.flatten(results), specs, strict=True)
-        results = [tf.ensure_shape(result, spec.shape) for result, spec in pairs]
-        return tree.pack_sequence_as(intake.specs, results)
-
-    def _in_step(self, element: Any, act: Callable[[Batch], Batch]) -> Any:
-        """Lets a training step act on an element as this layer would see it."""
-        fields = _element.split(element)
-        intake = Intake(self, fields, True)
-        used = intake.tensors(intake.used)
-        results = intake.results(act(intake.batch(used, None)), used)
-        return _element.join(element, merged(fields, results))
-
-    def _run(
-        self, intake: Intake, used: Fields, draws: Draws | None, epoch: Tensor | None
-    ) -> Fields:
-        used = intake.tensors(used)
-        batch = intake.batch(used, epoch)
-        if draws is None:
-            batch = self._infer(batch.but(stays_plain=batch.in_model))
-        else:
-            batch = self._augment(batch, draws, ops.ones((batch.count,), "bool"))
-        return intake.results(batch, used)
-
     def compute_output_spec(self, inputs: Any, training: Any = None) -> Any:
-        return _element.join(inputs, Intake(self, _element.split(inputs), True).specs)
+        return _element.join(
+            inputs, InputAdapter(self, _element.split(inputs), True).specs
+        )
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return self.compute_output_spec(keras.KerasTensor(tuple(input_shape))).shape
 
     def build(self, input_shape: Any) -> None:
         """There is nothing to build: each call checks its own input."""
+
+    # What subclasses define.
+
+    def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
+        """Augments the examples where `active`; the others fare as in `_infer`."""
+        raise NotImplementedError
+
+    def _infer(self, batch: Batch) -> Batch:
+        """What happens outside training."""
+        return batch
+
+    def _output_size(self, size: Shape) -> Shape:
+        """The height and width that come out; raises for a size that cannot go in."""
+        return size
+
+    def _output_dtype(self, dtype: str) -> str:
+        return dtype
+
+    def _check_channels(self, channels: int) -> None:
+        """Raises for a number of channels that cannot go in."""
+
+    def _traits(self) -> Trait:
+        return self._TRAITS
+
+    def _walk(self) -> Iterator[Augmentation]:
+        """This layer and all its members, at any depth."""
+        yield self
+
+    def _label(self) -> str:
+        return type(self).__name__
+
+    def _note_unmoved_targets(self) -> None:
+        """Records that it is being traced with masks or boxes that do not move."""
+
+    def _split(self, size: Shape) -> tuple[list[Augmentation], list[Augmentation]]:
+        """The parts that must see images one by one, and those that can see batches."""
+        return ([], [self]) if self._find(Trait.MIXES_EXAMPLES) else ([self], [])
+
+    def _joined(self, parts: list[Augmentation]) -> Augmentation:
+        """One layer that applies some of those parts, with this layer's options."""
+        return self
+
+    # What they can use.
+
+    def _next_seed(self) -> Tensor:
+        """The seeds of the layer's generator, from a count that threads can share."""
+        if not has_tensorflow():
+            return np.array([self._key, self._calls.next()])
+        return tf.stack([tf.constant(self._key, tf.int64), self._calls.next()])
+
+    def _scheduled(
+        self,
+        name: str,
+        value: Scheduled,
+        limits: tuple[float, float] | Callable[[Any], float],
+    ) -> float | Schedule:
+        """Checks a number or a function of the epoch, by limits or by a function."""
+
+        def check(one: Any) -> float:
+            return (
+                limits(one) if callable(limits) else checks.number(name, one, *limits)
+            )
+
+        result = _schedule.checked(name, value, check)
+        self._has_schedule |= isinstance(result, Schedule)
+        return result
+
+    def _find(self, traits: Trait) -> str | None:
+        """Names the first layer that has any of these traits."""
+        for layer in self._walk():
+            scheduled = Trait.FOLLOWS_EPOCHS if layer._has_schedule else Trait.NONE
+            if (layer._traits() | scheduled) & traits:
+                return layer._label()
+        return None
+
+    def _takes_any_rank(self) -> bool:
+        return all(Trait.ANY_RANK in layer._traits() for layer in self._walk())
+
+    def _make_key(self) -> int:
+        return seeds.make_key(type(self).__name__, *self._seeds)
+
+    def _refuse_probability(self) -> None:
+        if self.probability != 1:
+            fix = f"{self._label()} acts on every image."
+            raise checks.invalid("probability", "left out", self.probability, fix)
+
+    def _chance(self, draws: Draws, shape: Any, epoch: Tensor | None) -> Tensor:
+        return draws.chance(shape, _schedule.at(self.probability, epoch))
+
+    def _draw_active(self, batch: Batch, draws: Draws) -> Tensor:
+        """The examples that `probability` lets this layer augment."""
+        return self._chance(draws, (batch.count,), batch.epoch)
+
+    def _augment(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
+        if self.probability != 1:
+            active = active & self._draw_active(batch, draws)
+        return self._apply(batch, draws, active)
+
+    def get_config(self) -> dict[str, Any]:
+        names = (
+            "probability",
+            "seed",
+            "data_format",
+            "bounding_box_format",
+            "mask_fill",
+        )
+        save = keras.saving.serialize_keras_object
+        return {
+            **super().get_config(),
+            "value_range": self._given_range,
+            **{n: _schedule.config(getattr(self, n)) for n in names + self._ARGUMENTS},
+            **{name: save(getattr(self, name)) for name in self._PARTS},
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        load = keras.saving.deserialize_keras_object
+        return cls(**{**config, **{name: load(config[name]) for name in cls._PARTS}})

@@ -45,7 +45,7 @@ class Batch(Images):
         """Whether the policy kernels take their form for accelerators."""
         return _form.is_batched(self.in_model)
 
-    def but(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
 
     def where(self, chosen: Tensor, others: Self) -> Self:
@@ -63,7 +63,7 @@ class Batch(Images):
             masks = dataclasses.replace(masks, pixels=pixels)
         if boxes is not None and others.boxes is not None:
             boxes = _boxes.where(chosen, boxes, others.boxes)
-        return self.but(
+        return self.replace(
             pixels=self.pixels_where(chosen, others),
             masks=masks,
             boxes=boxes,
@@ -76,7 +76,7 @@ class Batch(Images):
     ) -> Self:
         if self.masks is None:
             return self
-        return self.but(masks=self.masks.run(kernel, *parameters, **options))
+        return self.replace(masks=self.masks.run(kernel, *parameters, **options))
 
     def with_boxes_moved(
         self, matrix: Tensor, size: Any = None, active: Tensor | None = None
@@ -85,7 +85,7 @@ class Batch(Images):
         if self.boxes is None:
             return self
         after = self.size if size is None else size
-        return self.but(
+        return self.replace(
             boxes=_boxes.moved(self.boxes, matrix, self.size, after, active)
         )
 

@@ -8,15 +8,17 @@ from typing import TYPE_CHECKING, Any, Self
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import ops
 
 from keras_hidden._core import tensorflow_glue
+from keras_hidden._core.data import ranges
+from keras_hidden._core.lazy import tf
 from keras_hidden._core.typing import Shape, Tensor
+from keras_hidden.augment._engine import _inputs
 from keras_hidden.augment._engine._element import BOXES, IMAGES, KEYS, MASKS
 from keras_hidden.augment._engine._files._readers import Reader
-from keras_hidden.augment._engine._intake import Fields
-from keras_hidden.augment._engine._stage import Trait
+from keras_hidden.augment._engine._inputs import Fields
+from keras_hidden.augment._engine._traits import Trait
 from keras_hidden.augment.kernels import _images
 
 if TYPE_CHECKING:
@@ -77,11 +79,11 @@ class Halves:
             )
             fields = {**fields, KEYS: keys}
         own_seed = None if seed is None else _derived(seed, 2)
-        return self._head._on_element(fields, own_seed, epoch)
+        return _inputs.augment(self._head, fields, own_seed, epoch)
 
     def run_tail(self, fields: Fields, seed: Tensor | None, epoch: Tensor) -> Fields:
         if self._tail is not None:
-            fields = self._tail._on_element(fields, seed, epoch)
+            fields = _inputs.augment(self._tail, fields, seed, epoch)
         return {name: value for name, value in fields.items() if name != KEYS}
 
     def read_through_head(
@@ -104,7 +106,7 @@ class Halves:
             return images.naming_bad_files(
                 lambda: self._one_by_one(images, masks, others, shape, seed, epoch)
             )
-        fill = _images.fill_values(fill_value, _images.LEVELS, shape[2], True)
+        fill = _images.fill_values(fill_value, ranges.UINT8_RANGE, shape[2], True)
         pixels = images.naming_bad_files(lambda: images.crops(windows, size, fill))
         return {**others, IMAGES: self._laid_out(pixels)}
 

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import tree
 
 from keras_hidden._core import extras
+from keras_hidden._core.lazy import tf
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment._engine import _element, _targets, _unaugmented
+from keras_hidden.augment._engine import _element, _inputs, _targets, _unaugmented
 from keras_hidden.augment._engine._element import BOXES, IMAGES, LABELS, MASKS
 from keras_hidden.augment._engine._files._image_files import ImageFiles
 from keras_hidden.augment._engine._halves import Halves
-from keras_hidden.augment._engine._intake import Fields
-from keras_hidden.augment._engine._stage import Stage, Trait
+from keras_hidden.augment._engine._inputs import Fields
+from keras_hidden.augment._engine._traits import Trait
 from keras_hidden.augment.kernels import _images
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ def _augmented(
 ) -> list[Fields]:
     now = tf.constant(epoch, tf.int64)
     if not layer._find(Trait.MIXES_EXAMPLES):
-        return [layer._on_element(batch, next(seeds), now) for batch in batches]
+        return [_inputs.augment(layer, batch, next(seeds), now) for batch in batches]
     halves = Halves(layer, [], [layer])
     if len({batch[IMAGES].shape[1:] for batch in batches}) > 1:
         halves = Halves.of(layer, (None, None))
@@ -96,7 +96,11 @@ def _examples(fields: Fields) -> list[Fields]:
 
 
 def _draw(
-    ax: Any, example: Fields, layer: Stage, names: Sequence[str] | None, stretch: bool
+    ax: Any,
+    example: Fields,
+    layer: "Augmentation",
+    names: Sequence[str] | None,
+    stretch: bool,
 ) -> None:
     def channels_last(array: np.ndarray) -> np.ndarray:
         is_first = array.ndim == 3 and layer.data_format == "channels_first"
@@ -176,5 +180,6 @@ def _describe(label: np.ndarray, names: Sequence[str] | None) -> str:
         i for i in np.argsort(-weights, kind="stable")[:3] if weights[i] >= 0.005
     ]
     return ", ".join(
-        name(i) + f" {weights[i]:.2f}" * bool(weights[i] < 0.995) for i in largest
+        f"{name(i)} {weights[i]:.2f}" if weights[i] < 0.995 else name(i)
+        for i in largest
     )

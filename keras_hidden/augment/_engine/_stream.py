@@ -1,26 +1,23 @@
 """The tf.data pipeline behind `layer.stream`."""
 
-import dataclasses
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-import keras
-import numpy as np
-import tensorflow as tf
-
 from keras_hidden._core import checks, tensorflow_glue
-from keras_hidden._core.data import arrays, epochs, py_datasets
-from keras_hidden._core.data.epochs import Dataset, Position
+from keras_hidden._core.data import epochs, ranges, source, to_tf_data
+from keras_hidden._core.data.source import Source
+from keras_hidden._core.lazy import tf
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment._engine import _class_weight, _element
+from keras_hidden.augment._engine import _class_weight, _element, _inputs
 from keras_hidden.augment._engine._element import IMAGES, LABELS, MASKS
 from keras_hidden.augment._engine._files import _readers
 from keras_hidden.augment._engine._files._image_files import ImageFiles
 from keras_hidden.augment._engine._halves import Halves
-from keras_hidden.augment._engine._intake import Fields
-from keras_hidden.augment._engine._stage import Trait
-from keras_hidden.augment.kernels import _images
+from keras_hidden.augment._engine._inputs import Fields
+from keras_hidden.augment._engine._traits import Trait
 
 if TYPE_CHECKING:
     from keras_hidden.augment._engine._base import Augmentation
@@ -28,19 +25,12 @@ if TYPE_CHECKING:
 _BATCH_SIZE = 32
 
 
-@dataclasses.dataclass
-class Positions:
-    """Those of a layer's training streams, out of the sight of Keras's tracking."""
-
-    all: list[Position] = dataclasses.field(default_factory=list)
-
-
 class Pipeline:
     """The checked options of `stream`, and a way to build it for each kind of data."""
 
     def __init__(
         self,
-        layer: "Augmentation",
+        layer: Augmentation,
         batch_size: int | None,
         shuffle: bool,
         training: bool,
@@ -64,44 +54,46 @@ class Pipeline:
         return _element.is_single(fields, self._any_rank, self._channels_first)
 
     @tensorflow_glue.without_autograph
-    def build(self, data: Any) -> Dataset:
-        if isinstance(data, keras.utils.PyDataset):
-            data = py_datasets.to_dataset(data)
-        if isinstance(data, tf.data.Dataset):
-            batch_size, count = self._batch_size, int(data.cardinality())
-            result = self._from_dataset(data)
-        elif isinstance(data, ImageFiles):
-            batch_size, count = self._batch_size or _BATCH_SIZE, len(data)
-            result = self._from_files(data, batch_size)
+    def build(self, data: Any) -> tf.data.Dataset:
+        batch_size: int | None = self._batch_size or _BATCH_SIZE
+        if isinstance(data, ImageFiles):
+            count, result = len(data), self._from_files(data)
+        elif (given := Source(data)).is_arrays:
+            fields, count = array_fields(given, self._any_rank)
+
+            def augment(rows: Tensor, seed: Tensor, epoch: Tensor) -> Any:
+                return self._augment(data, to_tf_data.take(fields, rows), seed, epoch)
+
+            result = self._map(self._rows(count), augment)
         else:
-            batch_size = self._batch_size or _BATCH_SIZE
-            fields, count = array_fields(data, self._any_rank)
-            result = self._from_arrays(data, fields, count, batch_size)
+            batch_size, count = self._batch_size, given.count
+            result = self._from_dataset(given.dataset())
         if self._drop_remainder:
             result = _whole_batches(result, count, batch_size)
-        return self._passes.finish(result, training=self._training)
+        result = self._passes.finish(result, training=self._training)
+        epochs.positions(self._layer).extend(epochs.positions(result))
+        return result
 
-    def _map(self, numbered: Dataset, function: Callable[..., Any]) -> Dataset:
+    def _rows(self, count: int) -> tf.data.Dataset:
+        return self._passes.rows(count, self._batch_size or _BATCH_SIZE, self._shuffle)
+
+    def _map(
+        self, numbered: tf.data.Dataset, function: Callable[..., Any]
+    ) -> tf.data.Dataset:
         """Maps `function(element, seed, epoch)`; outside training both are `None`."""
         if self._training:
             return epochs.map_seeded(numbered, function)
         return epochs.map_seeded(numbered, lambda one, *_: function(one, None, None))
 
-    def _augment(self, element: Any, seed: Tensor, epoch: Tensor) -> Any:
-        return self._layer._on_element(self._weigh(element), seed, epoch)
+    def _augment(self, form: Any, fields: Fields, seed: Tensor, epoch: Tensor) -> Any:
+        """Gives an element in the `form` that the data came in."""
+        fields = _inputs.augment(self._layer, self._weigh(fields), seed, epoch)
+        return _element.join(form, fields)
 
-    def _from_arrays(self, data: Any, fields: Fields, count: int, size: int) -> Dataset:
-        def augment(rows: Tensor, seed: Tensor, epoch: Tensor) -> Any:
-            return self._augment(
-                _element.join(data, arrays.take(fields, rows)), seed, epoch
-            )
-
-        return self._map(self._passes.rows(count, size, self._shuffle), augment)
-
-    def _from_dataset(self, data: Dataset) -> Dataset:
+    def _from_dataset(self, data: tf.data.Dataset) -> tf.data.Dataset:
         epochs.refuse_shuffle(self._shuffle)
         follows_epochs = self._training and self._layer._find(Trait.FOLLOWS_EPOCHS)
-        if follows_epochs and data.cardinality() == epochs.ENDLESS:
+        if follows_epochs and data.cardinality() == source.ENDLESS:
             raise ValueError(
                 "A schedule needs epochs, but this dataset never ends. Call `repeat()` "
                 "on the stream, not before it."
@@ -119,7 +111,10 @@ class Pipeline:
             if not shape.is_fully_defined():
                 return self._from_examples(data, shape)
             data = data.batch(self._batch_size)
-        return self._map(self._passes.beside(data), self._augment)
+        return self._map(
+            self._passes.beside(data),
+            lambda one, *now: self._augment(one, _element.split(one), *now),
+        )
 
     def _refuse_batched(self, is_batched: bool, shape: tf.TensorShape) -> None:
         if is_batched:
@@ -128,7 +123,9 @@ class Pipeline:
                 f"images have shape {shape}. Leave `batch_size` out."
             )
 
-    def _from_examples(self, data: Dataset, shape: tf.TensorShape) -> Dataset:
+    def _from_examples(
+        self, data: tf.data.Dataset, shape: tf.TensorShape
+    ) -> tf.data.Dataset:
         """Decoded examples whose sizes may differ."""
         size: Shape = (None, None)
         if shape.rank == 3:
@@ -149,7 +146,7 @@ class Pipeline:
         batches = self._map(self._passes.beside(data), head).batch(self._batch_size)
         return batches.map(tail, tf.data.AUTOTUNE, deterministic=True)
 
-    def _from_encoded(self, data: Dataset, is_batched: bool) -> Dataset:
+    def _from_encoded(self, data: tf.data.Dataset, is_batched: bool) -> tf.data.Dataset:
         template, shape = data.element_spec, (None, None, 3)
         halves = Halves.of(self._layer, shape[:2])
         stays_single = not is_batched and self._batch_size is None
@@ -173,10 +170,10 @@ class Pipeline:
         data = data if is_batched else data.batch(self._batch_size or 1)
         return self._map(self._passes.beside(data), augment)
 
-    def _from_files(self, files: ImageFiles, batch_size: int) -> Dataset:
+    def _from_files(self, files: ImageFiles) -> tf.data.Dataset:
         size: Shape = files._common_size() or (None, None)
         halves, shape = Halves.of(self._layer, size), (*size, files.channels)
-        _check_sizes(files, halves, min(batch_size, len(files)) > 1)
+        _check_sizes(files, halves, self._batch_size != 1 and len(files) > 1)
         if files.class_names and max(self._class_weight, default=0) >= len(
             files.class_names
         ):
@@ -184,20 +181,20 @@ class Pipeline:
             raise checks.invalid("class_weight", rule, self._class_weight)
         images = _readers.for_index(files._images)
         masks = files._masks and _readers.for_index(files._masks)
-        labels = {} if files.labels is None else {LABELS: arrays.Rows.of(files.labels)}
+        labels = (
+            {} if files.labels is None else {LABELS: to_tf_data.Rows.of(files.labels)}
+        )
 
         def augment(rows: Tensor, seed: Tensor, epoch: Tensor) -> Any:
             readers = images(rows), masks(rows) if masks else None
-            others = arrays.take(labels, rows)
+            others = to_tf_data.take(labels, rows)
             fields = halves.read_through_head(*readers, others, shape, seed, epoch)
             fields = halves.run_tail(self._weigh(fields), seed, epoch)
             if masks:
                 return fields if labels else (fields[IMAGES], fields[MASKS])
             return _element.join((IMAGES,), fields) if labels else fields[IMAGES]
 
-        return self._map(
-            self._passes.rows(len(files), batch_size, self._shuffle), augment
-        )
+        return self._map(self._rows(len(files)), augment)
 
 
 def is_encoded(spec: Any) -> bool:
@@ -221,7 +218,9 @@ def _check_sizes(files: ImageFiles, halves: Halves, needs_one_size: bool) -> Non
         )
 
 
-def _whole_batches(batches: Dataset, count: int, size: int | None) -> Dataset:
+def _whole_batches(
+    batches: tf.data.Dataset, count: int, size: int | None
+) -> tf.data.Dataset:
     """Leaves out the short batch of `count` examples, and makes the size known."""
     if size is None:
         raise ValueError(
@@ -251,52 +250,31 @@ def _whole_batches(batches: Dataset, count: int, size: int | None) -> Dataset:
     result = batches.filter(is_full).map(with_size)
     if count == tf.data.UNKNOWN_CARDINALITY:
         return result
-    return epochs.with_length(result, count // size if count >= 0 else epochs.ENDLESS)
+    return epochs.with_length(result, count // size if count >= 0 else source.ENDLESS)
 
 
-def array_fields(data: Any, any_rank: bool) -> tuple[Fields, int]:
+def array_fields(data: Source, any_rank: bool) -> tuple[Fields, int]:
     """The fields of arrays, as `Rows`, and the number of examples."""
-    fields = _element.split(data)
-    first = fields[IMAGES]
-    if (
-        isinstance(first, list | np.ndarray)
-        and getattr(first, "ndim", 1) == 1
-        and len(first)
-    ):
-        first = first[0]
-    if isinstance(first, str | os.PathLike):
+    images = _element.split(data.data)[IMAGES]
+    if isinstance(images, list) and len(images) == 1:
+        (images,) = images
+    if not hasattr(images, "shape"):
+        raise TypeError(
+            f"The images in `data` must be one array. Received: {type(images)}. Stack "
+            "them with `np.stack`, and pass `(images, labels)` as a tuple."
+        )
+    shape = tuple(images.shape)
+    if len(shape) == 1 and shape[0] and isinstance(images[0], str | os.PathLike):
         raise TypeError(
             "`data` has a path where images belong. Use `ImageFiles(paths, labels)`, "
             "or `ImageFiles.from_directory(folder)`."
         )
-    if isinstance(fields[IMAGES], list) or not hasattr(fields[IMAGES], "shape"):
-        raise TypeError(
-            "`data` must be a tf.data.Dataset, a PyDataset, ImageFiles, an array of "
-            "images, or a tuple or dict of arrays. Received images of type "
-            f"{type(fields[IMAGES])}"
-        )
-    _images.check_dtype(fields[IMAGES].dtype)
-    shape = tuple(fields[IMAGES].shape)
+    ranges.check_dtype(images.dtype)
     if (len(shape) < 2 if any_rank else len(shape) != 4) or not shape[0]:
         raise ValueError(
             f"An array to stream must have rank {'2 or more' if any_rank else 4} and "
             "at least one image. Received: "
             f"shape={shape}. Grey images need a channel axis: `images[..., None]`."
         )
-    count = shape[0]
-    return {name: _as_rows(name, value, count) for name, value in fields.items()}, count
-
-
-def _as_rows(name: str, value: Any, count: int) -> Any:
-    if value is None:
-        return None
-    if isinstance(value, Mapping):
-        return {k: _as_rows(f"{name}[{k!r}]", v, count) for k, v in value.items()}
-    if isinstance(value, tuple):
-        return tuple(_as_rows(name, part, count) for part in value)
-    rows = arrays.Rows.of(value)
-    if rows.shape[:1] != (count,):
-        raise ValueError(
-            f"There are {count} images, but {name} has shape {rows.shape}."
-        )
-    return rows
+    rows, count = data.rows()
+    return _element.split(rows), count

@@ -5,17 +5,24 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import ops
 
 from keras_hidden._core import checks, tensorflow_glue
+from keras_hidden._core.data import ranges
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.augment.kernels._boxes import Boxes
-from keras_hidden.augment.kernels._images import LEVELS, Images
+from keras_hidden.augment.kernels._images import Images
 
 BOX_FORMATS = (
-    *("xyxy", "yxyx", "xywh", "center_xywh", "center_yxhw"),
-    *("rel_xyxy", "rel_yxyx", "rel_xywh", "rel_center_xywh"),
+    "xyxy",
+    "yxyx",
+    "xywh",
+    "center_xywh",
+    "center_yxhw",
+    "rel_xyxy",
+    "rel_yxyx",
+    "rel_xywh",
+    "rel_center_xywh",
 )
 
 
@@ -26,7 +33,7 @@ def dtype_of(tensor: Tensor) -> str:
 
 def dense(name: str, value: Any) -> Any:
     """An array or a tensor of numbers."""
-    if isinstance(value, tf.RaggedTensor):
+    if tensorflow_glue.is_ragged(value):
         raise ValueError(
             f"{name} must not be ragged. Pad them with -1: `ragged.to_tensor(-1)`, or "
             "`padded_batch(..., padding_values=-1)`."
@@ -40,11 +47,6 @@ def dense(name: str, value: Any) -> Any:
             f"{dtype_of(value)}, shape={value.shape}"
         )
     return value
-
-
-def agree(first: Shape, second: Shape) -> bool:
-    pairs = zip(first, second, strict=False)
-    return len(first) == len(second) and all(None in (a, b) or a == b for a, b in pairs)
 
 
 # Masks.
@@ -65,7 +67,7 @@ def read_masks(masks: Tensor, fill: float, in_model: bool) -> tuple[Images, Tens
         )
     pixels = ops.cast(masks, dtype)
     fills = ops.cast(np.full((1, pixels.shape[-1]), fill), dtype)
-    return Images(pixels, LEVELS, in_model), fills
+    return Images(pixels, ranges.UINT8_RANGE, in_model), fills
 
 
 # Boxes.
@@ -87,7 +89,7 @@ def check_boxes(given: Any, batch_shape: Shape) -> dict[str, Any]:
         )
     boxes = dense("Boxes", given["boxes"])
     shape = tuple(boxes.shape)
-    if not agree(shape, (*batch_shape, None, 4)):
+    if not checks.shapes_agree(shape, (*batch_shape, None, 4)):
         raise ValueError(
             f"Boxes must have the shape {(*batch_shape, 'boxes', 4)}, padded with -1. "
             f"Received: shape={shape}"
@@ -95,7 +97,10 @@ def check_boxes(given: Any, batch_shape: Shape) -> dict[str, Any]:
     if given.get("labels") is None:
         return {"boxes": boxes}
     labels = dense("The labels of boxes", given["labels"])
-    if not agree(tuple(labels.shape), shape[:-1]) or dtype_of(labels)[0] in "ub":
+    if (
+        not checks.shapes_agree(tuple(labels.shape), shape[:-1])
+        or dtype_of(labels)[0] in "ub"
+    ):
         raise ValueError(
             f"The labels of boxes must be class ids of shape {shape[:-1]}, in a dtype "
             f"that can hold -1. Received: shape={tuple(labels.shape)}, dtype="
@@ -142,47 +147,3 @@ def _convert(numbers: Tensor, source: str, target: str, size: Any) -> Tensor:
     return keras.utils.bounding_boxes.convert_format(
         numbers, source, target, height=height, width=width
     )
-
-
-# Labels to mix.
-
-
-def label_shape(labels: Tensor, classes: int | None, user: str) -> Shape:
-    """The shape of labels once they can be mixed."""
-    shape = tuple(labels.shape)
-    if len(shape) > 2 or None in shape[1:]:
-        raise ValueError(
-            f"{user} needs a class id or a vector of known length for each example. "
-            f"Received: labels of shape {shape}"
-        )
-    if shape[1:] not in ((), (1,)):
-        if classes not in (None, shape[1]):
-            rule = f"{shape[1]}, the length of the labels, or left out"
-            raise checks.invalid("num_classes", rule, classes)
-        return shape
-    if classes is None and keras.backend.is_int_dtype(dtype_of(labels)):
-        raise ValueError(
-            f"{user} cannot mix class ids without `num_classes`. Pass it, and train "
-            f"with a categorical loss, not a sparse one. For labels of 0 and 1 that "
-            "go with one sigmoid unit, pass `num_classes=1`."
-        )
-    return shape if classes in (None, 1) else (shape[0], classes)
-
-
-def read_labels(labels: Tensor, classes: int | None, user: str, check: bool) -> Tensor:
-    shape = label_shape(labels, classes, user)
-    values = ops.cast(labels, "float32")
-    if shape[1:] == tuple(labels.shape[1:]):
-        fits = (values >= 0) & (values <= 1.0001)
-        message = (
-            f"{user} mixes labels from 0 to 1, but received others. For class ids, "
-            "pass the right `num_classes`."
-        )
-    else:
-        ids = ops.reshape(values, (-1,))
-        fits = (ids >= 0) & (ids < classes) & ops.equal(ids % 1, 0)
-        message = f"Class ids must be whole, from 0 and below num_classes={classes}."
-        values = ops.one_hot(ops.cast(ids, "int32"), classes, dtype="float32")
-    if check:
-        tensorflow_glue.require(ops.all(fits), message)
-    return values

@@ -8,34 +8,36 @@ import numpy as np
 from keras import ops
 
 from keras_hidden._core import checks, seeds
+from keras_hidden._core.data.ranges import ValueRange
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment._engine import _schedule
 from keras_hidden.augment._engine._base import Augmentation
 from keras_hidden.augment._engine._batch import Batch
 from keras_hidden.augment._engine._schedule import Scheduled
-from keras_hidden.augment._engine._stage import Trait
+from keras_hidden.augment._engine._traits import Trait
 from keras_hidden.augment._policies import _policy_layer
-from keras_hidden.augment.kernels import _images, _rows, _steps, _warp
+from keras_hidden.augment.kernels import _images, _ops, _rows, _steps, _warp
 
 # The enhancements are not among the defaults: they overlap the corruption benchmarks.
-_DEFAULT_OPS = (*_warp.WARPS, "AutoContrast", "Equalize", "Posterize", "Solarize")
-_ENHANCEMENTS = ("Brightness", "Color", "Contrast", "Sharpness")
+_DEFAULT_OPS = (*_ops.WARPS, "AutoContrast", "Equalize", "Posterize", "Solarize")
+_ENHANCEMENTS = tuple(op.name for op in _ops.TABLE if op.family == "factor")
 
 
 def _parameter(op: str, r: Tensor, sign: Tensor, height: Any, width: Any) -> Tensor:
     """The authors' mapping, of the magnitude over 10."""
-    if op.startswith("Translate"):
+    family = _ops.BY_NAME[op].family
+    if family == "translate":
         side = _rows.float32(width if op == "TranslateX" else height)
         return sign * ops.floor(r * side / 3)
-    if op.startswith("Shear"):
+    if family == "shear":
         return sign * 0.3 * r
-    if op == "Rotate":
+    if family == "rotate":
         return sign * ops.floor(30 * r)
-    if op in ("Posterize", "Solarize"):
-        top = 4 if op == "Posterize" else 256
+    if family in ("posterize", "solarize"):
+        top = 4 if family == "posterize" else 256
         return top - ops.floor(top * r)
-    return 0.1 + _rows.product(r, 1.8)
+    return 0.1 + _rows.unfused_product(r, 1.8)
 
 
 def _aug_mix(
@@ -50,7 +52,7 @@ def _aug_mix(
     alpha: float,
     names: tuple[str, ...],
     interpolation: str,
-    value_range: _images.ValueRange,
+    value_range: ValueRange,
     batched: bool,
 ) -> Tensor:
     """The kernel. An image whose key is 0 stays as it is."""
@@ -62,12 +64,12 @@ def _aug_mix(
         return ops.reshape(drawn, (count * chains, each))
 
     choice = _policy_layer.pick(draw("op"), len(names))
-    r = (0.1 + _rows.product(draw("magnitude"), severity - 0.1)) / 10
+    r = (0.1 + _rows.unfused_product(draw("magnitude"), severity - 0.1)) / 10
     sign, values = ops.where(draw("coin") < 0.5, 1.0, -1.0), ops.zeros_like(r)
     for index, op in enumerate(names):
         parameter = _parameter(op, r, sign, height, width)
         values = ops.where(ops.equal(choice, index), parameter, values)
-    codes = ops.take(np.array([_steps.OPS.index(op) for op in names], "int32"), choice)
+    codes = ops.take(np.array([_ops.CODES[op] for op in names], "int32"), choice)
     length = depth[0] + _policy_layer.pick(draw("depth", 1), slots - depth[0] + 1)
     fires = (length > _rows.indices(slots)) & ops.repeat(keys > 0, chains)[:, None]
 
@@ -95,11 +97,14 @@ def _aug_mix(
     share = seeds.dirichlet_from_keys(keys, alpha, 2, "share")[:, :1]
     weights = share * seeds.dirichlet_from_keys(keys, alpha, chains, "weights")
     black, white = value_range
-    total = _rows.product(_rows.float32(rows) - black, (1 - share)[..., None]) + black
+    total = (
+        _rows.unfused_product(_rows.float32(rows) - black, (1 - share)[..., None])
+        + black
+    )
     for chain in range(chains):
-        weight = _rows.each(weights[:, chain] * ((white - black) / 255))
-        total += _rows.product(weight, _rows.float32(ends[:, chain]))
-    return ops.where(_rows.each(keys > 0), _rows.like(total, rows), rows)
+        weight = _rows.per_image(weights[:, chain] * ((white - black) / 255))
+        total += _rows.unfused_product(weight, _rows.float32(ends[:, chain]))
+    return ops.where(_rows.per_image(keys > 0), _rows.cast_like(total, rows), rows)
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -114,7 +119,7 @@ class AugMix(Augmentation):
             of the epoch.
         width: The number of chains.
         depth: The ops in a chain: a number, or a range to draw from.
-        alpha: That of the Dirichlet weights of the chains, and of the Beta share of
+        alpha: The parameter of the chains' Dirichlet weights and of the Beta share of
             their mixture.
         ops: The names to draw from. By default the five warps, AutoContrast, Equalize,
             Posterize and Solarize; the four enhancements may be added.

@@ -7,14 +7,15 @@ import keras
 from keras import ops
 
 from keras_hidden._core import checks, seeds
+from keras_hidden._core.data import ranges
+from keras_hidden._core.data.ranges import ValueRange
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.augment._engine import _schedule
 from keras_hidden.augment._engine._base import Augmentation
 from keras_hidden.augment._engine._batch import Batch
-from keras_hidden.augment._engine._stage import Stage, Trait
-from keras_hidden.augment._layers._stock import Stock
-from keras_hidden.augment.kernels import _images
+from keras_hidden.augment._engine._traits import Trait
+from keras_hidden.augment._layers._keras_layer import KerasLayerAdapter
 
 
 def _shared(name: str, values: Sequence[Any]) -> Any:
@@ -38,7 +39,7 @@ class Group(Augmentation):
         self,
         layers: Sequence[keras.Layer],
         *,
-        value_range: _images.ValueRange | None = None,
+        value_range: ValueRange | None = None,
         data_format: str | None = None,
         **kwargs: Any,
     ) -> None:
@@ -47,18 +48,19 @@ class Group(Augmentation):
             rule = "a list with at least one layer, and nothing else"
             raise checks.invalid("layers", rule, layers)
         members = [
-            one if isinstance(one, Augmentation) else Stock(one) for one in layers
+            one if isinstance(one, Augmentation) else KerasLayerAdapter(one)
+            for one in layers
         ]
         if value_range is not None:
-            value_range = _images.check_value_range(value_range)
-        ranges = [value_range, *(member._given_range for member in members)]
+            value_range = ranges.check_value_range(value_range)
+        given = [value_range, *(member._given_range for member in members)]
         default = checks.data_format(None)
         formats = [one.data_format for one in members if one.data_format != default]
         for name in ("bounding_box_format", "mask_fill"):
             values = [getattr(member, name) for member in members]
             kwargs[name] = _shared(name, [kwargs.get(name), *values])
         super().__init__(
-            value_range=_shared("value_range", ranges),
+            value_range=_shared("value_range", given),
             data_format=_shared("data_format", [data_format, *formats]),
             member_seeds=[seed for member in members for seed in member._seeds],
             **kwargs,
@@ -67,7 +69,7 @@ class Group(Augmentation):
         self._members = members
         self.num_classes = _shared("num_classes", [one.num_classes for one in members])
 
-    def _walk(self) -> Iterator[Stage]:
+    def _walk(self) -> Iterator[Augmentation]:
         yield self
         for member in self._members:
             yield from member._walk()

@@ -11,7 +11,7 @@ from keras_hidden._core.typing import Tensor
 from keras_hidden.augment._engine import _schedule
 from keras_hidden.augment._engine._base import Augmentation
 from keras_hidden.augment._engine._batch import Batch
-from keras_hidden.augment._engine._stage import Trait
+from keras_hidden.augment._engine._traits import Trait
 from keras_hidden.augment.kernels import (
     _boxes,
     _images,
@@ -37,7 +37,7 @@ def _rectangles(
     region = _rows.indices(ops.shape(regions)[1])[:, None]
     tries = ops.add(region * _TRIES, _rows.indices(_TRIES))
     share, shape = (
-        low + _rows.product(seeds.uniform_at(keys, tries, purpose), high - low)
+        low + _rows.unfused_product(seeds.uniform_at(keys, tries, purpose), high - low)
         for purpose, (low, high) in (("area", area), ("ratio", ratio))
     )
     tall = ops.round(ops.sqrt(share * height * width * shape))
@@ -118,7 +118,7 @@ class RandomErasing(Augmentation):
             regions = _rows.padded_to_multiple(ops.concatenate([whole, boxes], 1), 32)
         keys = draws.keys(batch.count)
         region = _rows.indices(ops.shape(regions)[1])[:, None]
-        chosen = _rows.each(active)
+        chosen = _rows.per_image(active)
         if self.probability != 1:
             chance = _schedule.at(self.probability, batch.epoch)
             chosen &= seeds.uniform_at(keys, region, "coin") < chance

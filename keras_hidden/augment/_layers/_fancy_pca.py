@@ -4,17 +4,17 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import ops
 
 from keras_hidden._core import checks, seeds
+from keras_hidden._core.data import ranges, source
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment._engine import _element, _schedule, _unaugmented
 from keras_hidden.augment._engine._base import Augmentation
 from keras_hidden.augment._engine._batch import Batch
 from keras_hidden.augment._engine._schedule import Scheduled
-from keras_hidden.augment._engine._stage import Trait
+from keras_hidden.augment._engine._traits import Trait
 from keras_hidden.augment.kernels import _colour, _images
 
 # The customary eigenvalues of ImageNet's pixels, and their vectors as columns.
@@ -32,8 +32,8 @@ class FancyPCA(Augmentation):
     eigenvalue and a normal draw. Call `adapt` first, or give `covariance`.
 
     Args:
-        stddev: That of the draws. In a stream it may be a function of the epoch.
-        covariance: That of pixels scaled to 0..1: `"imagenet"`, or a matrix for 1 or 3
+        stddev: The draws' standard deviation, or in a stream a function of the epoch.
+        covariance: Of pixels scaled to 0..1: `"imagenet"`, or a matrix for 1 or 3
             channels.
         **kwargs: The options of every augmentation, such as `probability` and `seed`.
 
@@ -98,14 +98,16 @@ class FancyPCA(Augmentation):
         if steps is not None:
             batches = batches.take(checks.integer("steps", steps, 1))
             total = int(batches.cardinality())
-        elif total == tf.data.INFINITE_CARDINALITY:
+        elif total == source.ENDLESS:
             raise ValueError("`data` never ends. Pass `steps`, the batches to read.")
-        progress = keras.utils.Progbar(total if total > 0 else None, verbose=verbose)
+        progress = keras.utils.Progbar(
+            total if total > 0 else None, verbose=checks.verbose(verbose)
+        )
         black, white = self.value_range
         count, sums, products, darkest, brightest = 0, 0.0, 0.0, np.inf, -np.inf
         for element in batches:
             images = _element.split(element)[_element.IMAGES]
-            _images.check_dtype(images.dtype)
+            ranges.check_dtype(images.dtype)
             _images.check_shape(images.shape, channels_first=first)
             pixels = np.moveaxis(np.asarray(images, "float64"), -3 if first else -1, -1)
             _images.check_colour_channels(pixels.shape[-1], "FancyPCA")
@@ -121,7 +123,7 @@ class FancyPCA(Augmentation):
             raise ValueError(
                 "`data` must have finite pixels that are not all the same."
             )
-        if _images.contradicts(darkest, brightest, self.value_range):
+        if ranges.contradicts(darkest, brightest, self.value_range):
             fix = f"The pixels run from {darkest:g} to {brightest:g}."
             raise checks.invalid("value_range", "that of `data`", self.value_range, fix)
         self._covariance = products / count - np.outer(sums, sums) / count**2

@@ -12,7 +12,7 @@ from keras_hidden.augment._engine import _schedule
 from keras_hidden.augment._engine._base import Augmentation
 from keras_hidden.augment._engine._batch import Batch
 from keras_hidden.augment._engine._schedule import Scheduled
-from keras_hidden.augment._engine._stage import Trait
+from keras_hidden.augment._engine._traits import Trait
 from keras_hidden.augment.kernels import _blend, _rows, _window
 
 
@@ -56,7 +56,7 @@ class LabelMixer(Augmentation):
             weight = ops.reshape(share, (-1, *[1] * (len(own.shape) - 1)))
             return own + weight * (ops.take(own, partners, axis=0) - own)
 
-        return batch.but(labels=mixed(batch.labels), weights=mixed(batch.weights))
+        return batch.replace(labels=mixed(batch.labels), weights=mixed(batch.weights))
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -142,7 +142,7 @@ class CutMix(LabelMixer):
         box = ops.concatenate([start, end], axis=1)
         share = _rows.float32(ops.prod(end - start, 1)) / _rows.float32(ops.prod(size))
         if batch.masks is not None:
-            batch = batch.but(masks=batch.masks.mix(_window.paste, partners, box))
+            batch = batch.replace(masks=batch.masks.mix(_window.paste, partners, box))
         return batch.mix(_window.paste, partners, box), share
 
 

@@ -13,7 +13,7 @@ from keras_hidden.augment._engine import _schedule
 from keras_hidden.augment._engine._base import Augmentation
 from keras_hidden.augment._engine._batch import Batch
 from keras_hidden.augment._engine._schedule import Scheduled
-from keras_hidden.augment._engine._stage import Trait
+from keras_hidden.augment._engine._traits import Trait
 from keras_hidden.augment.kernels import _noise, _rows
 
 
@@ -36,7 +36,7 @@ class Noise(Augmentation):
         # Gradients must pass, so the kernel is part of the model's own graph.
         rows = _rows.to_rows(batch.pixels)
         rows = kernel(rows, keys, amount, channels=batch.channels, **options)
-        return batch.but(pixels=ops.reshape(rows, ops.shape(batch.pixels)))
+        return batch.replace(pixels=ops.reshape(rows, ops.shape(batch.pixels)))
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")

@@ -14,11 +14,12 @@ from keras_hidden.augment._engine import _schedule
 from keras_hidden.augment._engine._base import Augmentation
 from keras_hidden.augment._engine._batch import Batch
 from keras_hidden.augment._engine._schedule import Scheduled
-from keras_hidden.augment._engine._stage import Trait
+from keras_hidden.augment._engine._traits import Trait
 from keras_hidden.augment.kernels import (
     _colour,
     _filters,
     _images,
+    _ops,
     _rows,
     _steps,
 )
@@ -73,9 +74,9 @@ class ColorJitter(Augmentation):
             )
 
     def _names(self) -> tuple[str, ...]:
-        return tuple(
-            n for n in _colour.JITTERS if set(getattr(self, n)) != {n != "hue"}
-        )
+        """The jitters that change anything. A hue is added, and the others multiply."""
+        neutral = dict.fromkeys(_colour.JITTERS, (1, 1)) | {"hue": (0, 0)}
+        return tuple(name for name in neutral if getattr(self, name) != neutral[name])
 
     def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
         names = self._names()
@@ -122,7 +123,7 @@ class RandomSharpness(Augmentation):
 
     def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
         factor = draws.between(batch.count, [self.factor])
-        code = _rows.int32(active)[:, None] * _steps.OPS.index("Sharpness")
+        code = _rows.int32(active)[:, None] * _ops.CODES["Sharpness"]
         return batch.run(
             _steps.apply_steps,
             code,

@@ -13,7 +13,7 @@ from keras_hidden.augment._engine import _schedule
 from keras_hidden.augment._engine._base import Augmentation
 from keras_hidden.augment._engine._batch import Batch
 from keras_hidden.augment._engine._schedule import Scheduled
-from keras_hidden.augment._engine._stage import Trait
+from keras_hidden.augment._engine._traits import Trait
 from keras_hidden.augment.kernels import _boxes, _images, _rows, _warp
 
 
@@ -119,7 +119,7 @@ class RandomAffine(Warp):
             )
 
     def _ranges(self) -> np.ndarray:
-        """Those of the changes, so that 0 changes nothing."""
+        """The ranges of the changes, so that 0 changes nothing."""
         angles = np.radians([self.degrees, self.shear_x, self.shear_y])
         moves = np.outer(self.translation, [-1, 1])
         return np.concatenate([angles, moves, [np.subtract(self.zoom, 1)]])

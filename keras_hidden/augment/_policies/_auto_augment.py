@@ -9,7 +9,7 @@ from keras import ops
 
 from keras_hidden._core import tensorflow_glue
 from keras_hidden.augment._engine._batch import Batch
-from keras_hidden.augment._engine._stage import Trait
+from keras_hidden.augment._engine._traits import Trait
 from keras_hidden.augment._policies import _policy_table
 from keras_hidden.augment._policies._policy import Policy, PolicySchedule
 from keras_hidden.augment._policies._policy_layer import (
@@ -31,7 +31,7 @@ class _Uses:
 
     channels: set[int] = dataclasses.field(default_factory=set)
     without_epochs: bool = False
-    with_stranded_targets: bool = False
+    with_unmoved_targets: bool = False
     without_box_ops: bool = False
 
 
@@ -124,7 +124,7 @@ class AutoAugment(PolicyLayer):
                 "This layer is in use without box-only ops, and cannot take them up. "
                 "Make a new layer with `AutoAugment(policy)`."
             )
-        if self._uses.with_stranded_targets and Trait.MOVES in traits_of(names):
+        if self._uses.with_unmoved_targets and Trait.MOVES in traits_of(names):
             raise ValueError(
                 "This layer is in use on data with masks or boxes, which the policy's "
                 "geometric ops would leave behind. Make a new layer for that policy."
@@ -139,8 +139,8 @@ class AutoAugment(PolicyLayer):
         follows = isinstance(self._policy, PolicySchedule)
         return super()._traits() | (Trait.FOLLOWS_EPOCHS if follows else Trait.NONE)
 
-    def _meet_stranded_targets(self) -> None:
-        self._uses.with_stranded_targets = True
+    def _note_unmoved_targets(self) -> None:
+        self._uses.with_unmoved_targets = True
 
     def _source(self, batch: Batch) -> Source:
         if batch.epoch is None and isinstance(self._policy, PolicySchedule):

@@ -6,7 +6,7 @@ import os
 import pathlib
 from typing import Any, Self
 
-from keras_hidden._core import checks
+from keras_hidden._core import checks, store
 
 FORMAT_VERSION = 1
 
@@ -95,7 +95,7 @@ class Document(abc.ABC):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the JSON text to a file."""
-        pathlib.Path(path).write_text(self.to_json(), encoding="utf-8")
+        store.write(path, self.to_json())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:

@@ -10,22 +10,20 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from keras_hidden._core import checks
-from keras_hidden.augment.kernels import _warp
-from keras_hidden.augment.kernels._in_boxes import SUFFIX
-from keras_hidden.augment.kernels._steps import NO_MAGNITUDE, OPS
+from keras_hidden.augment.kernels import _ops
 
 # Detection policies name the warps that move boxes apart. Here every warp does.
-_ALIASES = {f"{name}_BBox": name for name in _warp.WARPS}
+_ALIASES = {f"{name}_BBox": name for name in _ops.WARPS}
 
 # How a translation's parameter becomes pixels.
 PIXELS, SHARE_OF_SIDE, WHOLE_PIXELS_OF_SIDE = 0, 1, 2
 
 
 class Parameter(NamedTuple):
-    """An op's parameter for either outcome of a fair coin."""
+    """An op's parameter in either direction. A fair coin chooses."""
 
-    heads: float
-    tails: float
+    value: float
+    mirrored: float
     unit: int = PIXELS
 
 
@@ -37,15 +35,21 @@ Rule = Callable[[Fraction], Parameter]
 class Mapping:
     name: str
     scale: int
+    # By the family of the op.
     rules: dict[str, Rule]
     # Magnitudes above `scale`, up to this one, extrapolate.
     limit: int = 0
+    box_rules: dict[str, Rule] = dataclasses.field(default_factory=dict)
+
+    def _rule(self, name: str) -> Rule | None:
+        op = _ops.BY_NAME[name]
+        return (self.box_rules if op.in_boxes else self.rules).get(op.family or "")
 
     def check_op(self, op: object) -> str:
         name = checks.choice(
-            "op", _ALIASES.get(op, op) if isinstance(op, str) else op, OPS
+            "op", _ALIASES.get(op, op) if isinstance(op, str) else op, _ops.BY_NAME
         )
-        if name not in NO_MAGNITUDE and name not in self.rules:
+        if _ops.BY_NAME[name].family and self._rule(name) is None:
             raise ValueError(
                 f"The mapping {self.name!r} has no magnitudes for {name}. Choose one "
                 "that has, such as `mapping='tpu'`."
@@ -58,16 +62,16 @@ class Mapping:
         return checks.number("magnitude", magnitude, 0, highest, fix=fix)
 
     def parameter(self, op: str, magnitude: float | None) -> Parameter:
-        if op in NO_MAGNITUDE:
+        if (rule := self._rule(op)) is None:
             return Parameter(0, 0)
-        return self.rules[op](Fraction(str(magnitude)) / self.scale)
+        return rule(Fraction(str(magnitude)) / self.scale)
 
 
 def _either_way(
-    reach: float, *, whole: bool = False, unit: int = PIXELS, centre: int = 0
+    limit: float, *, whole: bool = False, unit: int = PIXELS, centre: int = 0
 ) -> Rule:
     def rule(r: Fraction) -> Parameter:
-        amount = math.floor(r * Fraction(reach)) if whole else r * reach
+        amount = math.floor(r * Fraction(limit)) if whole else r * limit
         return Parameter(float(centre + amount), float(centre - amount), unit)
 
     return rule
@@ -87,10 +91,10 @@ def _rules(
     shear: float, translate: Rule, rotate: Rule, factor: Rule, **others: Rule
 ) -> dict[str, Rule]:
     return {
-        **dict.fromkeys(("ShearX", "ShearY"), _either_way(shear)),
-        **dict.fromkeys(("TranslateX", "TranslateY"), translate),
-        "Rotate": rotate,
-        **dict.fromkeys(("Brightness", "Color", "Contrast", "Sharpness"), factor),
+        "shear": _either_way(shear),
+        "translate": translate,
+        "rotate": rotate,
+        "factor": factor,
         **others,
     }
 
@@ -103,17 +107,17 @@ _TORCHVISION = _rules(
     _either_way(150 / 331, unit=WHOLE_PIXELS_OF_SIDE),
     _either_way(30),
     _either_way(0.9, centre=1),
-    Posterize=_one_way(lambda r: 8 - round(4 * r)),
-    Solarize=_TORCHVISION_SOLARIZE,
+    posterize=_one_way(lambda r: 8 - round(4 * r)),
+    solarize=_TORCHVISION_SOLARIZE,
 )
 _ORIGINAL = _rules(
     0.3,
     _either_way(10 / 32, unit=WHOLE_PIXELS_OF_SIDE),
     _either_way(30, whole=True),
     _RISING_FACTOR,
-    Posterize=_floored(4, -4),
-    Solarize=_floored(256, -256),
-    Cutout=_floored(0, 20),
+    posterize=_floored(4, -4),
+    solarize=_floored(256, -256),
+    cutout=_floored(0, 20),
 )
 
 
@@ -123,9 +127,9 @@ def _timm(translate: Rule) -> dict[str, Rule]:
         translate,
         _either_way(30),
         _RISING_FACTOR,
-        Posterize=_floored(0, 4),
-        Solarize=_floored(0, 256),
-        SolarizeAdd=_floored(0, 110),
+        posterize=_floored(0, 4),
+        solarize=_floored(0, 256),
+        solarize_add=_floored(0, 110),
     )
 
 
@@ -135,27 +139,15 @@ def _timm_increasing(translate: Rule) -> dict[str, Rule]:
         translate,
         _either_way(30),
         _either_way(0.9, centre=1),
-        Posterize=_floored(4, -4),
-        Solarize=_floored(256, -256),
-        SolarizeAdd=_floored(0, 110),
+        posterize=_floored(4, -4),
+        solarize=_floored(256, -256),
+        solarize_add=_floored(0, 110),
     )
 
 
 def _tpu(translate: int, half_cutout: int) -> dict[str, Rule]:
     cutout = _one_way(lambda r: 2 * math.floor(half_cutout * r))
-    in_boxes = {
-        **_timm(_either_way(120)),
-        "Cutout": _one_way(lambda r: 2 * math.floor(50 * r)),
-    }
-    return {
-        **_timm(_either_way(translate)),
-        "Cutout": cutout,
-        **{
-            name + SUFFIX: rule
-            for name, rule in in_boxes.items()
-            if name + SUFFIX in OPS
-        },
-    }
+    return {**_timm(_either_way(translate)), "cutout": cutout}
 
 
 def _named(*mappings: Mapping) -> dict[str, Mapping]:
@@ -168,14 +160,14 @@ _SHARE = _either_way(0.45, unit=SHARE_OF_SIDE)
 FOR_POLICIES = _named(
     Mapping("torchvision", 9, _TORCHVISION),
     Mapping("original", 10, _ORIGINAL),
-    Mapping("tpu", 10, _tpu(250, 100)),
+    Mapping("tpu", 10, _tpu(250, 100), box_rules=_tpu(120, 50)),
     Mapping("timm", 10, _timm(_250_PIXELS)),
     Mapping("timm_increasing", 10, _timm_increasing(_250_PIXELS)),
-    Mapping("timm_original", 10, {**_timm(_250_PIXELS), "Posterize": _floored(4, 4)}),
+    Mapping("timm_original", 10, {**_timm(_250_PIXELS), "posterize": _floored(4, 4)}),
 )
 FOR_RAND_AUGMENT = _named(
     Mapping("torchvision", 30, _TORCHVISION),
-    Mapping("tpu", 10, _tpu(100, 40), limit=30),
+    Mapping("tpu", 10, _tpu(100, 40), limit=30, box_rules=_tpu(120, 50)),
     Mapping("timm", 10, _timm(_SHARE)),
     Mapping("timm_increasing", 10, _timm_increasing(_SHARE)),
 )
@@ -188,8 +180,8 @@ FOR_TRIVIAL_AUGMENT = _named(
             _either_way(32, whole=True),
             _either_way(135, whole=True),
             _one_way(lambda r: 0.01 + 1.99 * r),
-            Posterize=_floored(8, -6),
-            Solarize=_floored(256, -256),
+            posterize=_floored(8, -6),
+            solarize=_floored(256, -256),
         ),
     ),
     Mapping(
@@ -200,8 +192,8 @@ FOR_TRIVIAL_AUGMENT = _named(
             _either_way(32, whole=True),
             _either_way(135),
             _either_way(0.99, centre=1),
-            Posterize=_one_way(lambda r: 8 - round(6 * r)),
-            Solarize=_TORCHVISION_SOLARIZE,
+            posterize=_one_way(lambda r: 8 - round(6 * r)),
+            solarize=_TORCHVISION_SOLARIZE,
         ),
     ),
 )

@@ -12,8 +12,7 @@ import keras
 from keras_hidden._core import checks
 from keras_hidden.augment._policies import _mappings
 from keras_hidden.augment._policies._document import Document, fields_of
-from keras_hidden.augment.kernels import _in_boxes
-from keras_hidden.augment.kernels._steps import NO_MAGNITUDE
+from keras_hidden.augment.kernels import _ops
 
 PUBLISHED = ("cifar10", "detection_v0", "imagenet", "svhn")
 SAMPLINGS = ("sub_policy", "budget")
@@ -47,7 +46,7 @@ def _step(step: Any, mapping: _mappings.Mapping) -> Step:
         raise checks.invalid("step", "(op, probability, magnitude)", step, fix)
     op = mapping.check_op(step[0])
     probability = checks.number("probability", step[1], 0, 1)
-    if op in NO_MAGNITUDE and step[2] is None:
+    if not _ops.BY_NAME[op].family and step[2] is None:
         return Step(op, probability, None)
     return Step(op, probability, mapping.check_magnitude(step[2]))
 
@@ -99,7 +98,7 @@ class Policy(Document):
             for j, step in enumerate(_items(f"sub_policies[{i}]", sub_policy, rule)):
                 with _at(f"sub_policies[{i}][{j}]"):
                     steps.append(_step(step, _mappings.FOR_POLICIES[mapping]))
-            if sampling == "budget" and any(s.op in _in_boxes.OPS for s in steps):
+            if sampling == "budget" and any(s.op in _ops.BOX_OPS for s in steps):
                 fix = "Box-only ops fire box by box, which a budget cannot count."
                 raise checks.invalid("sampling", '"sub_policy"', sampling, fix)
             checked.append(tuple(steps))

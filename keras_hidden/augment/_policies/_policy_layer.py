@@ -12,14 +12,14 @@ from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment._engine._base import Augmentation
 from keras_hidden.augment._engine._batch import Batch
-from keras_hidden.augment._engine._stage import Trait
+from keras_hidden.augment._engine._traits import Trait
 from keras_hidden.augment._policies import _mappings
 from keras_hidden.augment._policies._policy import MAX_STEPS
 from keras_hidden.augment.kernels import (
     _boxes,
     _images,
-    _in_boxes,
     _native_calls,
+    _ops,
     _rows,
     _steps,
     _warp,
@@ -34,19 +34,21 @@ def encode(
     mapping: _mappings.Mapping, op: str, magnitude: float | None, probability: float = 1
 ) -> list[float]:
     """A step as numbers: the op's code, its `Parameter`, and its chance on a box."""
-    return [_steps.OPS.index(op), *mapping.parameter(op, magnitude), probability / 3]
+    return [_ops.CODES[op], *mapping.parameter(op, magnitude), probability / 3]
 
 
 def traits_of(names: Collection[str]) -> Trait:
     traits = Trait.READS_RANGE
-    for kind, trait in ((_warp.WARPS, Trait.MOVES), (_in_boxes.OPS, Trait.NEEDS_BOXES)):
-        if any(name in kind for name in names):
-            traits |= trait
+    for op in (_ops.BY_NAME[name] for name in names):
+        if op.in_boxes:
+            traits |= Trait.NEEDS_BOXES
+        elif op.moves:
+            traits |= Trait.MOVES
     return traits
 
 
 def check_channels(names: Collection[str], channels: int) -> None:
-    if needing := sorted(_steps.NEED_LUMA.intersection(names)):
+    if needing := sorted(name for name in names if _ops.BY_NAME[name].needs_colour):
         _images.check_colour_channels(channels, f"The op {needing[0]}")
 
 
@@ -83,11 +85,13 @@ def _draw_steps(keys: Tensor, source: Source, epoch: Tensor, size: Any) -> Steps
     """An image whose key is 0 gets no step."""
     draw, table, slots = source
     drawn = draw(keys, table, epoch, slots)
-    code, heads, tails, unit, box_chance = ops.unstack(drawn, 5, axis=-1)
-    value = ops.where(seeds.uniform_from_keys(keys, slots, "coin") < 0.5, heads, tails)
+    code, value, mirrored, unit, box_chance = ops.unstack(drawn, 5, axis=-1)
+    value = ops.where(
+        seeds.uniform_from_keys(keys, slots, "coin") < 0.5, value, mirrored
+    )
 
     height, width = map(_rows.float32, size)
-    pixels = value * ops.where(code == _steps.OPS.index("TranslateY"), height, width)
+    pixels = value * ops.where(code == _ops.CODES["TranslateY"], height, width)
     # The factor undoes float32 rounding where the true product is whole.
     whole = _rows.float32(_rows.int32(pixels * (1 + 1e-6)))
     value = ops.where(unit == _mappings.SHARE_OF_SIDE, pixels, value)
@@ -136,7 +140,7 @@ def _draw_and_apply(
 def _follow(boxes: Boxes, steps: Steps, size: Any) -> list[Boxes]:
     """The boxes before each step, and after the last."""
     matrices = _steps.matrices(steps.codes, steps.values, *size)
-    is_warp = _steps.is_any(steps.codes, _warp.WARPS)
+    is_warp = _steps.is_any(steps.codes, _ops.WARPS)
     trail = [boxes]
     for slot in range(steps.codes.shape[1]):
         trail.append(
@@ -157,10 +161,10 @@ def _box_by_box(
     windows = ops.stack([_rows.padded_to_multiple(one, 128) for one in windows], 1)
     count, slots, boxes, _ = ops.shape(windows)
     places = ops.add(_rows.indices(boxes) * slots, _rows.indices(slots)[:, None])
-    lucky = seeds.uniform_at(keys, places, "box") < steps.box_chances[..., None]
+    passes = seeds.uniform_at(keys, places, "box") < steps.box_chances[..., None]
     fires = ops.where(
-        _steps.is_any(steps.codes, _in_boxes.OPS)[..., None],
-        lucky & ops.all(windows[..., 2:] > windows[..., :2], axis=-1),
+        _steps.is_any(steps.codes, _ops.BOX_OPS)[..., None],
+        passes & ops.all(windows[..., 2:] > windows[..., :2], axis=-1),
         ops.equal(_rows.indices(boxes), 0),
     )
     columns = (
@@ -220,11 +224,11 @@ class PolicyLayer(Augmentation):
             return images.run(_draw_and_apply, keys, shared=shared, **options)
 
         if batch.masks is not None:
-            only_warps = {"value_range": None, "names": _warp.WARPS}
+            only_warps = {"value_range": None, "names": _ops.WARPS}
             masks = run(
                 batch.masks, batch.mask_fill, interpolation="nearest", **only_warps
             )
-            batch = batch.but(masks=masks)
+            batch = batch.replace(masks=masks)
         fill = batch.fill(self.fill_value, as_levels=True)
         options = {
             "interpolation": self.interpolation,
@@ -232,7 +236,7 @@ class PolicyLayer(Augmentation):
         }
         if batch.boxes is not None and steps:
             trail = _follow(batch.boxes, steps, batch.size)
-            batch = batch.but(boxes=trail[-1])
+            batch = batch.replace(boxes=trail[-1])
             if Trait.NEEDS_BOXES in self._traits():
                 columns = _box_by_box(keys, steps, trail, batch.size)
                 kernel = _steps.apply_steps_in_boxes

@@ -20,7 +20,7 @@ from keras_hidden._core.typing import Tensor
 from keras_hidden.augment._policies import _mappings
 from keras_hidden.augment._policies._policy import MAX_STEPS, Policy
 from keras_hidden.augment._policies._policy_layer import encode, pick
-from keras_hidden.augment.kernels import _in_boxes
+from keras_hidden.augment.kernels import _ops
 
 _STEPS, _SUB_POLICIES, _EPOCHS, _HEADER = slice(0, 6), slice(6, 8), slice(8, 11), 11
 # Fast AutoAugment, the largest published result, has 1,000 steps.
@@ -42,7 +42,7 @@ def make(policies: tuple[Policy, ...], min_rows: int) -> np.ndarray:
             sub_policies.append([len(steps), len(group)])
             for op, chance, magnitude in group:
                 # A box-only op tosses its coins box by box instead.
-                whole = float(chance > 0) if op in _in_boxes.OPS else chance
+                whole = float(chance > 0) if op in _ops.BOX_OPS else chance
                 steps.append([*encode(mapping, op, magnitude, chance), whole])
     rows = max(min_rows, len(steps), len(sub_policies), len(policies))
     table = np.zeros((rows, _HEADER + 1), "float32")
@@ -82,8 +82,8 @@ def draw(
 
     def try_first(count: int) -> Tensor:
         offsets = np.arange(count, dtype="int32")
-        lucky = seeds.uniform_from_keys(keys, count, "fire") < read(offsets)[..., 5]
-        return lucky & (offsets < length)
+        passes = seeds.uniform_from_keys(keys, count, "fire") < read(offsets)[..., 5]
+        return passes & (offsets < length)
 
     def in_order() -> Tensor:
         return ops.where(try_first(slots), np.arange(slots, dtype="int32"), length)

@@ -8,17 +8,16 @@ from keras import ops
 
 from keras_hidden._core import checks
 from keras_hidden._core.seeds import Draws
-from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment._engine._base import Augmentation
+from keras_hidden._core.typing import Tensor
 from keras_hidden.augment._engine._batch import Batch
-from keras_hidden.augment._engine._stage import Trait
+from keras_hidden.augment._engine._traits import Trait
 from keras_hidden.augment._policies import _mappings, _policy_layer
 from keras_hidden.augment._policies._policy_layer import PolicyLayer
-from keras_hidden.augment.kernels import _steps
+from keras_hidden.augment.kernels import _ops
 
 # The papers' search space, and the scale of its magnitudes, from 0 to 10.
 MAPPING = "original"
-SEARCHED = tuple(name for name in _steps.IMAGE_OPS if name != "SolarizeAdd")
+SEARCHED = tuple(op.name for op in _ops.TABLE if op.is_searched)
 # A policy's sub-policies, the steps in each, and the magnitudes that a controller has.
 SUB_POLICIES, STEPS, MAGNITUDES = 5, 2, 10
 
@@ -29,25 +28,6 @@ def check_names(names: Any) -> tuple[str, ...]:
     if not isinstance(names, list | tuple) or not names:
         raise checks.invalid("ops", "a list of the names of ops", names)
     return tuple(dict.fromkeys(checks.choice("ops", name, SEARCHED) for name in names))
-
-
-def check_then(then: Any) -> list[Augmentation]:
-    """The layer that follows a wrapper's own ops, as a list of at most one."""
-    if then is None:
-        return []
-    if not isinstance(then, Augmentation) or then._find(Trait.FOLLOWS_EPOCHS):
-        raise checks.invalid("then", "a `kh.augment` layer without a schedule", then)
-    return [then]
-
-
-def check_keeps_size(augment: Augmentation, shape: Shape) -> None:
-    first = augment.data_format == "channels_first"
-    size = tuple(shape[2:] if first else shape[1:3])
-    if (after := tuple(augment._output_size(size))) != size:
-        raise ValueError(
-            f"`then` turns images of size {size} into {after}, but validation images "
-            "skip it. Resize in a stream; a crop here needs `padding`."
-        )
 
 
 def _as_given(keys: Tensor, table: Tensor, epoch: Any, slots: int) -> Tensor:
@@ -62,7 +42,7 @@ def _apply_given(
     )
 
 
-class Ops(PolicyLayer):
+class SampledOps(PolicyLayer):
     """By itself, gives each image `count` random steps, of which about half fire."""
 
     def __init__(
@@ -108,5 +88,5 @@ class Ops(PolicyLayer):
             interpolation=self.interpolation,
             value_range=batch.value_range,
             batched=batch.is_batched,
-            names=tuple(name for name in _steps.IMAGE_OPS if name in self._names),
+            names=tuple(name for name in _ops.IMAGE_OPS if name in self._names),
         )

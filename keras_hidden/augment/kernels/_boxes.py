@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from keras import ops
 
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment.kernels._rows import each, float32
+from keras_hidden.augment.kernels._rows import float32, per_image
 
 # A box that keeps less than this of a pixel has left, but for rounding.
 _SLIVER = 0.01
@@ -46,9 +46,10 @@ def moved(
         after: The output's.
         active: The images that are warped, if not all.
     """
-    entries = list(map(each, ops.unstack(matrix, matrix.shape[1], axis=1)))
+    entries = list(map(per_image, ops.unstack(matrix, matrix.shape[1], axis=1)))
     is_affine = len(entries) == 6
-    entries += [0.0, 0.0, 1.0] * is_affine
+    if is_affine:
+        entries += [0.0, 0.0, 1.0]
     source = _clipped(boxes.corners, before)
     corners = _clipped(_hull(source, inverse(entries)), after)
     real = boxes.real & _has_area(corners[..., :2], corners[..., 2:])
@@ -68,7 +69,7 @@ def moved(
 
 def where(chosen: Tensor, these: Boxes, others: Boxes) -> Boxes:
     return Boxes(
-        ops.where(each(chosen), these.corners, others.corners),
+        ops.where(per_image(chosen), these.corners, others.corners),
         ops.where(chosen[:, None], these.real, others.real),
     )
 

@@ -6,13 +6,13 @@ from keras import ops
 
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment.kernels._rows import (
-    each,
+    cast_like,
     geometry,
-    like,
-    spread,
+    per_channel,
+    per_image,
     to_images,
     to_rows,
-    widened,
+    to_working_dtype,
 )
 
 JITTERS = ("brightness", "contrast", "saturation", "hue")
@@ -30,9 +30,9 @@ def jitter(
     """Applies the named `JITTERS` in turn, each with its column of `amounts`."""
     black, white = value_range
     images = to_images(rows, channels)
-    planes = [widened(images[..., c]) - black for c in range(channels)]
+    planes = [to_working_dtype(images[..., c]) - black for c in range(channels)]
     for name, amount in zip(names, ops.unstack(amounts, len(names), 1), strict=True):
-        amount = each(widened(amount, rows))
+        amount = per_image(to_working_dtype(amount, rows))
         if name == "hue":
             planes = _turn_hue(planes, amount) if channels == 3 else planes
             continue
@@ -42,7 +42,7 @@ def jitter(
         planes = [
             ops.clip(grey + amount * (p - grey), 0, white - black) for p in planes
         ]
-    return to_rows(ops.stack([like(plane + black, rows) for plane in planes], -1))
+    return to_rows(ops.stack([cast_like(plane + black, rows) for plane in planes], -1))
 
 
 def _luma(planes: Sequence[Tensor]) -> Tensor:
@@ -75,7 +75,7 @@ def shift(
 ) -> Tensor:
     """Adds `(count, channels)` shares of the range, and clips."""
     black, white = value_range
-    added = spread(
-        widened(amounts, rows) * (white - black), geometry(rows, channels)[2]
+    added = per_channel(
+        to_working_dtype(amounts, rows) * (white - black), geometry(rows, channels)[2]
     )
-    return like(ops.clip(widened(rows) + added, black, white), rows)
+    return cast_like(ops.clip(to_working_dtype(rows) + added, black, white), rows)

@@ -6,26 +6,29 @@ from keras import ops
 
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment.kernels._rows import (
-    each,
     float32,
     geometry,
     indices,
     int32,
-    product,
+    per_image,
     to_images,
     uint8,
+    unfused_product,
 )
 
 # ITU-R 601 weights in 16-bit fixed point.
-_LUMA = (19595, 38470, 7471)
+_FIXED_POINT_LUMA = (19595, 38470, 7471)
 
 
 def _blend(degenerate: Tensor, values: Tensor, factor: Tensor) -> Tensor:
-    return uint8(degenerate + product(factor, float32(values) - degenerate))
+    return uint8(degenerate + unfused_product(factor, float32(values) - degenerate))
 
 
 def _luma(rgb: Sequence[Tensor]) -> Tensor:
-    total = sum(int32(part) * weight for part, weight in zip(rgb, _LUMA, strict=True))
+    total = sum(
+        int32(part) * weight
+        for part, weight in zip(rgb, _FIXED_POINT_LUMA, strict=True)
+    )
     return ops.right_shift(total + 32768, 16)
 
 
@@ -34,7 +37,7 @@ def _at_least_zero(size: Tensor) -> Tensor:
 
 
 def brightness(rows: Tensor, factor: Tensor, *, channels: int) -> Tensor:
-    return uint8(product(each(factor), float32(rows)))
+    return uint8(unfused_product(per_image(factor), float32(rows)))
 
 
 def color(rows: Tensor, factor: Tensor, *, channels: int) -> Tensor:
@@ -67,7 +70,7 @@ def contrast(rows: Tensor, factor: Tensor, *, channels: int) -> Tensor:
     sums = ops.sum(luma, axis=2)
     halves = 2 * ops.sum(sums // width, 1) + 2 * ops.sum(sums % width, 1) // width
     mean = (halves + height) // (2 * height)
-    return _blend(each(float32(mean)), rows, each(factor))
+    return _blend(per_image(float32(mean)), rows, per_image(factor))
 
 
 def sharpness(rows: Tensor, factor: Tensor, *, channels: int) -> Tensor:

@@ -7,6 +7,7 @@ import numpy as np
 from keras import ops
 
 from keras_hidden._core import checks, tensorflow_glue
+from keras_hidden._core.data import ranges
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment.kernels import _images
 
@@ -22,12 +23,12 @@ class Call:
         self._single = len(pixels.shape) == 3
         self.images = _images.Images(
             pixels[None] if self._single else pixels,
-            _images.check_value_range(value_range),
+            ranges.check_value_range(value_range),
         )
 
     def warn_of_wrong_range(self) -> None:
         pixels, value_range = self.images.pixels, self.images.value_range
-        _images.warn_of_wrong_range(pixels, value_range, "A kernel", _printed())
+        ranges.warn_of_wrong_range(pixels, value_range, "A kernel", _printed())
 
     def parameter(
         self,
@@ -51,8 +52,7 @@ class Call:
                 raise checks.invalid(name, "a whole number", value)
             value = array.astype("float32")
         count, given = self.images.pixels.shape[0], tuple(value.shape)
-        per_image = len(given) > len(shape) and given[1:] == shape
-        if given != shape and not (per_image and _agree(given[0], count)):
+        if given != shape and not checks.shapes_agree(given, (count, *shape)):
             rule = f"of shape {shape} for all images, or {(count, *shape)} for each"
             raise ValueError(f"`{name}` must be {rule}. Received: shape={given}")
         return ops.broadcast_to(ops.cast(value, "float32"), (self.images.count, *shape))
@@ -64,7 +64,3 @@ class Call:
 
     def result(self, images: _images.Images) -> Tensor:
         return images.pixels[0] if self._single else images.pixels
-
-
-def _agree(first: int | None, second: int | None) -> bool:
-    return first is None or second is None or first == second

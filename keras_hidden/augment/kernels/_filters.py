@@ -7,15 +7,15 @@ from keras import ops
 
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment.kernels._rows import (
-    each,
+    cast_like,
     float32,
     geometry,
     grid,
     indices,
     int32,
-    like,
-    spread,
-    widened,
+    per_channel,
+    per_image,
+    to_working_dtype,
 )
 
 
@@ -50,19 +50,19 @@ def resized_crop(
     values = _resize_rows(
         swapped(values, size[0], width), left, right, size[1], taps[1]
     )
-    values = like(swapped(values, size[1], size[0]), rows)
+    values = cast_like(swapped(values, size[1], size[0]), rows)
     if not pads:
         return values
     row, column, _ = grid(*size, channels)
     inside = _is_inside(row, top, bottom, size[0], height)
     inside &= _is_inside(column, left, right, size[1], width)
-    return ops.where(inside, values, spread(fill, size[1]))
+    return ops.where(inside, values, per_channel(fill, size[1]))
 
 
 def _is_inside(
     places: Tensor, start: Tensor, end: Tensor, new: int, old: Any
 ) -> Tensor:
-    centre = each(start) + (float32(places) + 0.5) * each((end - start) / new)
+    centre = per_image(start) + (float32(places) + 0.5) * per_image((end - start) / new)
     return (centre >= 0) & (centre < float32(old))
 
 
@@ -71,7 +71,7 @@ def _resize_rows(
 ) -> Tensor:
     """Each new row is a mean of old ones, under a triangle that widens to shrink."""
     count, height, length = ops.shape(rows)
-    start, end = each(start), each(end)
+    start, end = per_image(start), per_image(end)
     step = (end - start) / side
     reach = ops.maximum(step, 1.0)
     centre = start + (np.arange(side, dtype="float32")[:, None] + 0.5) * step
@@ -80,15 +80,16 @@ def _resize_rows(
     start, end = ops.maximum(start, 0.0), ops.minimum(end, float32(height))
     weights = ops.where((source >= start) & (source < end), weights, 0.0)
     weights /= ops.maximum(ops.sum(weights, axis=2, keepdims=True), 1e-9)
-    weights = widened(weights, rows)
-    index = ops.clip(int32(source), 0, height - 1) + each(indices(count)) * height
+    weights = to_working_dtype(weights, rows)
+    index = ops.clip(int32(source), 0, height - 1) + per_image(indices(count)) * height
     lines = ops.reshape(rows, (count * height, length))
     if not isinstance(taps, int):
-        values = widened(ops.take(lines, index, axis=0))
+        values = to_working_dtype(ops.take(lines, index, axis=0))
         return ops.einsum("nrt,nrtv->nrv", weights, values)
     # Under XLA, a sum of whole rows vectorizes and a reduction does not.
     return sum(
-        weights[..., tap, None] * widened(ops.take(lines, index[..., tap], axis=0))
+        weights[..., tap, None]
+        * to_working_dtype(ops.take(lines, index[..., tap], axis=0))
         for tap in range(taps)
     )
 
@@ -98,8 +99,8 @@ def blur(rows: Tensor, sigma: Tensor, *, channels: int, radius: int) -> Tensor:
     _, height, width = geometry(rows, channels)
     offsets = np.arange(-radius, radius + 1, dtype="float32")
     distances = offsets / ops.maximum(sigma, 1e-3)[:, None]
-    weights = widened(ops.softmax(-0.5 * ops.square(distances)), rows)
-    taps = list(enumerate(map(each, ops.unstack(weights, len(offsets), axis=1))))
+    weights = to_working_dtype(ops.softmax(-0.5 * ops.square(distances)), rows)
+    taps = list(enumerate(map(per_image, ops.unstack(weights, len(offsets), axis=1))))
 
     def mirrored(place: Tensor, side: Any) -> Tensor:
         place = (place - radius) % (2 * side)
@@ -108,7 +109,7 @@ def blur(rows: Tensor, sigma: Tensor, *, channels: int, radius: int) -> Tensor:
     padded = ops.take(rows, mirrored(indices(height + 2 * radius), height), axis=1)
     place = indices((width + 2 * radius) * channels)
     columns = mirrored(place // channels, width) * channels + place % channels
-    padded = widened(ops.take(padded, columns, axis=2))
+    padded = to_working_dtype(ops.take(padded, columns, axis=2))
     down: Tensor = sum(weight * padded[:, i : i + height] for i, weight in taps)
     across = sum(w * down[:, :, i * channels : (i + width) * channels] for i, w in taps)
-    return like(across, rows)
+    return cast_like(across, rows)

@@ -4,9 +4,9 @@ import os
 
 import keras
 import numpy as np
-import tensorflow as tf
 
-from keras_hidden._core import checks, tensorflow_glue
+from keras_hidden._core import checks, compat, tensorflow_glue
+from keras_hidden._core.lazy import tf
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment._native import _library
 
@@ -18,8 +18,8 @@ _XLA_FORMS = ("xla", "batched", "looped")
 def _setting() -> str:
     form = os.environ.get(VARIABLE) or "auto"
     checks.choice(VARIABLE, form, ("auto", *_NATIVE_FORMS, *_XLA_FORMS))
-    if form in _NATIVE_FORMS and _library.OPS is None:
-        raise RuntimeError(f"{VARIABLE} is {form!r}, but {_library.PROBLEM}.")
+    if form in _NATIVE_FORMS and _library.load().ops is None:
+        raise RuntimeError(f"{VARIABLE} is {form!r}, but {_library.load().problem}.")
     return form
 
 
@@ -36,18 +36,18 @@ def form() -> str:
     setting = _setting()
     if setting in _XLA_FORMS:
         return f"xla: {VARIABLE} is {setting!r}"
-    if _library.OPS is None:
-        return f"xla: {_library.PROBLEM}"
+    if _library.load().ops is None:
+        return f"xla: {_library.load().problem}"
     if setting == "portable":
         return f"portable: {VARIABLE} is {setting!r}"
     with tensorflow_glue.outside_graphs():
-        if _library.OPS.keras_hidden_has_avx2():
+        if _library.load().ops.keras_hidden_has_avx2():
             return "native: the C kernels, with AVX2"
     return "portable: the C kernels in plain C, as this processor has no AVX2"
 
 
 def has_native() -> bool:
-    return _setting() not in _XLA_FORMS and _library.OPS is not None
+    return _setting() not in _XLA_FORMS and _library.load().ops is not None
 
 
 def may_use_vectors() -> bool:
@@ -60,13 +60,11 @@ def is_native(*tensors: Tensor) -> bool:
     It has no gradient, no XLA lowering and no GPU kernel, and must never be saved. So
     of all graphs only tf.data's own get one.
     """
-    if not has_native():
-        return False
     if tensorflow_glue.in_graph():
         may_run = tensorflow_glue.directly_in_dataset()
     else:
         may_run = all(map(_is_on_the_host, tensors))
-    return may_run and not _library.is_recording()
+    return may_run and has_native() and not compat.is_recording(_library.load().ops)
 
 
 def _is_on_the_host(tensor: Tensor) -> bool:

@@ -9,10 +9,12 @@ from typing import Any
 from keras import ops
 
 from keras_hidden._core import checks, tensorflow_glue
+from keras_hidden._core.data import ranges
+from keras_hidden._core.data.ranges import ValueRange
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment.kernels import _warp, _window
+from keras_hidden.augment.kernels import _ops, _warp, _window
 from keras_hidden.augment.kernels._entry import Call
-from keras_hidden.augment.kernels._images import LEVELS, Fill, ValueRange
+from keras_hidden.augment.kernels._images import Fill
 
 
 def _affine(call: Call, matrix: Tensor, interpolation: str, fill_value: Fill) -> Tensor:
@@ -27,7 +29,8 @@ def _affine(call: Call, matrix: Tensor, interpolation: str, fill_value: Fill) ->
 
 @tensorflow_glue.without_autograph
 def _named(call: Call, op: str, name: str, amount: Any, *options: Any) -> Tensor:
-    matrix = _warp.matrices(op, call.parameter(name, amount), *call.images.size)
+    entry = _ops.BY_NAME[op].entry
+    matrix = _warp.matrices(entry, call.parameter(name, amount), *call.images.size)
     return _affine(call, matrix, *options)
 
 
@@ -38,7 +41,7 @@ def affine(
     *,
     interpolation: str = "nearest",
     fill_value: Fill = None,
-    value_range: ValueRange = LEVELS,
+    value_range: ValueRange = (0, 255),
 ) -> Tensor:
     """Warps by `matrix`, `(a, b, c, d, e, f)`, which maps output to input.
 
@@ -56,7 +59,7 @@ def shear_x(
     *,
     interpolation: str = "nearest",
     fill_value: Fill = None,
-    value_range: ValueRange = LEVELS,
+    value_range: ValueRange = (0, 255),
 ) -> Tensor:
     """Reads `(u + shear * v, v)`: the top edge stays in place."""
     call = Call(images, value_range)
@@ -69,7 +72,7 @@ def shear_y(
     *,
     interpolation: str = "nearest",
     fill_value: Fill = None,
-    value_range: ValueRange = LEVELS,
+    value_range: ValueRange = (0, 255),
 ) -> Tensor:
     """Reads `(u, v + shear * u)`: the left edge stays in place."""
     call = Call(images, value_range)
@@ -82,7 +85,7 @@ def translate_x(
     *,
     interpolation: str = "nearest",
     fill_value: Fill = None,
-    value_range: ValueRange = LEVELS,
+    value_range: ValueRange = (0, 255),
 ) -> Tensor:
     """Moves the content `pixels` to the left."""
     call = Call(images, value_range)
@@ -95,7 +98,7 @@ def translate_y(
     *,
     interpolation: str = "nearest",
     fill_value: Fill = None,
-    value_range: ValueRange = LEVELS,
+    value_range: ValueRange = (0, 255),
 ) -> Tensor:
     """Moves the content `pixels` up."""
     call = Call(images, value_range)
@@ -108,7 +111,7 @@ def rotate(
     *,
     interpolation: str = "nearest",
     fill_value: Fill = None,
-    value_range: ValueRange = LEVELS,
+    value_range: ValueRange = (0, 255),
 ) -> Tensor:
     """Turns anticlockwise about the centre."""
     call = Call(images, value_range)
@@ -123,7 +126,7 @@ def cutout(
     size: int | tuple[int, int],
     *,
     fill_value: Fill = None,
-    value_range: ValueRange = LEVELS,
+    value_range: ValueRange = (0, 255),
 ) -> Tensor:
     """Fills `size // 2` pixels on each side of (`row`, `column`)."""
     call = Call(images, value_range)
@@ -145,7 +148,7 @@ def crop(
     size: int | tuple[int, int],
     *,
     fill_value: Fill = None,
-    value_range: ValueRange = LEVELS,
+    value_range: ValueRange = (0, 255),
 ) -> Tensor:
     """Cuts out a window of `size`. What lies outside the image is filled."""
     call = Call(images, value_range)
@@ -162,7 +165,7 @@ def crop(
 @tensorflow_glue.without_autograph
 def flip(images: Any, *, horizontal: Any = True, vertical: Any = False) -> Tensor:
     """Mirrors left to right where `horizontal`, and top to bottom where `vertical`."""
-    call = Call(images, LEVELS)
+    call = Call(images, ranges.UINT8_RANGE)
     result = call.images
     for name, flags, kernel in (
         ("horizontal", horizontal, _window.flip_horizontally),

@@ -1,31 +1,20 @@
 """A checked batch of images, and the way to run a kernel on it."""
 
 import dataclasses
-import warnings
 from collections.abc import Sequence
 from typing import Any, Self, TypeAlias
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import ops
 
 from keras_hidden._core import checks, compiling, tensorflow_glue
+from keras_hidden._core.data import ranges
+from keras_hidden._core.data.ranges import ValueRange
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment.kernels import _form, _native_calls, _rows
 
-ValueRange: TypeAlias = tuple[float, float]
 Fill: TypeAlias = float | Sequence[float] | None
-
-LEVELS: ValueRange = (0, 255)
-
-
-def check_value_range(value: Any) -> ValueRange:
-    if isinstance(value, tuple | list) and len(value) == 2:
-        low, high = (checks.number("value_range", end) for end in value)
-        if low < high:
-            return low, high
-    raise checks.invalid("value_range", "(black, white), such as (0, 255)", value)
 
 
 def check_fill(value: Any) -> Fill:
@@ -59,34 +48,25 @@ def fill_values(
 
 def as_tensor(images: Any) -> Tensor:
     """Converts images, refusing by name whatever is not uint8 or float pixels."""
-    if isinstance(images, tf.RaggedTensor):
+    if tensorflow_glue.is_ragged(images):
         raise ValueError(
             "Ragged batches of images are not supported. Augment the images one "
             "by one, and batch them afterwards."
         )
-    if not (ops.is_tensor(images) or tf.is_tensor(images)):
+    if not (ops.is_tensor(images) or tensorflow_glue.is_tensor(images)):
         if isinstance(images, list):
             raise TypeError(
                 "Images must be one array, but a list was given. Stack the images "
                 "with `np.stack`, or pass `(images, labels)` as a tuple."
             )
         images = np.asarray(images)
-    check_dtype(images.dtype)
+    ranges.check_dtype(images.dtype)
     return ops.convert_to_tensor(images)
-
-
-def check_dtype(dtype: Any) -> None:
-    name = getattr(dtype, "name", dtype)
-    if name not in ("uint8", "float16", "bfloat16", "float32", "float64"):
-        raise TypeError(
-            f"Images must be uint8 or floating point. Received: dtype={name}. Decode "
-            "files first, or `stream` them; cast other integers to uint8 or float32."
-        )
 
 
 def check_shape(shape: Any, *, channels_first: bool = False) -> None:
     layout = "channels, height, width" if channels_first else "height, width, channels"
-    rank = shape.rank if isinstance(shape, tf.TensorShape) else len(shape)
+    rank = shape.rank if hasattr(shape, "rank") else len(shape)
     if rank is None:
         raise ValueError(
             "The images' rank is unknown. Set it with `tf.ensure_shape(image, "
@@ -133,13 +113,7 @@ class Images:
     stays_plain: bool = False
 
     def __post_init__(self) -> None:
-        if self.dtype == "uint8" and self.value_range != LEVELS:
-            raise checks.invalid(
-                "value_range",
-                "(0, 255) for uint8 images",
-                self.value_range,
-                "Leave it out, or convert the images to floats in that range.",
-            )
+        ranges.check_fits_dtype(self.value_range, self.dtype)
 
     @property
     def dtype(self) -> str:
@@ -238,49 +212,4 @@ def _only(
     inner: compiling.Kernel,
     **options: Any,
 ) -> Tensor:
-    return ops.where(_rows.each(chosen), inner(rows, *others, **options), rows)
-
-
-def contradicts(darkest: Tensor, brightest: Tensor, value_range: ValueRange) -> Tensor:
-    """Whether pixels with these extremes are plainly on another scale.
-
-    A blank image passes. So does the overshoot of bicubic or Lanczos resizing.
-    """
-    black, white = value_range
-    darkest, brightest = (
-        (x - black) * (255 / (white - black)) for x in (darkest, brightest)
-    )
-    outside = ~((darkest > -100) & (brightest < 355))
-    unit_scale = (darkest < brightest) & (brightest <= 1.25)
-    standardized = (darkest < -0.5) & (brightest < 16) & (darkest < brightest)
-    return outside | unit_scale | standardized
-
-
-def warn_of_wrong_range(
-    pixels: Tensor, value_range: ValueRange, user: str, printed: Any = None
-) -> None:
-    """Warns of floats that contradict `value_range`, where they can be seen.
-
-    A graph needs `printed`, a counter, to warn only once.
-    """
-    if not keras.backend.is_float_dtype(pixels.dtype) or tensorflow_glue.in_xla():
-        return
-    if not (tf.is_tensor(pixels) or isinstance(pixels, np.ndarray)):
-        import jax
-
-        if isinstance(pixels, jax.core.Tracer):
-            return
-        pixels = np.asarray(pixels)
-    black, white = value_range
-    ends = (tf.cast(end(pixels), "float32") for end in (tf.reduce_min, tf.reduce_max))
-    wrong = contradicts(next(ends), next(ends), value_range)
-    message = (
-        f"{user} received float images that do not fit value_range="
-        f"({black:g}, {white:g}). Pass the range that they have, such as "
-        "`value_range=(0, 1)`, or augment before rescaling and standardizing."
-    )
-    if tensorflow_glue.in_graph():
-        tensorflow_glue.print_once(wrong, message, printed)
-    elif wrong:
-        found = f" Found values from {np.min(pixels):g} to {np.max(pixels):g}."
-        warnings.warn(message + found, stacklevel=2)
+    return ops.where(_rows.per_image(chosen), inner(rows, *others, **options), rows)

@@ -9,10 +9,11 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import ops
 
 from keras_hidden._core import compiling, seeds, tensorflow_glue
+from keras_hidden._core.data.ranges import ValueRange
+from keras_hidden._core.lazy import tf
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment._native import _library
 from keras_hidden.augment.kernels import (
@@ -20,18 +21,17 @@ from keras_hidden.augment.kernels import (
     _filters,
     _form,
     _noise,
+    _ops,
     _steps,
     _warp,
     _window,
 )
 from keras_hidden.augment.kernels._rows import float32, int32
 
-ValueRange = tuple[float, float]
-
 
 def call(name: str, *arguments: Any) -> Any:
     """Runs a native op. Another backend's arrays go in and come out by way of NumPy."""
-    op = getattr(_library.OPS, f"keras_hidden_{name}")
+    op = getattr(_library.load().ops, f"keras_hidden_{name}")
     if tensorflow_glue.is_backend() or tensorflow_glue.in_graph():
         return op(*arguments)
     arrays = (np.asarray(one) if ops.is_tensor(one) else one for one in arguments)
@@ -150,12 +150,12 @@ def apply_steps(
     *,
     interpolation: str,
     value_range: ValueRange | None,
-    names: Collection[str] = _steps.IMAGE_OPS,
+    names: Collection[str] = _ops.IMAGE_OPS,
     batched: bool = False,
 ) -> Tensor | None:
     if value_range is not None and not _is_computable(pixels):
         return None
-    enabled = sum(1 << _steps.OPS.index(name) for name in set(names))
+    enabled = sum(1 << _ops.CODES[name] for name in set(names))
     options = (enabled, interpolation == "bilinear", _form.may_use_vectors())
     steps = (codes, values, places)
     value_range = value_range or (0, 255)
@@ -165,7 +165,7 @@ def apply_steps(
 def _on_levels(
     pixels: Tensor, *parameter: Tensor, op: str, value_range: ValueRange
 ) -> Tensor | None:
-    codes = ops.full((ops.shape(pixels)[0], 1), _steps.OPS.index(op), "int32")
+    codes = ops.full((ops.shape(pixels)[0], 1), _ops.CODES[op], "int32")
     values = ops.expand_dims(parameter[0], 1) if parameter else float32(codes)
     fill = ops.zeros((1, pixels.shape[-1]), "uint8")
     options: dict[str, Any] = {"interpolation": "nearest", "value_range": value_range}

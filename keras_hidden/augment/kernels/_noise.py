@@ -7,16 +7,16 @@ from keras_hidden._core import seeds
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment.kernels import _window
 from keras_hidden.augment.kernels._rows import (
-    each,
+    cast_like,
     float32,
     geometry,
     grid,
     indices,
-    like,
+    per_channel,
+    per_image,
     positions,
-    spread,
+    to_working_dtype,
     uint8,
-    widened,
 )
 
 ValueRange = tuple[float, float]
@@ -31,10 +31,10 @@ def gaussian(
     limits: ValueRange | None,
 ) -> Tensor:
     noise = seeds.to_normal(seeds.uniform_at(keys, positions(rows), "noise"))
-    values = widened(rows) + widened(each(stddev) * noise, rows)
+    values = to_working_dtype(rows) + to_working_dtype(per_image(stddev) * noise, rows)
     if limits is not None:
-        values = ops.where(each(stddev > 0), ops.clip(values, *limits), values)
-    return like(values, rows)
+        values = ops.where(per_image(stddev > 0), ops.clip(values, *limits), values)
+    return cast_like(values, rows)
 
 
 def salt_and_pepper(
@@ -52,8 +52,8 @@ def salt_and_pepper(
     places = ops.add(indices(height)[:, None] * length, indices(length) // together)
     draws = seeds.uniform_at(keys, places, "salt")
     pepper, salt = (ops.cast(end, rows.dtype) for end in value_range)
-    rows = ops.where(draws < each(amount), pepper, rows)
-    return ops.where(draws < each(amount * salt_share), salt, rows)
+    rows = ops.where(draws < per_image(amount), pepper, rows)
+    return ops.where(draws < per_image(amount * salt_share), salt, rows)
 
 
 def erase(
@@ -77,9 +77,9 @@ def erase(
         across = float32((left <= column) & (right > column))
         covered = ops.einsum("nwr,nwv->nrv", down, across) > 0
     if noise_range is None:
-        return ops.where(covered, spread(fill, width), rows)
+        return ops.where(covered, per_channel(fill, width), rows)
     draws = seeds.uniform_at(keys, positions(rows), "erase")
     if not keras.backend.is_float_dtype(rows.dtype):
         return ops.where(covered, uint8(draws * 256), rows)
     black, white = noise_range
-    return ops.where(covered, like(black + draws * (white - black), rows), rows)
+    return ops.where(covered, cast_like(black + draws * (white - black), rows), rows)

@@ -46,7 +46,7 @@ def grid(height: Any, width: Any, channels: int) -> tuple[Tensor, Tensor, Tensor
     return indices(height)[:, None], position // channels, position % channels
 
 
-def each(parameter: Tensor) -> Tensor:
+def per_image(parameter: Tensor) -> Tensor:
     """Lets one value per image broadcast over rows."""
     return ops.reshape(parameter, (-1, 1, 1))
 
@@ -55,7 +55,7 @@ def is_one(count: Any) -> bool:
     return isinstance(count, int) and count == 1
 
 
-def stored(tables: Tensor) -> Tensor:
+def unfused_tables(tables: Tensor) -> Tensor:
     """Tables for `lookup`, twice over: XLA would recompute an entry at every read.
 
     It fuses nearly anything into a gather, but not a long concatenation.
@@ -63,7 +63,7 @@ def stored(tables: Tensor) -> Tensor:
     return ops.concatenate([tables, tables], 1)
 
 
-def spread(values: Tensor, width: Any) -> Tensor:
+def per_channel(values: Tensor, width: Any) -> Tensor:
     """Lets `(count, channels)` values broadcast over rows.
 
     Selecting by channel vectorizes, where tiling divides at every value.
@@ -84,7 +84,7 @@ def lookup(tables: Tensor, index: Tensor) -> Tensor:
     """Reads each image's flattened table at `index`, which must be in range."""
     count = ops.shape(tables)[0]
     if not is_one(count):
-        index = index + each(indices(count)) * (ops.size(tables) // count)
+        index = index + per_image(indices(count)) * (ops.size(tables) // count)
     return ops.take(ops.reshape(tables, (-1,)), index, axis=0)
 
 
@@ -105,14 +105,14 @@ def uint8(values: Tensor) -> Tensor:
     return ops.cast(ops.clip(int32(values), 0, 255), "uint8")
 
 
-def like(values: Tensor, rows: Tensor) -> Tensor:
+def cast_like(values: Tensor, rows: Tensor) -> Tensor:
     """Floats in the dtype of `rows`; for uint8, rounded and clipped."""
     if keras.backend.is_float_dtype(rows.dtype):
         return ops.cast(values, rows.dtype)
     return uint8(values + 0.5)
 
 
-def widened(values: Tensor, rows: Tensor = None) -> Tensor:
+def to_working_dtype(values: Tensor, rows: Tensor = None) -> Tensor:
     """Float32, unless `rows` (by default the values) have more digits than that."""
     dtype = keras.backend.standardize_dtype((values if rows is None else rows).dtype)
     return ops.cast(values, "float64" if dtype == "float64" else "float32")
@@ -132,7 +132,7 @@ def padded_to_multiple(values: Tensor, multiple: int) -> Tensor:
     return ops.pad(values, widths)
 
 
-def product(left: Tensor, right: Tensor) -> Tensor:
+def unfused_product(left: Tensor, right: Tensor) -> Tensor:
     """A float32 product that is rounded before anything is added to it.
 
     XLA would fuse the product and a following sum into one instruction with a
@@ -145,10 +145,10 @@ def product(left: Tensor, right: Tensor) -> Tensor:
 def to_levels(rows: Tensor, value_range: Sequence[float]) -> Tensor:
     """Rounds floats to the 256 levels that Pillow's ops are defined on."""
     low, high = value_range
-    return uint8(product(float32(rows) - low, 255 / (high - low)) + 0.5)
+    return uint8(unfused_product(float32(rows) - low, 255 / (high - low)) + 0.5)
 
 
 def from_levels(levels: Tensor, value_range: Sequence[float], dtype: Any) -> Tensor:
     low, high = value_range
-    values = product(float32(levels), (high - low) / 255) + low
+    values = unfused_product(float32(levels), (high - low) / 255) + low
     return ops.cast(ops.minimum(values, high), dtype)

@@ -10,51 +10,37 @@ from keras import ops
 
 from keras_hidden._core import tensorflow_glue
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment.kernels import _enhance, _in_boxes, _tone, _warp, _window
+from keras_hidden.augment.kernels import (
+    _ops,
+    _tone,
+    _warp,
+    _window,
+)
 from keras_hidden.augment.kernels._rows import (
-    each,
     float32,
     from_levels,
     geometry,
     indices,
     int32,
+    per_channel,
+    per_image,
     to_levels,
 )
-
-_WITH_VALUE: dict[str, Callable[..., Tensor]] = {
-    "Brightness": _enhance.brightness,
-    "Color": _enhance.color,
-    "Contrast": _enhance.contrast,
-    "Sharpness": _enhance.sharpness,
-    "Posterize": _tone.posterize,
-    "Solarize": _tone.solarize,
-    "SolarizeAdd": _tone.solarize_add,
-}
-_WITHOUT_VALUE: dict[str, Callable[..., Tensor]] = {
-    "AutoContrast": _tone.auto_contrast,
-    "Equalize": _tone.equalize,
-    "Invert": _tone.invert,
-}
-
-# An op's code is its place here, and in the C kernels' `OpCode`. Codes are never saved.
-IMAGE_OPS = (*_warp.WARPS, *_WITH_VALUE, *_WITHOUT_VALUE, "Cutout")
-OPS = ("Identity", *IMAGE_OPS, *_in_boxes.OPS)
-NO_MAGNITUDE = frozenset({"Identity", *_WITHOUT_VALUE, *_in_boxes.NO_MAGNITUDE})
-NEED_LUMA = frozenset({"Color", "Contrast"})
 
 # Takes one image and one step.
 Apply = Callable[[Tensor, Tensor], Tensor]
 
 
 def is_any(codes: Tensor, names: Collection[str]) -> Tensor:
-    return ops.take(np.array([op in names for op in OPS]), codes)
+    return ops.take(np.array([op.name in names for op in _ops.TABLE]), codes)
 
 
 def matrices(codes: Tensor, values: Tensor, height: Any, width: Any) -> Tensor:
     """Each step's matrix; the identity for those that are no warps."""
-    degrees = ops.where(ops.equal(codes, OPS.index("Rotate")), values, 0.0)
-    chosen = ops.take(np.stack([_warp.entry_of(op) for op in OPS]), codes, axis=0)
-    turns = _warp.matrices("Rotate", degrees, height, width)
+    degrees = ops.where(ops.equal(codes, _ops.CODES["Rotate"]), values, 0.0)
+    entries = np.stack([np.arange(6) == op.entry for op in _ops.TABLE])
+    chosen = ops.take(entries, codes, axis=0)
+    turns = _warp.matrices(None, degrees, height, width)
     return ops.where(chosen, ops.expand_dims(values, -1), turns)
 
 
@@ -66,7 +52,8 @@ def on_levels(
     value_range: tuple[float, float],
 ) -> Tensor:
     """Applies one of the pixel ops to all images."""
-    kernel = {**_WITH_VALUE, **_WITHOUT_VALUE}[op]
+    kernel = _ops.BY_NAME[op].kernel
+    assert kernel is not None
     if not keras.backend.is_float_dtype(rows.dtype):
         return kernel(rows, *parameter, channels=channels)
     levels = kernel(to_levels(rows, value_range), *parameter, channels=channels)
@@ -84,7 +71,14 @@ def apply_steps_in_boxes(
 ) -> Tensor:
     """As `apply_steps`, with the box-only ops too, and a window for each step."""
     return apply_steps(
-        rows, codes, values, places, fill, names=OPS[1:], windows=windows, **options
+        rows,
+        codes,
+        values,
+        places,
+        fill,
+        names=_ops.IMAGE_OPS + _ops.BOX_OPS,
+        windows=windows,
+        **options,
     )
 
 
@@ -98,7 +92,7 @@ def apply_steps(
     channels: int,
     interpolation: str,
     value_range: tuple[float, float] | None,
-    names: tuple[str, ...] = IMAGE_OPS,
+    names: tuple[str, ...] = _ops.IMAGE_OPS,
     whole_shifts: bool = False,
     batched: bool = False,
     windows: Tensor | None = None,
@@ -129,12 +123,16 @@ def apply_steps(
     batched = batched and windows is None
     is_whole = whole_shifts or interpolation == "nearest"
     can_shift = in_place and is_whole and not batched
-    branch_of = {op: _branch_name(op, can_shift) for op in names}
+    branch_of = {name: _branch(_ops.BY_NAME[name], can_shift) for name in names}
     distinct = list(dict.fromkeys(branch_of.values()))
     branches = [
-        functools.partial(_apply, name, channels, interpolation) for name in distinct
+        functools.partial(function, *op, channels=channels, interpolation=interpolation)
+        for function, *op in distinct
     ]
-    numbers = [distinct.index(branch_of[op]) if op in names else -1 for op in OPS]
+    numbers = [
+        distinct.index(branch_of[op.name]) if op.name in names else -1
+        for op in _ops.TABLE
+    ]
     branch = ops.take(np.array(numbers, "float32"), codes)
     fires = branch >= 0
     steps = ops.stack([branch, float32(codes), values, places], -1)
@@ -155,7 +153,7 @@ def apply_steps(
     if value_range is None or not keras.backend.is_float_dtype(rows.dtype):
         return run(rows)
     levels = run(to_levels(rows, value_range))
-    changed = each(ops.any(fires, axis=1))
+    changed = per_image(ops.any(fires, axis=1))
     return ops.where(changed, from_levels(levels, value_range, rows.dtype), rows)
 
 
@@ -166,7 +164,7 @@ def _slot_by_slot(
         before = rows
         for number, branch in enumerate(branches):
             result = ops.reshape(branch(before, step, fill), ops.shape(rows))
-            rows = ops.where(each(ops.equal(step[:, 0], number)), result, rows)
+            rows = ops.where(per_image(ops.equal(step[:, 0], number)), result, rows)
     return rows
 
 
@@ -201,45 +199,96 @@ def _image_by_image(apply: Apply, rows: Tensor, steps: Tensor, fires: Tensor) ->
     return tensorflow_glue.map_examples(one_image, rows, steps, fired)
 
 
-def _branch_name(op: str, can_shift: bool) -> str:
-    if op in _in_boxes.WARPS:
-        return _in_boxes.WARPS[0]
-    if can_shift and op.startswith("Translate"):
-        return "Shift"
-    return "Affine" if op in _warp.WARPS else op
+def _branch(op: _ops.Op, can_shift: bool) -> tuple[Any, ...]:
+    """The function that applies an op, and the op too if it has that branch alone.
+
+    All take the images, their steps and the fill.
+    """
+    if op.in_boxes:
+        return (_warp_in_box,) if op.moves else (_change_in_box, op)
+    if op.moves:
+        return (_shift,) if can_shift and op.family == "translate" else (_affine,)
+    return (_cutout,) if op.kernel is None else (_change, op)
 
 
-def _apply(
-    name: str,
-    channels: int,
-    interpolation: str,
-    image: Tensor,
-    step: Tensor,
-    fill: Tensor,
+def _columns(step: Tensor) -> list[Tensor]:
+    """The code, the value and the place."""
+    return ops.unstack(step, step.shape[1], axis=1)[1:4]
+
+
+def _affine(image: Tensor, step: Tensor, fill: Tensor, **options: Any) -> Tensor:
+    code, value, _ = _columns(step)
+    matrix = matrices(int32(code), value, *geometry(image, options["channels"])[1:])
+    return _warp.affine(image, matrix, fill, **options)
+
+
+def _shift(image: Tensor, step: Tensor, fill: Tensor, **_: Any) -> Tensor:
+    code, value = _columns(step)[:2]
+    axes = np.array([_ops.CODES["TranslateX"], _ops.CODES["TranslateY"]], "float32")
+    return _window.shift(image, ops.where(ops.equal(code, axes), value, 0.0), fill)
+
+
+def _change(
+    op: Any, image: Tensor, step: Tensor, fill: Tensor, channels: int, **_: Any
 ) -> Tensor:
-    _, code, value, place = ops.unstack(step, step.shape[1], axis=1)[:4]
-    _, height, width = geometry(image, channels)
-    if name in _in_boxes.OPS:
-        window, matrix = step[:, 4:], None
-        for op in _in_boxes.WARPS if name in _in_boxes.WARPS else ():
-            one = _in_boxes.matrices(op, value, window)
-            chosen = ops.equal(code, OPS.index(op))[:, None]
-            matrix = one if matrix is None else ops.where(chosen, one, matrix)
-        parameters = (value, place, matrix, window, fill)
-        return _in_boxes.apply(name, image, *parameters, channels, interpolation)
-    if name == "Affine":
-        matrix = matrices(int32(code), value, height, width)
-        return _warp.affine(
-            image, matrix, fill, channels=channels, interpolation=interpolation
-        )
-    if name == "Shift":
-        axes = np.array([OPS.index("TranslateX"), OPS.index("TranslateY")], "float32")
-        return _window.shift(image, ops.where(ops.equal(code, axes), value, 0.0), fill)
-    if name in NEED_LUMA and channels not in (1, 3):
+    if op.needs_colour and channels not in (1, 3):
         return image  # Never reached: the layers refuse such images.
-    if name in _WITH_VALUE:
-        return _WITH_VALUE[name](image, value, channels=channels)
-    if name in _WITHOUT_VALUE:
-        return _WITHOUT_VALUE[name](image, channels=channels)
-    box = _window.placed_square(place, value, height, width)
+    value = [_columns(step)[1]] if op.family else []
+    return op.kernel(image, *value, channels=channels)
+
+
+def _cutout(
+    image: Tensor, step: Tensor, fill: Tensor, channels: int, **_: Any
+) -> Tensor:
+    value, place = _columns(step)[1:]
+    box = _window.placed_square(place, value, *geometry(image, channels)[1:])
     return _window.cutout(image, box, fill, channels=channels)
+
+
+# The box-only ops treat a window as the whole image. It is top, left, bottom and right
+# in whole pixels, the last two excluded.
+
+
+def _matrices_in_box(op: _ops.Op, amount: Tensor, window: Tensor) -> Tensor:
+    """In the image's coordinates."""
+    top, left, bottom, right = ops.unstack(window, 4, axis=-1)
+    if op.base == "Flip":
+        zero = ops.zeros_like(left)
+        return ops.stack([zero - 1, zero, left + right, zero, zero + 1, zero], -1)
+    local = _warp.matrices(op.entry, amount, bottom - top, right - left)
+    a, b, c, d, e, f = ops.unstack(local, 6, axis=-1)
+    c, f = c + (1 - a) * left - b * top, f + (1 - e) * top - d * left
+    return ops.stack([a, b, c, d, e, f], -1)
+
+
+def _warp_in_box(image: Tensor, step: Tensor, fill: Tensor, **options: Any) -> Tensor:
+    (code, value, _), window, channels = (
+        _columns(step),
+        step[:, 4:],
+        options["channels"],
+    )
+    matrix = None
+    for name in _ops.BOX_WARPS:
+        one = _matrices_in_box(_ops.BY_NAME[name], value, window)
+        chosen = ops.equal(code, _ops.CODES[name])[:, None]
+        matrix = one if matrix is None else ops.where(chosen, one, matrix)
+    inside = _window.within(image, window, channels)
+    alone = ops.where(inside, image, per_channel(fill, geometry(image, channels)[2]))
+    return ops.where(inside, _warp.affine(alone, matrix, fill, **options), image)
+
+
+def _change_in_box(
+    op: _ops.Op, image: Tensor, step: Tensor, fill: Tensor, channels: int, **_: Any
+) -> Tensor:
+    (value, place), window = _columns(step)[1:], step[:, 4:]
+    inside = _window.within(image, window, channels)
+    if op.base == "Cutout":
+        top, left, bottom, right = ops.unstack(int32(window), 4, axis=1)
+        hole = _window.placed_square(place, value, bottom - top, right - left)
+        hole += ops.stack([top, left, top, left], -1)
+        result = _window.cutout(image, hole, fill, channels=channels)
+    elif op.base == "Equalize":
+        result = _tone.equalize(image, channels=channels, counted=inside)
+    else:
+        result = _change(op, image, step, fill, channels)
+    return ops.where(inside, result, image)

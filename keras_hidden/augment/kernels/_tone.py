@@ -5,16 +5,16 @@ from keras import ops
 
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment.kernels._rows import (
-    each,
     float32,
     geometry,
     indices,
     int32,
     is_one,
     lookup,
-    spread,
-    stored,
+    per_channel,
+    per_image,
     uint8,
+    unfused_tables,
 )
 
 
@@ -23,16 +23,16 @@ def invert(rows: Tensor, *, channels: int) -> Tensor:
 
 
 def solarize(rows: Tensor, threshold: Tensor, *, channels: int) -> Tensor:
-    return ops.where(float32(rows) >= each(threshold), 255 - rows, rows)
+    return ops.where(float32(rows) >= per_image(threshold), 255 - rows, rows)
 
 
 def solarize_add(rows: Tensor, addition: Tensor, *, channels: int) -> Tensor:
-    return ops.where(rows < 128, uint8(int32(rows) + each(int32(addition))), rows)
+    return ops.where(rows < 128, uint8(int32(rows) + per_image(int32(addition))), rows)
 
 
 def posterize(rows: Tensor, bits: Tensor, *, channels: int) -> Tensor:
     mask = 256 - ops.right_shift(np.int32(256), int32(ops.clip(bits, 0, 8)))
-    return ops.bitwise_and(rows, each(ops.cast(mask, "uint8")))
+    return ops.bitwise_and(rows, per_image(ops.cast(mask, "uint8")))
 
 
 def auto_contrast(rows: Tensor, *, channels: int) -> Tensor:
@@ -46,7 +46,9 @@ def auto_contrast(rows: Tensor, *, channels: int) -> Tensor:
     scale = 255 / ops.where(constant, 255.0, high - low)
     low = ops.where(constant, 0.0, low)
     # True values are 1/255 or more apart, so 1e-3 undoes rounding and no more.
-    return uint8((float32(rows) - spread(low, width)) * spread(scale, width) + 1e-3)
+    return uint8(
+        (float32(rows) - per_channel(low, width)) * per_channel(scale, width) + 1e-3
+    )
 
 
 def equalize(rows: Tensor, *, channels: int, counted: Tensor | None = None) -> Tensor:
@@ -60,7 +62,7 @@ def equalize(rows: Tensor, *, channels: int, counted: Tensor | None = None) -> T
     step = ops.expand_dims(ops.max(rest, (2, 3)) // 255, 2)
     tables = (darker + step // 2) // ops.maximum(step, 1)
     tables = uint8(ops.where(step > 0, tables, indices(256)))
-    tables = stored(ops.reshape(tables, (count, channels * 256)))
+    tables = unfused_tables(ops.reshape(tables, (count, channels * 256)))
     return lookup(tables, int32(rows) + indices(width * channels) % channels * 256)
 
 

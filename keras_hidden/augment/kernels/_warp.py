@@ -14,33 +14,26 @@ from keras import ops
 
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment.kernels._rows import (
-    each,
     float32,
     geometry,
     grid,
     int32,
     lookup,
-    product,
-    spread,
+    per_channel,
+    per_image,
     uint8,
+    unfused_product,
 )
 
 INTERPOLATIONS = ("nearest", "bilinear")
-_ENTRY = {"ShearX": 1, "ShearY": 3, "TranslateX": 2, "TranslateY": 5}
-WARPS = (*_ENTRY, "Rotate")
 _IDENTITY = np.array([1, 0, 0, 0, 1, 0], "float32")
 
 
-def matrices(name: str, amount: Tensor, height: Any, width: Any) -> Tensor:
-    """The matrices of a named warp: the shape of `amount`, then an axis of 6."""
-    if name == "Rotate":
+def matrices(entry: int | None, amount: Tensor, height: Any, width: Any) -> Tensor:
+    """Matrices that set one `entry`, or else rotate, along a new last axis of 6."""
+    if entry is None:
         return _rotations(amount, float32(height) / 2, float32(width) / 2)
-    return ops.where(entry_of(name), amount[..., None], _IDENTITY)
-
-
-def entry_of(name: str) -> np.ndarray:
-    """Marks the one entry of the matrix that a shear or a translation sets."""
-    return np.arange(6) == _ENTRY.get(name, -1)
+    return ops.where(np.arange(6) == entry, amount[..., None], _IDENTITY)
 
 
 def _rotations(degrees: Tensor, v: Tensor, u: Tensor) -> Tensor:
@@ -51,8 +44,8 @@ def _rotations(degrees: Tensor, v: Tensor, u: Tensor) -> Tensor:
     odd = ops.equal(quarters % 2, 1)
     sign = ops.where(quarters % 4 >= 2, -1.0, 1.0)
     cos, sin = sign * ops.where(odd, -sin, cos), sign * ops.where(odd, cos, sin)
-    c = product(1 - cos, u) + product(sin, v)
-    f = product(1 - cos, v) - product(sin, u)
+    c = unfused_product(1 - cos, u) + unfused_product(sin, v)
+    f = unfused_product(1 - cos, v) - unfused_product(sin, u)
     return ops.stack([cos, -sin, c, sin, cos, f], axis=-1)
 
 
@@ -75,7 +68,7 @@ def affine(
         entries = ops.unstack(matrix, 6, axis=1)
         u, v = (_linear(a, b, c, places) for a, b, c in (entries[:3], entries[3:]))
         values, inside = _bilinear(rows, u, v, places[2], channels)
-    return ops.where(inside, values, spread(fill, width))
+    return ops.where(inside, values, per_channel(fill, width))
 
 
 def perspective(
@@ -92,7 +85,7 @@ def perspective(
         u, v = int32(ops.floor(u)), int32(ops.floor(v))
     sample = _nearest if interpolation == "nearest" else _bilinear
     values, inside = sample(rows, u, v, places[2], channels)
-    return ops.where(inside, values, spread(fill, width))
+    return ops.where(inside, values, per_channel(fill, width))
 
 
 def _fixed_point(
@@ -112,8 +105,8 @@ def _fixed_point(
 
 def _linear(a: Tensor, b: Tensor, c: Tensor, places: Sequence[Tensor]) -> Tensor:
     row, column, _ = places
-    across = product(each(a), float32(column) + 0.5)
-    return across + (product(each(b), float32(row) + 0.5) + each(c))
+    across = unfused_product(per_image(a), float32(column) + 0.5)
+    return across + (unfused_product(per_image(b), float32(row) + 0.5) + per_image(c))
 
 
 def _nearest(
@@ -144,7 +137,9 @@ def _bilinear(
 
     def mix(start: Tensor, end: Tensor, share: Tensor) -> Tensor:
         step = (
-            product(end - start, share) if dtype == "uint8" else (end - start) * share
+            unfused_product(end - start, share)
+            if dtype == "uint8"
+            else (end - start) * share
         )
         return start + step
 

@@ -5,21 +5,21 @@ from keras import ops
 
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment.kernels._rows import (
-    each,
     geometry,
     grid,
     indices,
     int32,
     lookup,
     pad_columns,
-    spread,
+    per_channel,
+    per_image,
 )
 
 
 def cutout(rows: Tensor, box: Tensor, fill: Tensor, *, channels: int) -> Tensor:
     """Fills `box`: top, left, bottom and right, the last two excluded."""
     _, _, width = geometry(rows, channels)
-    return ops.where(within(rows, box, channels), spread(fill, width), rows)
+    return ops.where(within(rows, box, channels), per_channel(fill, width), rows)
 
 
 def paste(rows: Tensor, others: Tensor, box: Tensor, *, channels: int) -> Tensor:
@@ -48,7 +48,7 @@ def placed_square(place: Tensor, side: Tensor, height: Tensor, width: Tensor) ->
 
 
 def flip_vertically(rows: Tensor, flag: Tensor, *, channels: int) -> Tensor:
-    return ops.where(each(flag), ops.flip(rows, 1), rows)
+    return ops.where(per_image(flag), ops.flip(rows, 1), rows)
 
 
 def flip_horizontally(rows: Tensor, flag: Tensor, *, channels: int) -> Tensor:
@@ -57,7 +57,7 @@ def flip_horizontally(rows: Tensor, flag: Tensor, *, channels: int) -> Tensor:
     channel = position % channels
     if channels > 4:
         source = length - channels - position + 2 * channel
-        return ops.where(each(flag), ops.take(rows, source, axis=2), rows)
+        return ops.where(per_image(flag), ops.take(rows, source, axis=2), rows)
     # Reversing whole rows vectorizes, but reverses each pixel's channels too.
     # Shifted copies put them back.
     padded = pad_columns(ops.flip(rows, 2), channels - 1)
@@ -66,7 +66,7 @@ def flip_horizontally(rows: Tensor, flag: Tensor, *, channels: int) -> Tensor:
         start = 2 * (channels - 1 - index)
         shifted = padded[:, :, start : start + length]
         flipped = ops.where(channel == index, shifted, flipped)
-    return ops.where(each(flag), flipped, rows)
+    return ops.where(per_image(flag), flipped, rows)
 
 
 def crop(
@@ -81,11 +81,11 @@ def crop(
     """Cuts out a window, which may reach past the image."""
     _, height, width = geometry(rows, channels)
     row, column, channel = grid(*size, channels)
-    v, u = each(int32(top)) + row, each(int32(left)) + column
+    v, u = per_image(int32(top)) + row, per_image(int32(left)) + column
     inside = ((v >= 0) & (v < height)) & ((u >= 0) & (u < width))
     v, u = ops.clip(v, 0, height - 1), ops.clip(u, 0, width - 1)
     values = lookup(rows, v * (width * channels) + (u * channels + channel))
-    return ops.where(inside, values, spread(fill, size[1]))
+    return ops.where(inside, values, per_channel(fill, size[1]))
 
 
 def shift(rows: Tensor, pixels: Tensor, fill: Tensor) -> Tensor:
@@ -104,7 +104,7 @@ def shift(rows: Tensor, pixels: Tensor, fill: Tensor) -> Tensor:
     moved = ops.reshape(canvas[size : 2 * size], rows.shape)
     v, u = down + row, right + column
     inside = ((v >= 0) & (v < height)) & ((u >= 0) & (u < width))
-    return ops.where(inside, moved, spread(fill, width))
+    return ops.where(inside, moved, per_channel(fill, width))
 
 
 def first_that_fits(windows: Tensor, fits: Tensor, otherwise: Tensor) -> Tensor:

@@ -9,8 +9,8 @@ import numpy as np
 from keras import ops
 
 from keras_hidden._core import checks, seeds
+from keras_hidden._core.model.drop_rate import DropRate
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.layers._dropout._drop_rate import DropRate
 
 # Stands for a dropped or padded unit: it loses to every real one.
 _ABSENT = float(np.finfo("float32").min)

@@ -7,8 +7,8 @@ import keras
 from keras import ops
 
 from keras_hidden._core import checks, seeds
+from keras_hidden._core.model.drop_rate import DropRate
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.layers._dropout._drop_rate import DropRate
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")

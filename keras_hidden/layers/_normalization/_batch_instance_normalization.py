@@ -7,7 +7,10 @@ from keras import ops
 
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.layers._normalization._batch_statistics import BatchStatistics
-from keras_hidden.layers._normalization._channel_normalization import Batch, Normalized
+from keras_hidden.layers._normalization._channel_normalization import (
+    NormalizationInput,
+    Normalized,
+)
 
 
 class _UnitInterval(keras.constraints.Constraint):
@@ -65,7 +68,7 @@ class BatchInstanceNormalization(BatchStatistics):
             "rho", initializer="ones", constraint=_UnitInterval()
         )
 
-    def _normalize(self, batch: Batch, training: bool) -> Normalized:
+    def _normalize(self, batch: NormalizationInput, training: bool) -> Normalized:
         instances = batch.moments(per_example=True)
         gap, variance = self._across_examples(batch, instances, training)
         rho = batch.per_channel(self.rho)

@@ -9,7 +9,7 @@ from keras_hidden._core import checks
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.layers._normalization._batch_statistics import BatchStatistics
 from keras_hidden.layers._normalization._channel_normalization import (
-    Batch,
+    NormalizationInput,
     Normalized,
     working_dtype,
 )
@@ -110,7 +110,7 @@ class BatchRenormalization(BatchStatistics):
         r_limit = 1 + (self.r_max - 1) * progress(self.r_max_step)
         return r_limit, self.d_max * progress(self.d_max_step)
 
-    def _normalize(self, batch: Batch, training: bool) -> Normalized:
+    def _normalize(self, batch: NormalizationInput, training: bool) -> Normalized:
         moving_mean, moving_stddev = map(batch.per_channel, self._moving_statistics())
         if not self._uses_batch(training):
             return Normalized(batch.values - moving_mean, 1 / moving_stddev, 0.0)

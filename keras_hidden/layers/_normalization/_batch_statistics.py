@@ -6,20 +6,18 @@ import keras
 from keras import ops
 
 from keras_hidden._core import checks
+from keras_hidden._core.model.layer_kinds import KeepsBatchStatistics
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.layers._normalization import _moments
 from keras_hidden.layers._normalization._channel_normalization import (
-    Batch,
     ChannelNormalization,
+    NormalizationInput,
 )
 
 
-class BatchStatistics(ChannelNormalization):
+class BatchStatistics(KeepsBatchStatistics, ChannelNormalization):
     """A base for layers that use the batch in training, and averages at inference."""
 
-    _uses_batch_statistics = True
-    # Pre-fitting sets this, to measure while all else is in inference mode.
-    _force_batch_statistics = False
     # The names of the averaged weights, each with its initializer.
     _averages: tuple[tuple[str, str], ...] = (
         ("moving_mean", "zeros"),
@@ -54,7 +52,7 @@ class BatchStatistics(ChannelNormalization):
             average.assign(ops.where(usable, moved, ops.convert_to_tensor(average)))
 
     def _across_examples(
-        self, batch: Batch, instances: _moments.Moments, training: bool
+        self, batch: NormalizationInput, instances: _moments.Moments, training: bool
     ) -> tuple[Tensor, Tensor]:
         """Each instance's mean less the batch's, and the batch's variance."""
         if not self._uses_batch(training):

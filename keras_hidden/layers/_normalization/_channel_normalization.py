@@ -41,7 +41,7 @@ def channel_axis(axis: int, shape: Shape) -> int:
     return axis % rank
 
 
-class Batch(NamedTuple):
+class NormalizationInput(NamedTuple):
     """A layer's input in the working dtype, with zeros for padding."""
 
     values: Tensor
@@ -144,21 +144,25 @@ class ChannelNormalization(keras.layers.Layer):
         batch = self._batch(inputs, mask, self._checked_axis(inputs.shape))
         return self._finish(batch, self._normalize(batch, training))
 
-    def _batch(self, inputs: Tensor, mask: Tensor | None, axis: int) -> Batch:
+    def _batch(
+        self, inputs: Tensor, mask: Tensor | None, axis: int
+    ) -> NormalizationInput:
         values = ops.cast(inputs, working_dtype(self))
         if mask is None:
-            return Batch(values, None, axis)
-        real = _spread_mask(ops.cast(mask, "bool"), values, axis)
+            return NormalizationInput(values, None, axis)
+        real = _broadcast_mask(ops.cast(mask, "bool"), values, axis)
         # A product would let a NaN in the padding through.
-        return Batch(ops.where(real, values, 0.0), ops.cast(real, values.dtype), axis)
+        return NormalizationInput(
+            ops.where(real, values, 0.0), ops.cast(real, values.dtype), axis
+        )
 
-    def _normalize(self, batch: Batch, training: bool) -> Normalized:
+    def _normalize(self, batch: NormalizationInput, training: bool) -> Normalized:
         raise NotImplementedError
 
     def _inverse_stddev(self, variance: Tensor) -> Tensor:
         return ops.rsqrt(variance + self.epsilon)
 
-    def _finish(self, batch: Batch, normalized: Normalized) -> Tensor:
+    def _finish(self, batch: NormalizationInput, normalized: Normalized) -> Tensor:
         residual, slope, offset = normalized
         if self.gamma is not None:
             gamma = batch.per_channel(self.gamma)
@@ -186,7 +190,7 @@ class ChannelNormalization(keras.layers.Layer):
         return config
 
 
-def _spread_mask(mask: Tensor, values: Tensor, axis: int) -> Tensor:
+def _broadcast_mask(mask: Tensor, values: Tensor, axis: int) -> Tensor:
     """Gives a mask the shape of the values, with one channel."""
     positions = tuple(size for i, size in enumerate(values.shape) if i != axis)
     given = tuple(mask.shape)

@@ -9,8 +9,8 @@ from keras_hidden._core import tensorflow_glue
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.layers._normalization import _moments
 from keras_hidden.layers._normalization._channel_normalization import (
-    Batch,
     ChannelNormalization,
+    NormalizationInput,
     Normalized,
 )
 
@@ -73,7 +73,7 @@ class GraphNorm(ChannelNormalization):
 
     def _node_list(
         self, nodes: Tensor, ids: Tensor, *, mask: Tensor | None
-    ) -> tuple[Batch, _moments.Moments]:
+    ) -> tuple[NormalizationInput, _moments.Moments]:
         """The batch, and at each node the moments of its graph."""
         dtype = keras.backend.standardize_dtype(ids.dtype)
         if "int" not in dtype:

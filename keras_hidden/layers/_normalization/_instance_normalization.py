@@ -6,8 +6,8 @@ import keras
 
 from keras_hidden._core.typing import Shape
 from keras_hidden.layers._normalization._channel_normalization import (
-    Batch,
     ChannelNormalization,
+    NormalizationInput,
     Normalized,
 )
 
@@ -56,7 +56,7 @@ class InstanceNormalization(ChannelNormalization):
                 stacklevel=2,
             )
 
-    def _normalize(self, batch: Batch, training: bool) -> Normalized:
+    def _normalize(self, batch: NormalizationInput, training: bool) -> Normalized:
         instances = batch.moments(per_example=True)
         slope = self._inverse_stddev(instances.variance)
         return Normalized(instances.residual, slope, -instances.shift * slope)

@@ -6,7 +6,10 @@ import keras
 
 from keras_hidden._core import checks
 from keras_hidden.layers._normalization._batch_statistics import BatchStatistics
-from keras_hidden.layers._normalization._channel_normalization import Batch, Normalized
+from keras_hidden.layers._normalization._channel_normalization import (
+    NormalizationInput,
+    Normalized,
+)
 
 
 def _is_about_scale(option: str) -> bool:
@@ -43,7 +46,7 @@ class MeanOnlyBatchNormalization(BatchStatistics):
             raise checks.invalid(option, rule, kwargs[option])
         super().__init__(axis=axis, momentum=momentum, scale=False, **kwargs)
 
-    def _normalize(self, batch: Batch, training: bool) -> Normalized:
+    def _normalize(self, batch: NormalizationInput, training: bool) -> Normalized:
         if not self._uses_batch(training):
             mean = batch.per_channel(self.moving_mean)
             return Normalized(batch.values - mean, 1.0, 0.0)

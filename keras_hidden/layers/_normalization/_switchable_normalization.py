@@ -8,7 +8,10 @@ from keras import ops
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.layers._normalization import _moments
 from keras_hidden.layers._normalization._batch_statistics import BatchStatistics
-from keras_hidden.layers._normalization._channel_normalization import Batch, Normalized
+from keras_hidden.layers._normalization._channel_normalization import (
+    NormalizationInput,
+    Normalized,
+)
 
 
 def _mix(logits: keras.Variable, *parts: Tensor) -> Tensor:
@@ -68,7 +71,7 @@ class SwitchableNormalization(BatchStatistics):
         self.mean_logits = self._add_weight("mean_logits", **options)
         self.variance_logits = self._add_weight("variance_logits", **options)
 
-    def _normalize(self, batch: Batch, training: bool) -> Normalized:
+    def _normalize(self, batch: NormalizationInput, training: bool) -> Normalized:
         instances = batch.moments(per_example=True)
         layer = _moments.pooled(instances, batch.axis)
         batch_gap, batch_variance = self._across_examples(batch, instances, training)

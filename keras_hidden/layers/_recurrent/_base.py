@@ -8,6 +8,7 @@ import keras
 from keras import ops, tree
 
 from keras_hidden._core import checks, seeds, tensorflow_glue
+from keras_hidden._core.model.layer_kinds import KeepsBatchStatistics
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.layers._recurrent import _dropout as dropping
 from keras_hidden.layers._recurrent import _time_loop
@@ -26,7 +27,7 @@ _LEAST_STATISTICS_STEPS = 128
 _SHORT = 256
 
 
-class Recurrent(keras.layers.RNN):
+class Recurrent(KeepsBatchStatistics, keras.layers.RNN):
     """Adds normalization and dropout to the Keras layer that follows it as a base.
 
     The cell is Keras's own, and holds the kernels and the bias. Without any of our
@@ -35,7 +36,6 @@ class Recurrent(keras.layers.RNN):
 
     _gates: int
     _is_stock = True
-    _force_batch_statistics = False
 
     def __init__(
         self,
@@ -131,7 +131,6 @@ class Recurrent(keras.layers.RNN):
     def use_cudnn(self, value: bool | str) -> None:
         self._use_cudnn = value
 
-    @property
     def _uses_batch_statistics(self) -> bool:
         return self.normalization == "batch"
 
@@ -166,7 +165,7 @@ class Recurrent(keras.layers.RNN):
         super().build(sequences_shape, initial_state_shape)
         if self.normalization is None or self.built:
             return
-        by_batch = self._uses_batch_statistics
+        by_batch = self._uses_batch_statistics()
         steps = max(sequences_shape[1] or 0, _LEAST_STATISTICS_STEPS)
         for term, width in self._terms().items():
             norm = TermNormalization(
@@ -207,7 +206,7 @@ class Recurrent(keras.layers.RNN):
             ops.cast(sequences, self.compute_dtype),
             tree.flatten(mask)[0],
             self.go_backwards,
-            compact=self._uses_batch_statistics,
+            compact=self._uses_batch_statistics(),
         )
         states, hidden = self._run(timeline, list(initial_state), training)
         if self.return_sequences:
@@ -275,7 +274,7 @@ class Recurrent(keras.layers.RNN):
         """The normalizer for all steps at once."""
         norms = self._norms()
         affine = {term: norm.affine() for term, norm in norms.items()}
-        if not self._uses_batch_statistics:
+        if not self._uses_batch_statistics():
             return Normalizer(affine, self.epsilon, {})
         length, batch, _ = ops.shape(timeline.inputs)
         stored = {term: norm.stored(length) for term, norm in norms.items()}
@@ -291,7 +290,12 @@ class Recurrent(keras.layers.RNN):
 
     def get_config(self) -> dict[str, Any]:
         names = (
-            *("normalization", "epsilon", "momentum", "statistics_steps"),
-            *("initial_state_noise", "recurrent_dropout_method", "output_dropout"),
+            "normalization",
+            "epsilon",
+            "momentum",
+            "statistics_steps",
+            "initial_state_noise",
+            "recurrent_dropout_method",
+            "output_dropout",
         )
         return super().get_config() | {name: getattr(self, name) for name in names}

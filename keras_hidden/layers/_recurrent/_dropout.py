@@ -8,13 +8,16 @@ import keras
 from keras import ops
 
 from keras_hidden._core import seeds
+from keras_hidden._core.model.drop_rate import DropRate
 from keras_hidden._core.typing import Tensor
-from keras_hidden.layers._dropout._drop_rate import DropRate
 
 METHODS = (
-    *("variational", "variational_tied"),
-    *("rnndrop", "rnndrop_scaled"),
-    *("semeniuta", "semeniuta_per_sequence"),
+    "variational",
+    "variational_tied",
+    "rnndrop",
+    "rnndrop_scaled",
+    "semeniuta",
+    "semeniuta_per_sequence",
 )
 
 
@@ -37,9 +40,12 @@ class MaskSource(DropRate):
             ops.where(dropped, 0.0, 1 / (1 - rate) if inverted else 1.0), dtype
         )
 
+    def is_on(self, training: bool) -> bool:
+        return self._drops(training)
+
 
 def if_dropping(source: MaskSource | None, training: bool | None) -> MaskSource | None:
-    return source if source is not None and source._drops(training) else None
+    return source if source is not None and source.is_on(training) else None
 
 
 @dataclasses.dataclass

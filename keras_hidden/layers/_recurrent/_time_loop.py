@@ -1,12 +1,14 @@
 """A differentiable loop over time that compiles on every backend."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-import tensorflow as tf
 from keras import ops, tree
 
 from keras_hidden._core import tensorflow_glue
+from keras_hidden._core.lazy import tf
 from keras_hidden._core.typing import Tensor
 
 Tensors: TypeAlias = dict[str, Tensor]

@@ -9,7 +9,7 @@ from keras import layers, ops
 from keras_hidden._core import checks, seeds, tensorflow_glue
 from keras_hidden._core.model import kernel_layout
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.initializers._fixup import Fixup
+from keras_hidden.initializers import Fixup
 from keras_hidden.layers._residual._scalars import slowed
 
 

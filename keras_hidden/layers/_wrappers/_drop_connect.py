@@ -10,6 +10,7 @@ from keras import layers, ops
 
 from keras_hidden._core import checks, seeds
 from keras_hidden._core.model import kernel_layout, substitution
+from keras_hidden._core.model.layer_kinds import unwrap
 from keras_hidden._core.model.substitution import Substitutes
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.layers._wrappers._kernel_noise import (
@@ -17,7 +18,6 @@ from keras_hidden.layers._wrappers._kernel_noise import (
     require_stock,
     with_bias,
 )
-from keras_hidden.layers._wrappers._kernel_wrapper import unwrap
 
 # Gaussian inference holds this many copies of the layer's output at a time.
 _SAMPLES_AT_ONCE = 32
@@ -146,7 +146,7 @@ class DropConnect(KernelNoise):
 
     def _gaussian_mean(self, kernel: Tensor, inputs: Tensor) -> Tensor:
         dense = unwrap(self)
-        kernel = substitution.widened(kernel)
+        kernel = substitution.at_least_float32(kernel)
         x, rate = (ops.cast(t, kernel.dtype) for t in (inputs, self._rate_tensor()))
         mean, squares = ops.matmul(x, kernel), ops.matmul(x * x, kernel * kernel)
         scale = 1.0 if self.rescale else 1 - rate

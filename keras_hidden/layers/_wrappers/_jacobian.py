@@ -6,15 +6,29 @@ from typing import Any
 import keras
 from keras import ops, tree
 
+from keras_hidden._core import compat
 from keras_hidden._core.model import probe
-from keras_hidden._core.model.substitution import read, widened
+from keras_hidden._core.model.substitution import at_least_float32, read
 from keras_hidden._core.typing import Tensor
 
 _ELEMENT_WISE = [
     keras.activations.get(name)
     for name in (
-        *("linear", "relu", "relu6", "leaky_relu", "elu", "selu", "celu", "gelu"),
-        *("silu", "mish", "softplus", "softsign", "sigmoid", "hard_sigmoid", "tanh"),
+        "linear",
+        "relu",
+        "relu6",
+        "leaky_relu",
+        "elu",
+        "selu",
+        "celu",
+        "gelu",
+        "silu",
+        "mish",
+        "softplus",
+        "softsign",
+        "sigmoid",
+        "hard_sigmoid",
+        "tanh",
     )
 ]
 
@@ -53,7 +67,7 @@ def size(tensors: Any) -> Any:
 
 def _real_part(x: Tensor, mask: Tensor) -> Tensor:
     """`x` in float32 at least, with 0 at its masked positions."""
-    x = widened(x)
+    x = at_least_float32(x)
     if mask is None or len(mask.shape) > len(x.shape):
         return x
     mask = ops.expand_dims(mask, tuple(range(len(mask.shape), len(x.shape))))
@@ -70,11 +84,13 @@ def has_closed_form(layer: keras.Layer) -> bool:
 
 def of_dense(layer: keras.layers.Dense, inputs: Tensor, mask: Tensor) -> Tensor:
     """Each unit's squared slope times the squared norm of its weights."""
-    kernel = widened(layer.kernel)
+    kernel = at_least_float32(layer.kernel)
     summed = ops.matmul(ops.cast(inputs, kernel.dtype), kernel)
     if layer.use_bias:
-        summed += widened(layer.bias)
-    slopes = _real_part(ops.grad(lambda z: ops.sum(layer.activation(z)))(summed), mask)
+        summed += at_least_float32(layer.bias)
+    slopes = _real_part(
+        compat.gradient(lambda z: ops.sum(layer.activation(z)), summed), mask
+    )
     return ops.sum(ops.square(slopes) * ops.sum(ops.square(kernel), axis=0))
 
 
@@ -120,7 +136,7 @@ def along(
         for v in layer.variables
     ]
     with keras.StatelessScope(state, initialize_variables=False):
-        gradients = ops.grad(projection)([tensors[index] for index in varied])
+        gradients = compat.gradient(projection, [tensors[index] for index in varied])
     # Keras would hand `training=False` on to all later layers.
     _MaskWriter()(ops.zeros(()), training=True)
     return sum(

@@ -7,9 +7,10 @@ from keras import layers, ops
 
 from keras_hidden._core import checks, seeds
 from keras_hidden._core.model import kernel_layout
+from keras_hidden._core.model.drop_rate import DropRate
+from keras_hidden._core.model.layer_kinds import nest, unwrap
 from keras_hidden._core.typing import Tensor
-from keras_hidden.layers._dropout._drop_rate import DropRate
-from keras_hidden.layers._wrappers._kernel_wrapper import KernelWrapper, nest, unwrap
+from keras_hidden.layers._wrappers._kernel_wrapper import KernelWrapper
 
 
 class KernelNoise(KernelWrapper, DropRate):

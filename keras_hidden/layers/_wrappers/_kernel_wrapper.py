@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import keras
-import tensorflow as tf
 from keras import layers
 
-from keras_hidden._core import tensorflow_glue
+from keras_hidden._core import compat, tensorflow_glue
 from keras_hidden._core.model import copying, kernel_layout, substitution, walk
+from keras_hidden._core.model.layer_kinds import WrapsKernels, nest, unwrap
 from keras_hidden._core.model.substitution import Substitutes
 from keras_hidden._core.typing import Shape, Tensor
 
@@ -21,7 +21,7 @@ def _forwarded(name: str) -> Any:
     )
 
 
-class KernelWrapper(layers.Wrapper):
+class KernelWrapper(WrapsKernels):
     """Runs a layer with kernels computed from the stored ones, which stay as they are.
 
     Wrappers nest. Each calls the next, and the innermost has all of them transform
@@ -120,12 +120,12 @@ class KernelWrapper(layers.Wrapper):
 
     def _incoming(self, index: int) -> Tensor:
         """A kernel as it reaches this wrapper, for the initializers of its state."""
-        return substitution.widened(self._kernels(nest(self.layer))[index])
+        return substitution.at_least_float32(self._kernels(nest(self.layer))[index])
 
     def build(self, input_shape: Shape) -> None:
         # Our state starts from the kernels' values, which must exist even if the
         # first call comes from inside a `tf.function`.
-        with tf.init_scope():
+        with tensorflow_glue.outside_graphs():
             super().build(input_shape)
             layouts = self._layouts()
             if not layouts:
@@ -211,16 +211,6 @@ class KernelWrapper(layers.Wrapper):
         return super().from_config(config, custom_objects)
 
 
-def nest(layer: keras.Layer) -> list[KernelWrapper]:
-    """`layer` and the wrappers in it, from the inside out; empty for a plain layer."""
-    return [*nest(layer.layer), layer] if isinstance(layer, KernelWrapper) else []
-
-
-def unwrap(layer: keras.Layer) -> keras.Layer:
-    """The plain layer inside any number of kernel wrappers."""
-    return unwrap(layer.layer) if isinstance(layer, KernelWrapper) else layer
-
-
 def _last_to_act(wrappers: Sequence[KernelWrapper]) -> KernelWrapper:
     return next((wrapper for wrapper in wrappers if wrapper._adds_noise), wrappers[0])
 
@@ -242,7 +232,7 @@ def _check_wrappable(wrapper: str, layer: Any) -> None:
             f"or recurrent layer. Received: layer={shown}. {fix}"
         )
     # TensorFlow would rerun the layer for its gradient after the substitution ends.
-    if getattr(layer, "_remat_mode", None) and tensorflow_glue.is_backend():
+    if compat.is_rematerialized(layer) and tensorflow_glue.is_backend():
         raise ValueError(
             f"{wrapper} cannot wrap {kind} {layer.name!r}, which was made in a "
             "`keras.RematScope`. Make it outside the scope."

@@ -7,10 +7,10 @@ from keras import ops
 
 from keras_hidden._core import checks, seeds
 from keras_hidden._core.model import kernel_layout, substitution
+from keras_hidden._core.model.layer_kinds import unwrap
 from keras_hidden._core.typing import Tensor
 from keras_hidden.layers._wrappers import _kernel_noise
 from keras_hidden.layers._wrappers._kernel_noise import KernelNoise
-from keras_hidden.layers._wrappers._kernel_wrapper import unwrap
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -78,6 +78,6 @@ class Shakeout(KernelNoise):
 
 def _sign(kernel: Tensor) -> Tensor:
     """The sign, with the gradient of tanh."""
-    kernel = substitution.widened(kernel)
+    kernel = substitution.at_least_float32(kernel)
     smooth = ops.tanh(kernel)
     return ops.stop_gradient(ops.sign(kernel)) + (smooth - ops.stop_gradient(smooth))

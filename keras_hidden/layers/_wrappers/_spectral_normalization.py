@@ -84,7 +84,7 @@ class SpectralNormalization(KernelWrapper):
         for layout, kernel, vector in zip(
             self._layouts(), kernels, self._vectors, strict=True
         ):
-            kernel = substitution.widened(kernel)
+            kernel = substitution.at_least_float32(kernel)
             u = ops.cast(vector, kernel.dtype)
             u, sigma = _iterate(layout.flattened(kernel), u, self.power_iterations)
             if training and self.trainable:

@@ -74,9 +74,9 @@ class WeightNormalization(KernelWrapper):
         for layout, kernel, gain in zip(
             self._layouts(), kernels, self.gains, strict=True
         ):
-            direction = substitution.widened(kernel)
+            direction = substitution.at_least_float32(kernel)
             squares = _squared_lengths(layout, direction)
-            length = ops.reshape(substitution.widened(gain), squares.shape)
+            length = ops.reshape(substitution.at_least_float32(gain), squares.shape)
             results.append(direction * (length * ops.rsqrt(squares)))
         return results
 

@@ -2,18 +2,18 @@
 
 import collections
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import keras
 
+from keras_hidden._core import checks
 from keras_hidden._core.model import kernel_layout, probe, walk
-from keras_hidden.initializers._fixup import Fixup
-from keras_hidden.layers._wrappers._kernel_wrapper import KernelWrapper
-from keras_hidden.layers._wrappers._spectral_normalization import SpectralNormalization
+from keras_hidden._core.model.layer_kinds import WrapsKernels
+from keras_hidden._core.typing import Layer
+from keras_hidden.initializers import Fixup
+from keras_hidden.layers import SpectralNormalization
 from keras_hidden.prefit._shared._linear import Linear
 from keras_hidden.prefit._shared._report import Report, Row
-
-Layer: TypeAlias = keras.layers.Layer
 
 _SPECTRAL = (SpectralNormalization, keras.layers.SpectralNormalization)
 
@@ -27,7 +27,7 @@ def wrappers_around(model: Layer) -> dict[int, list[Layer]]:
     """By the `id` of any layer, the kernel wrappers around it, outermost first."""
     around = collections.defaultdict(list)
     for wrapper in walk.all_layers(model):
-        if isinstance(wrapper, (KernelWrapper, *_SPECTRAL)):
+        if isinstance(wrapper, (WrapsKernels, *_SPECTRAL)):
             for layer in walk.all_layers(wrapper.layer):
                 around[id(layer)].append(wrapper)
     return around
@@ -87,7 +87,9 @@ def fit_layers(
     layer_at = dict(zip(map(id, stops), layers, strict=True))
     rows: dict[int, Row] = {}
     fitted_kernels: set[int] = set()
-    progress = keras.utils.Progbar(len(layers), verbose=verbose, unit_name="layer")
+    progress = keras.utils.Progbar(
+        len(layers), verbose=checks.verbose(verbose), unit_name="layer"
+    )
 
     def visit(visit: probe.Visit) -> None:
         layer = layer_at[id(visit.layer)]

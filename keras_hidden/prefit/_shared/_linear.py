@@ -1,18 +1,14 @@
 """A dense or convolution layer as a row of units, whatever its kind or wrappers."""
 
-import contextlib
 import math
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from collections.abc import Sequence
 
 import keras
 import numpy as np
 
-from keras_hidden._core.model import kernel_layout, probe
-from keras_hidden._core.typing import Tensor
-from keras_hidden.layers._wrappers._weight_normalization import WeightNormalization
-
-Layer: TypeAlias = keras.layers.Layer
+from keras_hidden._core.model import kernel_layout, overrides, probe
+from keras_hidden._core.typing import Layer
+from keras_hidden.layers import WeightNormalization
 
 
 def axis_of(letter: str, subscript: str) -> int:
@@ -22,15 +18,7 @@ def axis_of(letter: str, subscript: str) -> int:
     return after.index(letter) - len(after)
 
 
-def tapped(
-    layer: Layer, function: Callable[[Tensor], Tensor]
-) -> contextlib.AbstractContextManager[None]:
-    """Sends a layer's pre-activation through `function`, for the duration."""
-    activation = layer.activation or keras.activations.linear
-    return probe.replaced(layer, "activation", lambda z: activation(function(z)))
-
-
-def spread(values: np.ndarray) -> np.ndarray:
+def unit_stddevs(values: np.ndarray) -> np.ndarray:
     """Each unit's standard deviation, or 0 where that is only rounding error."""
     stddev = values.std(axis=0, dtype="float64")
     return np.where(stddev > 1e-6 * np.abs(values[0]), stddev, 0)
@@ -117,7 +105,7 @@ class Linear:
         return moved.reshape(*moved.shape[: moved.ndim - count], self.units)
 
     def pre_activation(self, visit: probe.Visit) -> np.ndarray:
-        with probe.replaced(self.layer, "activation", keras.activations.linear):
+        with overrides.replaced(self.layer, "activation", keras.activations.linear):
             values = np.asarray(visit.run())
         return values if values.itemsize >= 4 else values.astype("float32")
 
@@ -145,7 +133,7 @@ class Linear:
         """Gives each unit this mean and a standard deviation of 1."""
         self.set_bias(0.0)
         values = self.measure(visit)
-        self.normalize(spread(values), values.mean(axis=0, dtype="float64"), mean)
+        self.normalize(unit_stddevs(values), values.mean(axis=0, dtype="float64"), mean)
 
     def unusable(self, fault: str) -> ValueError:
         return ValueError(

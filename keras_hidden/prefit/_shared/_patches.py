@@ -1,15 +1,13 @@
 """The input vectors that a layer's units see: patches, for a convolution."""
 
 import math
-from typing import TypeAlias
 
 import keras
 import numpy as np
 
 from keras_hidden._core.model import kernel_layout, probe
+from keras_hidden._core.typing import Layer
 from keras_hidden.prefit._shared._linear import axis_of
-
-Layer: TypeAlias = keras.layers.Layer
 
 
 def available(layer: Layer) -> bool:

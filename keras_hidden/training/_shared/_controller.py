@@ -7,11 +7,11 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_hidden._core import seeds, tensorflow_glue
+from keras_hidden._core import compat, seeds, tensorflow_glue
 from keras_hidden._core.typing import Tensor
 
 _UNITS, _EMBEDDING = 100, 32
-# The weight of the entropy, and the reach of PPO's ratio.
+# The weight of the entropy, and how far PPO's ratio may move from 1.
 _ENTROPY, _CLIP = 1e-5, 0.2
 
 
@@ -23,7 +23,7 @@ class Controller(keras.layers.Layer):
         sizes: The number of options for each kind of choice, such as op and magnitude.
         repeats: How often the sequence goes through those kinds.
         recurrent: With `False`, all choices are independent.
-        seed: That of the initial weights.
+        seed: Fixes the initial weights.
     """
 
     def __init__(
@@ -66,9 +66,12 @@ class Controller(keras.layers.Layer):
             if self.recurrent:
                 embeddings, gates, heads = others
                 inputs = ops.matmul(ops.concatenate([last, hidden, one], 1), gates)
-                take, keep, new, show = ops.split(inputs, 4, axis=1)
-                cell = ops.sigmoid(keep) * cell + ops.sigmoid(take) * ops.tanh(new)
-                hidden = ops.sigmoid(show) * ops.tanh(cell)
+                input_gate, forget_gate, candidate, output_gate = ops.split(
+                    inputs, 4, axis=1
+                )
+                cell *= ops.sigmoid(forget_gate)
+                cell += ops.sigmoid(input_gate) * ops.tanh(candidate)
+                hidden = ops.sigmoid(output_gate) * ops.tanh(cell)
                 logits += ops.matmul(hidden, heads[:, part])
             logs = ops.log_softmax(logits)
             choice = choose(given[:, step], logs)
@@ -92,13 +95,13 @@ class Controller(keras.layers.Layer):
 
         return self._unroll(self._values(), ops.cast(uniform, "float32"), choose)[0]
 
-    def _rate(self, weights: Sequence[Tensor], choices: Tensor) -> list[Tensor]:
+    def _score(self, weights: Sequence[Tensor], choices: Tensor) -> list[Tensor]:
         choices = ops.cast(choices, "int32")
         return self._unroll(weights, choices, lambda choice, _: choice)[1:]
 
     def log_probabilities(self, choices: Tensor) -> Tensor:
-        """That of each whole sequence."""
-        return ops.sum(self._rate(self._values(), choices)[0], 1)
+        """The log-probability of each whole sequence."""
+        return ops.sum(self._score(self._values(), choices)[0], 1)
 
     def gradients(
         self, choices: Tensor, advantages: Tensor, before: Tensor | None = None
@@ -114,7 +117,7 @@ class Controller(keras.layers.Layer):
         advantages = ops.cast(advantages, "float32")
 
         def loss(weights: Sequence[Tensor]) -> Tensor:
-            logs, entropy = self._rate(weights, choices)
+            logs, entropy = self._score(weights, choices)
             if before is None:
                 each = advantages if len(advantages.shape) == 2 else advantages[:, None]
                 gain = ops.sum(logs * each, 1)
@@ -125,17 +128,11 @@ class Controller(keras.layers.Layer):
             gain += _ENTROPY * ops.sum(entropy, 1)
             return -ops.mean(gain) / tensorflow_glue.replicas()
 
-        return ops.grad(loss)(self._values())
+        return compat.gradient(loss, self._values())
 
     def improve(self, optimizer: keras.Optimizer, *experience: Tensor) -> None:
         """One step on the arguments of `gradients`."""
         optimizer.apply(self.gradients(*experience), self.weights)
-
-    def frozen_copy(self) -> "Controller":
-        copy = Controller(self.sizes, self.repeats, self.recurrent, 0)
-        copy.set_weights(self.get_weights())
-        copy.trainable = False
-        return copy
 
     def get_config(self) -> dict[str, Any]:
         names = ("sizes", "repeats", "recurrent")

@@ -1,4 +1,4 @@
-"""The small default networks, and the scale of -1 to 1 on which networks work."""
+"""The small default networks."""
 
 import math
 from collections.abc import Callable
@@ -7,21 +7,10 @@ import keras
 from keras import layers, ops
 
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment.kernels._images import Images, ValueRange
 
 # What a default discriminator of text reads: this many words, hashed to these many ids.
 WORDS, WORD_IDS = 64, 8192
 _LAST = {"padding": "same", "data_format": "channels_last"}
-
-
-def to_unit(images: Tensor, value_range: ValueRange) -> Tensor:
-    black, white = Images(images, value_range).value_range
-    return (ops.cast(images, "float32") - black) * (2 / (white - black)) - 1
-
-
-def from_unit(images: Tensor, value_range: ValueRange) -> Tensor:
-    black, white = value_range
-    return (ops.cast(images, "float32") + 1) * ((white - black) / 2) + black
 
 
 def _convolutions(x: Tensor, *widths: int, size: int = 3, strides: int = 1) -> Tensor:

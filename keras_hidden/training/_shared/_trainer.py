@@ -1,4 +1,4 @@
-"""A wrapper around the user's model, and what it needs to know of a classifier."""
+"""A wrapper around the user's model, which it trains in its own way."""
 
 from typing import Any
 
@@ -7,32 +7,12 @@ from keras import ops, tree
 
 from keras_hidden._core import checks, tensorflow_glue
 from keras_hidden._core.model import model_outputs
+from keras_hidden._core.model.layer_kinds import TrainsModel
 from keras_hidden._core.typing import Tensor
-from keras_hidden.training._shared import _gradients
-from keras_hidden.training._shared._wrapper import Wrapper
+from keras_hidden.training._shared import _wrapper
+from keras_hidden.training._shared._wrapper import TrainingModel
 
 _KINDS = ("auto", "softmax", "logits", "sigmoid", "sigmoid_logits")
-
-
-def class_ids(labels: Tensor) -> Tensor:
-    """From ids, or from one-hot or soft rows by their largest share."""
-    if len(labels.shape) > 1 and labels.shape[-1] != 1:
-        return ops.cast(ops.argmax(labels, -1), "int32")
-    return ops.cast(ops.round(ops.cast(ops.reshape(labels, (-1,)), "float32")), "int32")
-
-
-def example_losses(loss: Any, labels: Tensor, result: Tensor) -> Tensor:
-    """What a compiled `loss` gives for each example, without weights or penalties."""
-    if len(tree.flatten(loss)) != 1 or loss is None or tree.is_nested(result):
-        raise ValueError("The model must have one output, and be compiled with a loss.")
-    function = keras.losses.get(tree.flatten(loss)[0])
-    labels, result = ops.cast(labels, "float32"), ops.cast(result, "float32")
-    if result.shape[-1] == 1 and len(labels.shape) < len(result.shape):
-        labels = labels[..., None]
-    losses = getattr(function, "call", function)(labels, result)
-    if not len(losses.shape):
-        raise ValueError(f"The loss must give a value for each example: {loss!r}")
-    return ops.mean(losses, tuple(range(1, len(losses.shape))))
 
 
 def repeated(tensors: Any, times: int) -> Any:
@@ -42,7 +22,7 @@ def repeated(tensors: Any, times: int) -> Any:
     )
 
 
-class Trainer(Wrapper):
+class ModelWrapper(TrainsModel, TrainingModel):
     """Trains `model` in place. Outside training, it is that model."""
 
     _PARTS: tuple[str, ...] = ("model",)
@@ -53,16 +33,13 @@ class Trainer(Wrapper):
     ) -> None:
         if not isinstance(model, keras.Model):
             raise checks.invalid("model", "a Keras model", model)
-        if isinstance(model, Wrapper):
+        if isinstance(model, TrainingModel):
             rule = "a plain model: the wrappers do not combine"
             raise checks.invalid("model", rule, model)
         # The policy decides whether `compile` scales the loss.
         super().__init__(**{"dtype": model.dtype_policy, **kwargs})
         self.model = model
         self._kind = checks.choice("outputs", outputs, _KINDS)
-
-    def _plain(self) -> keras.Model:
-        return self.model
 
     def _trained(self) -> list[keras.Layer]:
         return [self.model]
@@ -79,7 +56,7 @@ class Trainer(Wrapper):
             if not self.model.built:
                 self.model(keras.KerasTensor(shape))
 
-    def _fed(self, inputs: Any) -> Any:
+    def _cast_pixels(self, inputs: Any) -> Any:
         """Raw pixels as floats, which every layer takes."""
 
         def cast(one: Tensor) -> Tensor:
@@ -90,13 +67,13 @@ class Trainer(Wrapper):
         return tree.map_structure(cast, inputs)
 
     def call(self, inputs: Any, training: bool = False) -> Any:
-        return self.model(self._fed(inputs), training=training)
+        return self.model(self._cast_pixels(inputs), training=training)
 
     def _reading(self, result: Any) -> model_outputs.Reading:
         name = type(self).__name__
         if tree.is_nested(result):
             raise ValueError(f"{name} needs a classifier with one output.")
-        ((reading,),) = model_outputs.read([self], [result], self._kind, vote=False)
+        reading = model_outputs.read_one(self, result, self._kind)
         if reading.kind == "regression":
             raise ValueError(f"{name} needs a classifier. {model_outputs.ASK}")
         return reading
@@ -112,13 +89,15 @@ class Trainer(Wrapper):
             )
         result = ops.cast(result, "float32")
         if reading.kind.endswith("logits"):
-            parts = [ops.zeros_like(result)] * is_binary + [result]
-            return ops.log_softmax(ops.concatenate(parts, 1))
-        parts = [1 - result] * is_binary + [result]
-        return ops.log(ops.maximum(ops.concatenate(parts, 1), 1e-30))
+            if is_binary:
+                result = ops.concatenate([ops.zeros_like(result), result], 1)
+            return ops.log_softmax(result)
+        if is_binary:
+            result = ops.concatenate([1 - result, result], 1)
+        return ops.log(ops.maximum(result, 1e-30))
 
     def _labeled(self, data: Any) -> tuple[Tensor, Tensor, Tensor]:
-        x, y, weights = self._open(data)
+        x, y, weights = self._unpack(data)
         if y is None or tree.is_nested(y):
             raise ValueError(f"{type(self).__name__} needs one label for each example.")
         return x, y, weights
@@ -131,7 +110,7 @@ class Trainer(Wrapper):
             share = self.compute_loss(x, y, result, weights)
             return share * tensorflow_glue.replicas(), result
 
-        return _gradients.descend(self.optimizer, self.trainable_weights, objective)
+        return _wrapper.descend(self.optimizer, self.trainable_weights, objective)
 
     def get_config(self) -> dict[str, Any]:
         outputs = {} if self._kind == "auto" else {"outputs": self._kind}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import keras
@@ -9,9 +10,10 @@ import numpy as np
 from keras import ops, tree
 
 from keras_hidden._core import tensorflow_glue
+from keras_hidden._core.data import ranges
+from keras_hidden._core.data.ranges import ValueRange
+from keras_hidden._core.lazy import tf
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment.kernels import _images
-from keras_hidden.augment.kernels._images import ValueRange
 
 
 @dataclasses.dataclass
@@ -19,7 +21,7 @@ class _Watched:
     value_range: ValueRange | None = None
 
 
-class _Hooks(keras.callbacks.Callback):
+class _EpochHooks(keras.callbacks.Callback):
     _is_first_batch = True
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
@@ -34,7 +36,7 @@ class _Hooks(keras.callbacks.Callback):
         self.model._end_epoch(logs)
 
 
-class Wrapper(keras.Model):
+class TrainingModel(keras.Model):
     """A model that exists for the sake of its training.
 
     Attribute names of layers and weights are part of the saved format.
@@ -105,7 +107,7 @@ class Wrapper(keras.Model):
             )
         return (None, *shape[1:])
 
-    def _open(self, data: Any) -> tuple[Tensor, Tensor, Tensor]:
+    def _unpack(self, data: Any) -> tuple[Tensor, Tensor, Tensor]:
         """Unpacks a step's batch, and builds for it as a first call would."""
         x, y, weights = keras.utils.unpack_x_y_sample_weight(data)
         if not self.built:
@@ -125,7 +127,7 @@ class Wrapper(keras.Model):
     def _warn_of_wrong_range(self) -> None:
         if self._watched.value_range is not None:
             extremes, name = self._extremes.numpy(), type(self).__name__
-            _images.warn_of_wrong_range(extremes, self._watched.value_range, name)
+            ranges.warn_of_wrong_range(extremes, self._watched.value_range, name)
 
     # Keras's side.
 
@@ -152,7 +154,7 @@ class Wrapper(keras.Model):
         if isinstance(callbacks, keras.callbacks.CallbackList):
             raise TypeError("Pass `callbacks` as a plain list.")
         # Ours come first, so that a checkpoint holds what they did.
-        given["callbacks"] = [_Hooks(), *tree.flatten(callbacks or [])]
+        given["callbacks"] = [_EpochHooks(), *tree.flatten(callbacks or [])]
         return super().fit(**given)
 
     def test_step(self, *arguments: Any) -> Any:
@@ -175,3 +177,17 @@ class Wrapper(keras.Model):
     def from_config(cls, config: dict[str, Any]) -> Self:
         load = keras.saving.deserialize_keras_object
         return cls(**{**config, **{name: load(config[name]) for name in cls._PARTS}})
+
+
+def descend(
+    optimizer: keras.Optimizer,
+    weights: Sequence[keras.Variable],
+    objective: Callable[[], tuple[Tensor, Any]],
+) -> tuple[Tensor, Any]:
+    """Changes `weights` alone. `objective` gives this replica's mean loss, and more."""
+    with tf.GradientTape() as tape:
+        loss, more = objective()
+        scaled = optimizer.scale_loss(loss / tensorflow_glue.replicas())
+    if weights:
+        optimizer.apply(tape.gradient(scaled, weights), weights)
+    return loss, more

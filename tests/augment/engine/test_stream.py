@@ -284,9 +284,9 @@ def test_class_weights_become_sample_weights(labels, expected):
 @pytest.mark.parametrize(
     ("data", "options", "message"),
     [
-        ((X, Y[:9]), {}, r"10 images, but labels has shape \(9,\)"),
+        ((X, Y[:9]), {}, r"10 examples, but data\[1\] has shape \(9,\)"),
         (X[0], {}, "rank 4"),
-        (iter([X]), {}, "must be a tf.data.Dataset"),
+        (7, {}, "must be an array"),
         (X, {"batch_size": 0}, "batch_size=0"),
         (X, {"shuffle": True, "training": False}, "nothing is random"),
         (X, {"class_weight": {0: 2}}, "labels"),

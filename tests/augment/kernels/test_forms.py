@@ -1,5 +1,7 @@
 """The batched form of the policy kernels, which is for accelerators."""
 
+import re
+
 import keras
 import numpy as np
 import pytest
@@ -7,8 +9,8 @@ import tensorflow as tf
 
 from keras_hidden import augment
 from keras_hidden.augment._policies import _policy_layer
-from keras_hidden.augment.kernels import _form
-from tests.support import assert_same_arrays, pixels
+from keras_hidden.augment.kernels import _form, _ops
+from tests.support import ROOT, assert_same_arrays, pixels
 
 BUDGET = augment.Policy(
     [[("Cutout", 0.5, 5), ("TranslateY", 0.5, 7), ("Invert", 0.5, None)]],
@@ -74,3 +76,11 @@ def test_a_model_that_tf_data_maps_keeps_the_form_for_a_cpu(wrap, monkeypatch):
     tf.data.Dataset.from_tensors(x).map(wrap(lambda x: model(x, training=True)))
     tf.function(lambda x: model(x, training=True)).get_concrete_function(x)
     assert forms == [False, True]
+
+
+def test_the_codes_of_the_ops_are_those_of_the_c_kernels():
+    header = ROOT / "keras_hidden/augment/_native/arithmetic/kernels.h"
+    names = re.search(r"enum \{([^}]*)\} OpCode", header.read_text())[1]
+    in_c = re.findall(r"[A-Z]+", names.replace("_", ""))
+    in_python = [op.name.upper() for op in _ops.TABLE if not op.in_boxes]
+    assert in_c[: len(in_python)] == in_python

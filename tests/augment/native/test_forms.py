@@ -15,7 +15,9 @@ from keras_hidden.augment.kernels import _form
 from tests.augment.kernels.test_forms import BUDGET
 from tests.support import op_types, pixels
 
-needs_kernels = pytest.mark.skipif(_library.OPS is None, reason="they were not built")
+needs_kernels = pytest.mark.skipif(
+    not _library.load().ops, reason="they were not built"
+)
 
 # Each layer, and by how many levels its forms may differ.
 LAYERS = {
@@ -122,8 +124,8 @@ def test_form_names_the_setting_that_forced_it(setting, form, monkeypatch):
 
 def test_without_the_library_xla_serves_and_says_why(monkeypatch):
     monkeypatch.delenv(_form.VARIABLE, raising=False)
-    monkeypatch.setattr(_library, "OPS", None)
-    monkeypatch.setattr(_library, "PROBLEM", "they are missing")
+    missing = _library.Library(problem="they are missing")
+    monkeypatch.setattr(_library, "load", lambda: missing)
     image = pixels(4, 4, 3)
     np.testing.assert_array_equal(A.kernels.invert(image), 255 - image)
     assert A.kernels.form() == "xla: they are missing"
@@ -136,10 +138,10 @@ def test_a_damaged_library_is_a_reason_and_no_error(tmp_path, monkeypatch):
     (tmp_path / "kernels.so").write_bytes(b"not a library")
     spec = types.SimpleNamespace(origin=str(tmp_path / "kernels.so"))
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: spec)
-    library, problem = _library._load()
+    library, problem = _library.load.__wrapped__()
     assert library is None and "cannot be loaded" in problem and "kernels.so" in problem
 
 
 @pytest.mark.skipif("CI" not in os.environ, reason="elsewhere there may be no compiler")
 def test_the_install_has_built_the_kernels():
-    assert _library.PROBLEM == ""
+    assert _library.load().problem == ""

@@ -10,10 +10,12 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keras_hidden.augment._native._library import OPS
-from keras_hidden.augment.kernels import _steps
+from keras_hidden.augment._native import _library
+from keras_hidden.augment.kernels import _ops
 from tests.augment import pillow, references
 from tests.support import pixels
+
+OPS = _library.load().ops
 
 pytestmark = pytest.mark.skipif(OPS is None, reason="the kernels were not built")
 
@@ -90,7 +92,7 @@ VALUES = {
 @given(sizes, st.sampled_from([1, 3]), st.integers(1, 9), st.data())
 def test_pixel_ops_equal_pillow_at_any_size(op, size, channels, divisor, data):
     image, value = pixels(*size, channels) // divisor, data.draw(VALUES[op])
-    steps = [[_steps.OPS.index(op)]], [[value or 0]], [[0]]
+    steps = [[_ops.CODES[op]]], [[value or 0]], [[0]]
     (result,) = apply_steps(image[None], *steps)
     assert pillow.matches(op, result, pillow.apply(op, image, value))
 

@@ -5,6 +5,7 @@ import pytest
 
 from keras_hidden.augment import AutoAugment, Policy, RandAugment
 from keras_hidden.augment._policies import _mappings
+from keras_hidden.augment.kernels import _ops
 from tests.augment import pillow
 from tests.support import pixels
 
@@ -103,7 +104,10 @@ ROWS = {
 def test_every_cell(family, name, scale):
     mapping, table = getattr(_mappings, family)[name], TABLES[family, name, scale]
     cells = {op: table[row] for row in table for op in ROWS.get(row, [row])}
-    assert set(mapping.rules) == set(cells)
+    with_magnitude = {op.name for op in _ops.TABLE if op.family}
+    for op in with_magnitude - set(cells):
+        with pytest.raises(ValueError, match="no magnitudes"):
+            mapping.check_op(op)
     for op, expected in cells.items():
         for magnitude, values in zip((0, scale / 2, scale), expected, strict=True):
             *outcomes, unit = mapping.parameter(op, magnitude)

@@ -136,5 +136,5 @@ CASES += [
             (lambda f=function: f(classifier, None, trials=0), "trials=0"),
         ],
     )
-    for function in (getattr(search, name) for name in search.__all__)
+    for function in (getattr(search, name) for name in search.__all__ if name.islower())
 ]

@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 import keras_hidden as kh
-from keras_hidden._core.model import probe
+from keras_hidden._core.model import overrides
 from keras_hidden.layers._recurrent._dropout import METHODS, MaskSource
 from tests.layers.recurrent.recurrent_reference import (
     Reference,
@@ -122,7 +122,7 @@ def test_the_directions_of_a_seeded_bidirectional_layer_draw_apart():
 def test_forced_dropout_leaves_batch_normalization_in_inference_mode(drawn):
     layer = dropping("LSTM", "semeniuta", normalization="batch")
     before = layer.get_weights()
-    with probe.replaced(layer._state_masks, "_force_dropout", True):
+    with overrides.replaced(layer._state_masks, "_force_dropout", True):
         y = layer(X, training=False)
     terms = ("input", "recurrent", "cell")
     starts = {(term, t): (0, 1) for term in terms for t in range(4)}

@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 import keras_hidden as kh
-from keras_hidden._core.model import probe
+from keras_hidden._core.model import overrides
 from tests.layers.recurrent.recurrent_reference import (
     MASK,
     Reference,
@@ -154,7 +154,7 @@ def test_forced_statistics_are_the_batchs_own_with_dropout_off():
     layer(normal(8, 5, 3, seed=1), training=True)
     last = layer.input_norm.moving_mean.numpy()[4]
     layer.momentum = 0.0
-    with probe.replaced(layer, "_force_batch_statistics", True):
+    with overrides.replaced(layer, "_force_batch_statistics", True):
         assert_close(layer(X, training=False), Reference(layer)(X))
     expected = np.array([*input_term(layer, X).mean(0), last])
     assert_close(layer.input_norm.moving_mean.numpy()[:5], expected)

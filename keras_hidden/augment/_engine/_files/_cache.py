@@ -6,12 +6,12 @@ import hashlib
 import itertools
 import os
 import pathlib
-import uuid
 import zlib
 
 import numpy as np
-import tensorflow as tf
 
+from keras_hidden._core import store
+from keras_hidden._core.lazy import tf
 from keras_hidden.augment._engine._files import _index
 from keras_hidden.augment._engine._files._index import Index, Survey
 
@@ -78,7 +78,7 @@ def in_folder(index: Index, survey: Survey, folder: str) -> Index:
                 path.unlink()
         pixels = index.decode(row).tobytes()
         cached_paths[row] = path_for(pixels)
-        _write(cached_paths[row], pixels)
+        store.write(cached_paths[row], pixels, sync=False)
 
     survey.visit("Caching", len(index), keep, in_threads=True)
     return dataclasses.replace(index, cached_paths=cached_paths)
@@ -101,17 +101,3 @@ def check_sources(index: Index) -> None:
 
 def _digest(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
-
-
-def _write(path: str, pixels: bytes) -> None:
-    unfinished = f"{path}.{uuid.uuid4().hex}.unfinished"
-    try:
-        with open(unfinished, "xb") as file:
-            file.write(pixels)
-        os.replace(unfinished, path)
-    except OSError as error:
-        raise OSError(
-            error.errno, f"{error.strerror}, writing the cache", path
-        ) from None
-    finally:
-        pathlib.Path(unfinished).unlink(missing_ok=True)

@@ -12,8 +12,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
+from keras_hidden._core.lazy import tf
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment._engine._files import _pillow
 from keras_hidden.augment._engine._files._pillow import ORIENTATIONS, Decoder
@@ -49,7 +49,7 @@ class Decoding:
 
     Attributes:
         channels: The images'; `None` for masks.
-        dtype: That of the pixels.
+        dtype: The pixels' dtype.
         decoders: Those that any of the images needs.
         any_turned: Whether any has an orientation to undo.
         any_shrunk: Whether any is given out smaller than it is.

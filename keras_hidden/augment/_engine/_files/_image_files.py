@@ -1,5 +1,7 @@
 """`ImageFiles`: image files as data."""
 
+from __future__ import annotations
+
 import copy
 import hashlib
 import os
@@ -8,17 +10,17 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
-import tensorflow as tf
 
 from keras_hidden._core import checks, seeds
-from keras_hidden._core.data import sampling
+from keras_hidden._core.data.source import Files
+from keras_hidden._core.lazy import tf
 from keras_hidden.augment._engine._files import _arguments, _cache, _folder, _index
 from keras_hidden.augment._engine._files._arguments import Path
 from keras_hidden.augment._engine._files._index import Index, Survey
 from keras_hidden.augment._engine._files._pillow import Size
 
 
-class ImageFiles(sampling.Files):
+class ImageFiles(Files):
     """Image files of any sizes and formats, with their labels or masks.
 
     Pass it to an augmentation's `stream`, or wherever `data` is taken. Images come out
@@ -119,7 +121,7 @@ class ImageFiles(sampling.Files):
             class_names: The classes to read, in the order of their ids; by default
                 all, sorted. Give those of the training set to a folder that may lack
                 some.
-            **options: Those of `ImageFiles`, except for labels and masks.
+            **options: The options of `ImageFiles`, except for labels and masks.
         """
         if not isinstance(path, str | os.PathLike):
             raise checks.invalid("path", "a folder", path)

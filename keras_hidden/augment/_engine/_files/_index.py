@@ -27,7 +27,7 @@ class Index:
         sizes: Int32 `(count, 2)`: the height and width that are given out.
         stamps: Int64 `(count, 3)`: each file's bytes, and its two times of change.
         channels: The images'; `None` for masks.
-        dtype: That of the pixels.
+        dtype: The pixels' dtype.
         cached_paths: With a cache in a folder, the files that have the pixels.
         pixels, starts: With a cache in memory, all bytes, and where each image begins.
     """

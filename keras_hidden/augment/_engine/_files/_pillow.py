@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
 from keras_hidden._core import extras
+from keras_hidden._core.lazy import tf
 
 Size = tuple[int, int]
 
@@ -54,7 +54,7 @@ class Header(NamedTuple):
     Attributes:
         decoder: A `Decoder`.
         orientation: The EXIF orientation that is left to undo after that decoder.
-        height, width: Those of the upright image.
+        height, width: The size of the upright image.
     """
 
     decoder: int

@@ -1,5 +1,7 @@
 """A batch of images that are not decoded yet, wherever they are kept."""
 
+from __future__ import annotations
+
 import abc
 import dataclasses
 import io
@@ -8,10 +10,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from keras_hidden._core import tensorflow_glue
-from keras_hidden._core.data.epochs import Dataset
+from keras_hidden._core.lazy import tf
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment._engine._files import _cache, _decoding, _pillow
 from keras_hidden.augment._engine._files._decoding import Decoding
@@ -112,11 +113,11 @@ class Files(Encoded):
         """
         if not {Decoder.JPEG, Decoder.PNG} & set(self.decoding.decoders):
             return work()
-        once = Dataset.from_tensors(0)
+        once = tf.data.Dataset.from_tensors(0)
         attempt = once.map(tensorflow_glue.without_autograph(lambda _: work()))
 
         @tensorflow_glue.without_autograph
-        def explained(_: Tensor) -> Dataset:
+        def explained(_: Tensor) -> tf.data.Dataset:
             with tf.control_dependencies([self._refuse_damaged()]):
                 return attempt.take(1)
 
@@ -127,9 +128,11 @@ class Files(Encoded):
         paths = self.sources
         if Decoder.PILLOW in self.decoding.decoders:  # Its errors have the path.
             paths = tf.boolean_mask(paths, self.headers[:, 0] != int(Decoder.PILLOW))
-        decoded = Dataset.from_tensor_slices(paths).map(_decoded).ignore_errors()
+        decoded = (
+            tf.data.Dataset.from_tensor_slices(paths).map(_decoded).ignore_errors()
+        )
         # Without an element at all, there would be no batch.
-        decoded = decoded.concatenate(Dataset.from_tensors(("", 0)))
+        decoded = decoded.concatenate(tf.data.Dataset.from_tensors(("", 0)))
         good, _ = decoded.batch(2**31).get_single_element()
         bad, _ = tf.raw_ops.ListDiff(x=paths, y=good)
         message = "is damaged, or has changed or gone since it was indexed."

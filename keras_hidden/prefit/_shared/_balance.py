@@ -12,10 +12,10 @@ import keras
 import numpy as np
 from keras import ops, tree
 
-from keras_hidden._core.model import probe
+from keras_hidden._core import compat
+from keras_hidden._core.model import activations, probe
 from keras_hidden._core.typing import Tensor
-from keras_hidden.prefit import _trace
-from keras_hidden.prefit._shared._linear import Linear, tapped
+from keras_hidden.prefit._shared._linear import Linear
 
 # Logarithms, like all rates, sizes and steps in this module.
 _TOLERANCE = math.log(1.05)
@@ -100,7 +100,7 @@ class _Network:
     ) -> None:
         self._model, self._inputs, self._linears = model, inputs, linears
         self._draft, self._seed = linears[0].draft, seed
-        heads = _trace.trace(model, inputs, self._draft).heads.values()
+        heads = activations.trace(model, inputs).heads.values()
         self._heads = [head for head in heads if head.gives_logits_to_activation]
 
     @np.errstate(all="ignore")
@@ -134,7 +134,7 @@ class _Network:
         with contextlib.ExitStack() as stack:
             for head in self._heads:
                 function = functools.partial(keep, head.output_index)
-                stack.enter_context(tapped(head.layer, function))
+                stack.enter_context(probe.tapped(head.layer, function))
             outputs = tree.flatten(probe.run(self._model, self._inputs, *visiting))
         outputs = [logits.get(index, output) for index, output in enumerate(outputs)]
         return [z for z in outputs if ops.is_tensor(z) and "float" in str(z.dtype)]
@@ -148,7 +148,7 @@ class _Network:
 
         def loss(values: list[Tensor]) -> Tensor:
             rng = np.random.default_rng(self._seed)
-            with self._draft.aside(list(zip(variables, values, strict=True))):
+            with self._draft.scope(list(zip(variables, values, strict=True))):
                 logits = self._logits()
             total = ops.zeros(())
             for z in logits:
@@ -158,7 +158,7 @@ class _Network:
             return total
 
         values = [variable.value for variable in variables]
-        pairs = zip(values, ops.grad(loss)(values), strict=True)
+        pairs = zip(values, compat.gradient(loss, values), strict=True)
         arrays = (
             np.array([np.asarray(w), np.asarray(dw)], "float64") for w, dw in pairs
         )

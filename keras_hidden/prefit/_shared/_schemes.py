@@ -8,17 +8,22 @@ import numpy as np
 from keras import layers
 
 from keras_hidden._core.model import kernel_layout
-from keras_hidden._core.model.activations import Activation, describe
-from keras_hidden.initializers._fixup import Fixup
-from keras_hidden.initializers._he import He
-from keras_hidden.initializers._positive_definite import PositiveDefinite
-from keras_hidden.initializers._saxe import Saxe
-from keras_hidden.initializers._scaled import Scaled
-from keras_hidden.initializers._xavier import Xavier
+from keras_hidden._core.model.activations import Activation, measured
+from keras_hidden.initializers import Fixup, He, PositiveDefinite, Saxe, Xavier
 
 _RECTIFIERS = (
-    *("relu", "relu6", "leaky_relu", "elu", "celu", "gelu", "silu", "hard_silu"),
-    *("mish", "softplus", "squareplus", "sparse_plus"),
+    "relu",
+    "relu6",
+    "leaky_relu",
+    "elu",
+    "celu",
+    "gelu",
+    "silu",
+    "hard_silu",
+    "mish",
+    "softplus",
+    "squareplus",
+    "sparse_plus",
 )
 _CELLS = (layers.SimpleRNNCell, layers.GRUCell, layers.LSTMCell)
 _CONV_LSTMS = (layers.ConvLSTM1D, layers.ConvLSTM2D, layers.ConvLSTM3D)
@@ -32,7 +37,9 @@ class Start(NamedTuple):
     values: list[tuple[keras.Variable, np.ndarray]]
 
 
-def _for_activation(activation: Activation) -> tuple[str, Scaled]:
+def _for_activation(
+    activation: Activation,
+) -> tuple[str, keras.initializers.VarianceScaling]:
     if activation.name in _RECTIFIERS:
         slope = activation.slope
         return f"He({slope:g})" if slope else "He", He(slope)
@@ -61,7 +68,7 @@ def _fans(layer: layers.Layer, kernel: kernel_layout.Kernel) -> tuple[float, flo
 
 
 def _draw(
-    initializer: Scaled,
+    initializer: keras.initializers.VarianceScaling,
     layer: layers.Layer,
     kernel: kernel_layout.Kernel,
     rng: np.random.Generator,
@@ -91,7 +98,7 @@ def linear(
 ) -> Start:
     """For a dense or convolution layer."""
     scheme, last = _for_activation(activation)
-    roles: dict[str, Scaled] = {"kernel": last}
+    roles: dict[str, keras.initializers.VarianceScaling] = {"kernel": last}
     if isinstance(layer, kernel_layout.DEPTHWISE):
         roles = {"depthwise": last}
     elif isinstance(layer, kernel_layout.SEPARABLE):
@@ -126,7 +133,7 @@ def recurrent(layer: layers.RNN, rng: np.random.Generator) -> Start:
 
 
 def _cell(cell: Any, rng: np.random.Generator) -> Start:
-    activation = describe(cell.activation)
+    activation = measured(cell)
     shape, recurrent_shape = cell.kernel.shape, cell.recurrent_kernel.shape
     units, width = recurrent_shape[-2:]
     first, second = (int(seed) for seed in rng.integers(2**31, size=2))

@@ -9,11 +9,10 @@ from keras import ops, tree
 from keras_hidden._core import checks, tensorflow_glue
 from keras_hidden._core.model import model_outputs
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment._engine._targets import agree
-from keras_hidden.training._shared import _gradients
+from keras_hidden.training._shared import _wrapper
 
 
-class Player(keras.layers.Layer):
+class SideNetwork(keras.layers.Layer):
     """Holds the user's network, or a default once the data's shape is known.
 
     Args:
@@ -48,7 +47,9 @@ class Player(keras.layers.Layer):
             self.network = default()
         result = self.network(keras.KerasTensor((None, *takes), dtype))
         shape = None if tree.is_nested(result) else tuple(result.shape[1:])
-        if shape is None or (gives is not None and not agree(shape, gives)):
+        if shape is None or (
+            gives is not None and not checks.shapes_agree(shape, gives)
+        ):
             raise ValueError(
                 f"`{self.name}` must turn examples of the shape {takes} into one output"
                 f"{f' of the shape {gives}' if gives else ''}, but it gives {result}."
@@ -67,12 +68,17 @@ class Player(keras.layers.Layer):
 
     def descend(self, loss: Callable[[], Tensor]) -> Tensor:
         weights = self.network.trainable_weights
-        return _gradients.descend(
+        return _wrapper.descend(
             self.optimizer, weights, lambda: (loss() + self.penalty(), None)
         )[0]
 
 
-class Discriminator(Player):
+# Keras files a layer's weights under the name of its class, and released files have
+# this one.
+SideNetwork.__name__ = "Player"
+
+
+class Discriminator(SideNetwork):
     """Tells real examples from fakes, by one logit for each or for each patch."""
 
     def __init__(
@@ -84,11 +90,11 @@ class Discriminator(Player):
     ) -> None:
         super().__init__(argument, network, learning_rate)
         self._least_squares = least_squares
-        if network is not None and model_outputs._last_activation(network, 0, False):
+        if network is not None and model_outputs.reading_by_activation(network):
             rule = "a model that ends without a sigmoid or a softmax"
             raise checks.invalid(argument, rule, network)
 
-    def _doubt(self, examples: Tensor, is_real: bool, training: bool) -> Tensor:
+    def _loss(self, examples: Tensor, is_real: bool, training: bool) -> Tensor:
         scores = self.run(examples, training)
         if self._least_squares:
             losses = ops.square(scores - float(is_real))
@@ -98,13 +104,13 @@ class Discriminator(Player):
 
     def cost(self, fakes: Tensor) -> Tensor:
         """What each fake costs its maker: `-log D`, or its squared gap from real."""
-        return self._doubt(fakes, True, False)
+        return self._loss(fakes, True, False)
 
     def learn(self, real: Tensor, fakes: Tensor) -> Tensor:
         """One step, which changes this network alone. Gives its loss."""
 
         def loss() -> Tensor:
-            sides = (self._doubt(real, True, True), self._doubt(fakes, False, True))
+            sides = (self._loss(real, True, True), self._loss(fakes, False, True))
             return sum(map(ops.mean, sides)) / 2
 
         return self.descend(loss)

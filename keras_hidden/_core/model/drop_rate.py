@@ -6,6 +6,7 @@ import keras
 from keras import ops
 
 from keras_hidden._core import checks
+from keras_hidden._core.model import overrides
 from keras_hidden._core.typing import Tensor
 
 
@@ -19,16 +20,13 @@ class DropRate(keras.layers.Layer):
         current_rate: The weight with the rate in force.
     """
 
-    # Monte Carlo prediction sets this, to drop while all else is in inference mode.
     _force_dropout = False
 
     def __init__(self, rate: float, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self._rate = checks.rate("rate", rate)
         self.current_rate = self._add_scalar("current_rate", self._rate, "float32")
-        # Training steps taken under a schedule.
         self._steps = self._add_scalar("steps", 0, "int")
-        # The speed that a curriculum set out with; 0 if none has.
         self._gamma = self._add_scalar("gamma", 0.0, "float32")
 
     def _add_scalar(self, name: str, value: float, dtype: str) -> keras.Variable:
@@ -60,3 +58,13 @@ class DropRate(keras.layers.Layer):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "rate": self._rate}
+
+
+def dropping(layer: DropRate) -> overrides.Override:
+    """Has a layer drop while all else is in inference mode."""
+    return overrides.replaced(layer, "_force_dropout", True)
+
+
+def schedule_weights(layer: DropRate) -> tuple[keras.Variable, keras.Variable]:
+    """The training steps under a schedule, and a curriculum's speed; 0 without one."""
+    return layer._steps, layer._gamma

@@ -9,7 +9,7 @@ from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.augment._engine._base import Augmentation
 from keras_hidden.augment._engine._batch import Batch
-from keras_hidden.augment._engine._stage import Trait
+from keras_hidden.augment._engine._traits import Trait
 from keras_hidden.augment.kernels import _rows
 
 # Image layers by what they do to targets. Any other might do anything.
@@ -45,7 +45,7 @@ def _refuse_trainable(layer: keras.Layer) -> None:
         raise checks.invalid("layers", rule, layer, "Put it in the model.")
 
 
-class Stock(Augmentation):
+class KerasLayerAdapter(Augmentation):
     """Gives the layer the group's draws, and keeps its targets true or refuses them.
 
     It is never saved: a group's config holds the layer itself.
@@ -102,14 +102,14 @@ class Stock(Augmentation):
         mapping = [(generator.state, draws.keys(2)) for generator in generators]
         with keras.StatelessScope(mapping, initialize_variables=False):
             pixels = self._pixels(batch, training=True)
-        return plain.but(pixels=pixels).where(active, plain)
+        return plain.replace(pixels=pixels).where(active, plain)
 
     def _infer(self, batch: Batch) -> Batch:
         pixels = self._pixels(batch, training=False)
         if self._stretches:
             whole = batch.window(0, 0, *batch.size)
             batch = batch.with_targets_resized(whole, tuple(pixels.shape[1:3]))
-        return batch.but(pixels=pixels)
+        return batch.replace(pixels=pixels)
 
     def _pixels(self, batch: Batch, training: bool) -> Tensor:
         layer, first = self.layer, batch.channels_first

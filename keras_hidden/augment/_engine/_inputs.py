@@ -1,13 +1,20 @@
 """Checks one element against an augmentation, and carries it into a `Batch` and out."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import keras
+import numpy as np
 from keras import ops, tree
 
-from keras_hidden._core import tensorflow_glue
+from keras_hidden._core import checks, tensorflow_glue
+from keras_hidden._core.data import ranges
+from keras_hidden._core.data.labels import for_mixing, mixed_shape
+from keras_hidden._core.lazy import tf
+from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.augment._engine import _element, _targets
 from keras_hidden.augment._engine._batch import Batch
@@ -19,13 +26,35 @@ from keras_hidden.augment._engine._element import (
     MASKS,
     WEIGHTS,
 )
-from keras_hidden.augment._engine._stage import Stage, Trait
+from keras_hidden.augment._engine._traits import Trait
 from keras_hidden.augment.kernels import _images
+
+if TYPE_CHECKING:
+    from keras_hidden.augment._engine._base import Augmentation
 
 Fields = dict[str, Any]
 
 
-class Intake:
+def augment(
+    layer: Augmentation, fields: Fields, seed: Tensor | None, epoch: Tensor | None
+) -> Fields:
+    """Runs a layer outside a model. Without a seed it does what inference does."""
+    in_host_graph = tensorflow_glue.in_graph() and not tensorflow_glue.is_backend()
+    if not in_host_graph:
+        fields = {**fields, IMAGES: _images.as_tensor(fields[IMAGES])}
+    adapter = InputAdapter(layer, fields, False, may_train=seed is not None)
+    acts = seed is not None or layer._find(Trait.LEAVES_RANGE)
+    if acts and adapter.is_image and layer._find(Trait.READS_RANGE):
+        ranges.warn_of_wrong_range(
+            fields[IMAGES], layer.value_range, layer._label(), layer._warnings
+        )
+    if in_host_graph:
+        return merged(fields, adapter.run_on_host(seed, epoch))
+    draws = None if seed is None else Draws(layer._generator, seed)
+    return merged(fields, adapter.run(adapter.used, draws, epoch))
+
+
+class InputAdapter:
     """All that shapes and dtypes tell about an element. Nothing is computed yet.
 
     Attributes:
@@ -35,7 +64,11 @@ class Intake:
     """
 
     def __init__(
-        self, layer: Stage, fields: Fields, in_model: bool, may_train: bool = True
+        self,
+        layer: Augmentation,
+        fields: Fields,
+        in_model: bool,
+        may_train: bool = True,
     ) -> None:
         self._layer, self._in_model = layer, in_model
         self._first = layer.data_format == "channels_first"
@@ -64,7 +97,7 @@ class Intake:
     def _take_images(self, fields: Fields) -> None:
         layer, images = self._layer, fields[IMAGES]
         any_rank = layer._takes_any_rank()
-        _images.check_dtype(images.dtype)
+        ranges.check_dtype(images.dtype)
         if not any_rank or getattr(images.shape, "rank", 0) is None:
             if self._in_model and len(images.shape) != 4:
                 raise ValueError(
@@ -131,7 +164,7 @@ class Intake:
         is_traced = tensorflow_glue.in_graph() or not tensorflow_glue.is_backend()
         if (misplaced or has_targets) and not mover and is_traced:
             for member in layer._walk():
-                member._meet_stranded_targets()
+                member._note_unmoved_targets()
 
     def _take_masks(self, masks: Tensor) -> None:
         shape, flat = tuple(masks.shape), self._resized(size=self._size)
@@ -139,7 +172,7 @@ class Intake:
             shape[-3 if self._first else -1 :][:1] if len(shape) > len(flat) else ()
         )
         expected = self._resized(*channels, size=self._size)
-        if None in channels or not _targets.agree(shape, expected):
+        if None in channels or not checks.shapes_agree(shape, expected):
             raise ValueError(
                 f"Masks must have the shape {flat} of their images, with or without a "
                 f"channel axis of known size. Received: shape={shape}"
@@ -175,14 +208,42 @@ class Intake:
             if fields.get(name) is not None:
                 value = self.used[name] = _targets.dense(f"The {name}", fields[name])
                 shape = tuple(value.shape)
-                if not _targets.agree(shape[:1], self._batch_shape):
+                if not checks.shapes_agree(shape[:1], self._batch_shape):
                     raise ValueError(
                         f"There are {self._batch_shape[0]} examples, but the {name} "
                         f"have the shape {shape}."
                     )
                 if name == LABELS:
-                    shape = _targets.label_shape(value, self._layer.num_classes, mixer)
+                    shape = mixed_shape(value, self._layer.num_classes, mixer)
                 self.specs[name] = keras.KerasTensor(shape, "float32")
+
+    def run(self, used: Fields, draws: Draws | None, epoch: Tensor | None) -> Fields:
+        """Applies the layer. Without draws it does what inference does."""
+        used = self.tensors(used)
+        batch = self.batch(used, epoch)
+        if draws is None:
+            batch = self._layer._infer(batch.replace(stays_plain=batch.in_model))
+        else:
+            batch = self._layer._augment(batch, draws, ops.ones((batch.count,), "bool"))
+        return self.results(batch, used)
+
+    def run_on_host(self, seed: Tensor | None, epoch: Tensor) -> Fields:
+        """Lets another backend work inside tf.data."""
+        specs, tensors = tree.flatten(self.specs), tree.flatten(self.used)
+        counts = [value for value in (seed, epoch) if value is not None]
+
+        def run(*arrays: np.ndarray) -> list[np.ndarray]:
+            used = tree.pack_sequence_as(self.used, arrays[: len(tensors)])
+            seed, epoch = (*arrays[len(tensors) :], None, None)[:2]
+            with keras.device("cpu:0"):
+                draws = None if seed is None else Draws(self._layer._generator, seed)
+                results = tree.flatten(self.run(used, draws, epoch))
+            return [np.asarray(r, s.dtype) for r, s in zip(results, specs, strict=True)]
+
+        results = tf.numpy_function(run, tensors + counts, [s.dtype for s in specs])
+        pairs = zip(tree.flatten(results), specs, strict=True)
+        results = [tf.ensure_shape(result, spec.shape) for result, spec in pairs]
+        return tree.pack_sequence_as(self.specs, results)
 
     def tensors(self, used: Fields) -> Fields:
         """`used`, or arrays that stand for it, as tensors with a batch axis."""
@@ -218,18 +279,18 @@ class Intake:
             masks, fill = _targets.read_masks(
                 masks, layer.mask_fill or 0, self._in_model
             )
-            batch = batch.but(masks=masks, mask_fill=fill)
+            batch = batch.replace(masks=masks, mask_fill=fill)
         if BOXES in used:
             form = str(layer.bounding_box_format)
-            batch = batch.but(
+            batch = batch.replace(
                 boxes=_targets.read_boxes(used[BOXES], form, batch.size, check)
             )
         if LABELS in used:
             mixer = str(layer._find(Trait.MIXES_LABELS))
-            labels = _targets.read_labels(used[LABELS], layer.num_classes, mixer, check)
-            batch = batch.but(labels=labels)
+            labels = for_mixing(used[LABELS], layer.num_classes, mixer, check)
+            batch = batch.replace(labels=labels)
         if WEIGHTS in used:
-            batch = batch.but(weights=ops.cast(used[WEIGHTS], "float32"))
+            batch = batch.replace(weights=ops.cast(used[WEIGHTS], "float32"))
         return batch
 
     def _channels_last(self, values: Tensor) -> Tensor:
@@ -245,7 +306,7 @@ class Intake:
         return ops.transpose(values, (0, 3, 1, 2)) if self._first else values
 
     def results(self, batch: Batch, used: Fields) -> Fields:
-        """The fields of `specs`, from what became of this intake's batch."""
+        """The fields of `specs`, from what became of this adapter's batch."""
         result = {IMAGES: self._as_given(batch.pixels, used[IMAGES])}
         if batch.masks is not None:
             result[MASKS] = self._as_given(batch.masks.pixels, used[MASKS])

@@ -1,27 +1,22 @@
 """Applies the user's transformations in the sequences that a controller draws."""
 
-import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import ops
 
 from keras_hidden._core import checks
+from keras_hidden._core.lazy import tf
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.augment._engine._base import Augmentation
 from keras_hidden.augment._engine._batch import Batch
-from keras_hidden.augment._engine._stage import Trait
+from keras_hidden.augment._engine._element import IMAGES
+from keras_hidden.augment._engine._inputs import InputAdapter
+from keras_hidden.augment._engine._traits import Trait
 from keras_hidden.augment._layers._compose import Group
-from keras_hidden.text._base import TextAugmenter
-from keras_hidden.training._shared._controller import Controller
-
-
-def _name(function: Any) -> str:
-    return getattr(function, "__name__", repr(function))
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -36,7 +31,7 @@ class ImageFunction(Augmentation):
         self.function = function
 
     def _label(self) -> str:
-        return f"The transformation {_name(self.function)}"
+        return f"The transformation {getattr(self.function, '__name__', self.function)}"
 
     def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
         def run(images: np.ndarray, active: np.ndarray) -> np.ndarray:
@@ -54,7 +49,7 @@ class ImageFunction(Augmentation):
             return images
 
         pixels = tf.numpy_function(run, [batch.pixels, active], batch.dtype)
-        return batch.but(pixels=tf.ensure_shape(pixels, batch.pixels.shape))
+        return batch.replace(pixels=tf.ensure_shape(pixels, batch.pixels.shape))
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -67,7 +62,7 @@ class ImageSequences(Group):
     _PARTS = (*Group._PARTS, "controller")
 
     def __init__(
-        self, layers: Sequence[Any], controller: Controller | None = None, **kwargs: Any
+        self, layers: Sequence[Any], controller: Any = None, **kwargs: Any
     ) -> None:
         layers = [x if isinstance(x, keras.Layer) else ImageFunction(x) for x in layers]
         super().__init__(layers, **kwargs)
@@ -88,14 +83,14 @@ class ImageSequences(Group):
                 raise ValueError(f"{layer._label()} must keep the images' size {size}.")
         return size
 
-    def follow(
+    def _follow(
         self, batch: Batch, draws: Draws, choices: Tensor, every: bool
     ) -> Tensor:
         """The pixels after `every` step, or the last. A choice of -1 does nothing."""
 
         def step(pixels: Tensor, turn: tuple[Tensor, Tensor]) -> Tensor:
             choice, seed = turn
-            now, own = batch.but(pixels=pixels), Draws(self._generator, seed)
+            now, own = batch.replace(pixels=pixels), Draws(self._generator, seed)
             for index, layer in enumerate(self._members):
                 now = layer._augment(now, own, ops.equal(choice, index))
             return tf.ensure_shape(ops.cast(now.pixels, batch.dtype), pixels.shape)
@@ -105,54 +100,19 @@ class ImageSequences(Group):
         loop = tf.scan if every else tf.foldl
         return loop(step, turns, batch.pixels, parallel_iterations=1)
 
+    def states(self, images: Tensor, draws: Draws, choices: Tensor) -> Tensor:
+        """All images as they start, then all after the first step, and so on."""
+        adapter = InputAdapter(self, {IMAGES: images}, True)
+        batch = adapter.batch(adapter.tensors(adapter.used), None)
+        states = self._follow(batch, draws, choices, True)
+        states = ops.moveaxis(states, 4, 2) if batch.channels_first else states
+        states = ops.reshape(states, (-1, *ops.shape(images)[1:]))
+        return ops.concatenate([images, states])
+
     def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
         assert self.controller is not None
         choices = self.controller.sample(
             draws.uniform((batch.count, self.controller.length))
         )
         choices = ops.where(active[:, None], choices, -1)
-        return batch.but(pixels=self.follow(batch, draws, choices, False))
-
-
-def follow_text(
-    transformations: Sequence[Any],
-    text: str,
-    choices: Sequence[int],
-    draws: random.Random,
-) -> list[str]:
-    """The text, and what each step makes of it."""
-    states = [text]
-    for function in (transformations[choice] for choice in choices):
-        if isinstance(function, TextAugmenter):
-            (result,) = function._one_each(states[-1:], draws)
-        elif not isinstance(result := function(states[-1]), str):
-            raise TypeError(
-                f"The transformation {_name(function)} must give a string, but gave "
-                f"{result!r:.200}."
-            )
-        states.append(result)
-    return states
-
-
-class TextSequences(TextAugmenter):
-    """Gives each text a sequence of transformations. `TANDA.augmenter` makes one."""
-
-    def __init__(
-        self,
-        transformations: Sequence[Any],
-        controller: Controller,
-        seed: int | None = None,
-    ) -> None:
-        super().__init__(seed)
-        self._transformations, self._controller = list(transformations), controller
-
-    def _variants(
-        self, texts: list[str], count: int, draws: random.Random
-    ) -> list[list[str]]:
-        shape = (len(texts) * count, self._controller.length)
-        uniform = np.random.default_rng(draws.getrandbits(64)).random(shape)
-        choices = np.reshape(self._controller.sample(uniform), (-1, count, shape[1]))
-        return [
-            [follow_text(self._transformations, text, one, draws)[-1] for one in own]
-            for text, own in zip(texts, choices, strict=True)
-        ]
+        return batch.replace(pixels=self._follow(batch, draws, choices, False))

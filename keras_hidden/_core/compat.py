@@ -1,0 +1,134 @@
+"""All that this package needs of Keras and TensorFlow beyond their public APIs.
+
+tests/core/test_compat.py has a test for each assumption, and tests/test_layout.py bans
+private names everywhere else. None is read with a default, so a rename raises.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+
+from keras_hidden._core.lazy import tf
+from keras_hidden._core.typing import Layer, Tensor
+
+# Keras: layers and their graph.
+
+
+def all_layers(root: Layer) -> list[Layer]:
+    """`root` and every layer in it, at any depth, each once."""
+    return list(root._flatten_layers())
+
+
+def is_inside_layer(layer: Layer) -> bool:
+    """Whether another layer or a model is running, at the start of `layer`'s call."""
+    entry = layer._get_call_context().entry_layer
+    layer._maybe_reset_call_context()
+    return entry is not layer
+
+
+def producer(tensor: keras.KerasTensor) -> tuple[Any, int]:
+    """The operation that gave a symbolic tensor, and which of its outputs it is."""
+    return tensor._keras_history.operation, tensor._keras_history.tensor_index
+
+
+def symbolic_calls(layer: Layer) -> list[dict[str, Any]]:
+    """The keyword arguments of each of a layer's calls in Functional models."""
+    return [node.arguments.kwargs for node in layer._inbound_nodes]
+
+
+def own_parameters(layer: Layer) -> list[keras.Variable]:
+    """The weights that it made trainable, even if it is frozen; no sublayer's."""
+    return list(layer._trainable_variables)
+
+
+def has_own_losses(layer: Layer) -> bool:
+    """Whether the layer itself has called `add_loss` in this pass."""
+    return bool(layer._get_own_losses())
+
+
+def is_rematerialized(layer: Layer) -> bool:
+    return layer._remat_mode is not None
+
+
+def lambda_output_shape(layer: keras.layers.Lambda) -> Any:
+    return layer._output_shape
+
+
+# Keras: variables and optimizers.
+
+
+def stored_value(variable: keras.Variable) -> Tensor | None:
+    """Its value outside any scope, and not cast to a running layer's dtype."""
+    return variable._value
+
+
+def is_seed_state(variable: keras.Variable) -> bool:
+    return variable.name == "seed_generator_state"
+
+
+def learning_rate_source(optimizer: keras.Optimizer) -> Any:
+    """The schedule itself, if it has one. The public property gives its value."""
+    return optimizer._learning_rate
+
+
+def weight_decay_exclusions(optimizer: keras.Optimizer) -> tuple[str | None, bool]:
+    """The pattern of names that it spares, and whether it also spares a `var_list`."""
+    blank = keras.optimizers.SGD()
+    blank.exclude_from_weight_decay()
+    # An optimizer has these attributes only after that call.
+    settings = vars(blank) | vars(optimizer)
+    pattern = settings["_exclude_from_weight_decay_pattern"]
+    return pattern and pattern.pattern, bool(settings["_exclude_from_weight_decay"])
+
+
+def optimizer_values(jax_state: Any) -> list[Tensor]:
+    """The values of `optimizer.variables` in the state of JAX's `train_step`."""
+    return jax_state[2]
+
+
+def gradient(function: Callable[[Any], Tensor], values: Any) -> Any:
+    """Of a scalar function, by a tensor or a list. Keras 3.15 has no `ops.grad`."""
+    if hasattr(keras.ops, "grad"):
+        return keras.ops.grad(function)(values)
+    if keras.backend.backend() == "jax":
+        import jax
+
+        return jax.grad(function)(values)
+    values = keras.tree.map_structure(tf.convert_to_tensor, values)
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(values)
+        result = function(values)
+    return tape.gradient(result, values, unconnected_gradients="zero")
+
+
+# TensorFlow.
+
+
+def in_xla() -> bool:
+    return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def enclosing_functions() -> list[bool]:
+    """For each function that is being traced, from the inside: is it tf.data's?"""
+    graph, found = tf.compat.v1.get_default_graph(), []
+    while graph.building_function:
+        if not graph.is_control_flow_graph:
+            found.append(graph.name.startswith("Dataset_"))
+        graph = graph.outer_graph
+    return found
+
+
+def sources_read_once(dataset: Any) -> list[Any]:
+    """The datasets that this one was made from, unless it repeats them."""
+    return [] if "Repeat" in type(dataset).__name__ else dataset._inputs()
+
+
+def eager_switch() -> tuple[type, str]:
+    """The class of `tf.function`s, and its property that has one run as Python."""
+    return type(tf.function(print)), "_run_functions_eagerly"
+
+
+def is_recording(op_library: Any) -> bool:
+    """Whether a gradient tape is active: the test that each of its ops makes."""
+    return op_library._execute.must_record_gradient()

@@ -1,0 +1,27 @@
+"""What an augmentation does, as far as streams, groups and trainers must know."""
+
+import enum
+
+
+class Trait(enum.Flag):
+    NONE = 0
+    # Masks and boxes must follow the pixels.
+    MOVES = enum.auto()
+    # It changes even the images that it skips, as a crop does.
+    ALWAYS_ACTS = enum.auto()
+    READS_RANGE = enum.auto()
+    LEAVES_RANGE = enum.auto()
+    NEEDS_BOXES = enum.auto()
+    FOLLOWS_EPOCHS = enum.auto()
+    MIXES_EXAMPLES = enum.auto()
+    MIXES_LABELS = enum.auto()
+    REFUSES_MASKS = enum.auto()
+    REFUSES_BOXES = enum.auto()
+    # It also takes tables, sequences and hidden features.
+    ANY_RANK = enum.auto()
+    # It is a `Crop`.
+    CROPS = enum.auto()
+    # It is part of a group whose other part must toss the same coin for `probability`.
+    SHARES_COIN = enum.auto()
+
+    REFUSES_TARGETS = REFUSES_MASKS | REFUSES_BOXES

@@ -1,0 +1,76 @@
+"""What the training wrappers and the searches do with an augmentation of the user's."""
+
+from collections.abc import Callable
+from typing import Any
+
+from keras import ops
+
+from keras_hidden._core import checks
+from keras_hidden._core.seeds import Draws
+from keras_hidden._core.typing import Shape, Tensor
+from keras_hidden.augment._engine import _element, _inputs
+from keras_hidden.augment._engine._base import Augmentation
+from keras_hidden.augment._engine._traits import Trait
+from keras_hidden.augment._layers._compose import Compose
+
+
+def has_trait(layer: Augmentation, traits: Trait) -> bool:
+    """Whether the layer, or one in it, has any of these."""
+    return layer._find(traits) is not None
+
+
+def check_then(then: Any) -> list[Augmentation]:
+    """The layer that follows a wrapper's own ops, as a list of at most one."""
+    if then is None:
+        return []
+    if not isinstance(then, Augmentation) or then._find(Trait.FOLLOWS_EPOCHS):
+        raise checks.invalid("then", "a `kh.augment` layer without a schedule", then)
+    return [then]
+
+
+def describe(layer: Augmentation) -> list[str]:
+    """Its members and their settings. A search's directory stores these texts."""
+
+    def settings(member: Augmentation) -> str:
+        names = ("probability", *member._ARGUMENTS)
+        return f"{member._label()}{tuple(getattr(member, name) for name in names)}"
+
+    return list(map(settings, layer._walk()))
+
+
+def apply(layer: Augmentation, element: Any, seed: Tensor | None = None) -> Any:
+    """As a direct call, but from a seed tensor. Without one, as in inference."""
+    fields = _inputs.augment(layer, _element.split(element), seed, None)
+    return _element.join(element, fields)
+
+
+def key_of(layer: Augmentation) -> int:
+    """The root of its draws, which follows from its seeds."""
+    return layer._key
+
+
+def check_keeps_size(layer: Augmentation, shape: Shape) -> None:
+    size = tuple(shape[2:] if layer.data_format == "channels_first" else shape[1:3])
+    if (after := tuple(layer._output_size(size))) != size:
+        raise ValueError(
+            f"`then` turns images of size {size} into {after}, but validation images "
+            "skip it. Resize in a stream; a crop here needs `padding`."
+        )
+
+
+def apply_in_step(
+    group: Compose, element: Any, choose: Callable[..., Any] | None = None
+) -> Any:
+    """Augments within a training step.
+
+    `choose(count, draws)` gives the group's first layer its ops and their levels.
+    """
+    fields, draws = _element.split(element), Draws.next(group._generator)
+    adapter = _inputs.InputAdapter(group, fields, True)
+    used = adapter.tensors(adapter.used)
+    batch, members = adapter.batch(used, None), list(group._members)
+    if choose is not None:
+        batch = members.pop(0).apply_steps(batch, draws, *choose(batch.count, draws))
+    for member in members:
+        batch = member._augment(batch, draws, ops.ones((batch.count,), "bool"))
+    return _element.join(element, _inputs.merged(fields, adapter.results(batch, used)))

@@ -1,0 +1,186 @@
+"""Each assumption about the private parts of Keras and TensorFlow, by name."""
+
+import inspect
+import sys
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from keras import layers, ops
+
+from keras_hidden._core import compat
+from keras_hidden.augment._native import _library
+from tests.support import python
+
+
+def test_every_function_of_compat_has_a_test_here():
+    tests = [name for name in dir(sys.modules[__name__]) if name.startswith("test_")]
+    for name, _ in inspect.getmembers(compat, inspect.isfunction):
+        assert any(test.startswith(f"test_{name}_") for test in tests), name
+
+
+def test_all_layers_lists_the_root_first_and_a_shared_layer_once():
+    shared = layers.Dense(1)
+    inner = keras.Sequential([layers.TimeDistributed(shared)])
+    outer = keras.Sequential([inner, shared])
+    found = compat.all_layers(outer)
+    assert found[0] is outer
+    assert len(found) == 4 and shared in found
+
+
+def test_is_inside_layer_tells_the_outermost_call_and_leaves_no_context():
+    seen = []
+
+    class Asking(layers.Identity):
+        def __call__(self, x):
+            seen.append(compat.is_inside_layer(self))
+            return x
+
+    class Outer(layers.Layer):
+        def build(self, shape):
+            pass
+
+        def call(self, x):
+            return asking(x)
+
+    asking, x = Asking(), ops.ones((1, 1))
+    asking(x), Outer()(x), Asking()(x)
+    assert seen == [False, True, False]
+
+
+def test_producer_gives_the_operation_and_the_index_of_its_output():
+    lstm = layers.LSTM(2, return_state=True)
+    assert compat.producer(lstm(keras.Input((3, 1)))[2]) == (lstm, 2)
+
+
+def test_symbolic_calls_keep_their_keyword_arguments():
+    dropout, x = layers.Dropout(0.5), keras.Input((1,))
+    dropout(x, training=True), dropout(x, training=False)
+    assert [call["training"] for call in compat.symbolic_calls(dropout)] == [
+        True,
+        False,
+    ]
+
+
+def test_own_parameters_are_those_of_a_frozen_layer_too_but_no_statistics():
+    norm = layers.BatchNormalization()
+    model = keras.Sequential([keras.Input((1,)), norm])
+    model.trainable = False
+    assert [weight.name for weight in compat.own_parameters(norm)] == ["gamma", "beta"]
+    assert compat.own_parameters(model) == []
+
+
+def test_has_own_losses_counts_add_loss_and_no_regularizer():
+    dense = layers.Dense(1, kernel_regularizer="l2")
+    dense.build((None, 1))
+    assert not compat.has_own_losses(dense)
+    dense.add_loss(ops.ones(()))
+    assert compat.has_own_losses(dense)
+
+
+def test_is_rematerialized_holds_for_a_layer_made_in_the_scope():
+    with keras.RematScope("full"):
+        inside = layers.Dense(1)
+    assert compat.is_rematerialized(inside)
+    assert not compat.is_rematerialized(layers.Dense(1))
+
+
+def test_lambda_output_shape_is_the_argument():
+    assert compat.lambda_output_shape(layers.Lambda(abs, output_shape=(7,))) == (7,)
+
+
+def test_stored_value_ignores_scopes():
+    variable = keras.Variable(1.0)
+    with keras.StatelessScope([(variable, 2.0)]):
+        assert float(compat.stored_value(variable)) == 1
+
+
+def test_is_seed_state_finds_the_state_of_a_generator_alone():
+    model = keras.Sequential([keras.Input((1,)), layers.Dense(1), layers.Dropout(0.5)])
+    (found,) = filter(compat.is_seed_state, model.variables)
+    assert found is model.layers[1].seed_generator.state
+
+
+def test_learning_rate_source_is_the_schedule():
+    schedule = keras.optimizers.schedules.CosineDecay(0.1, 10)
+    assert compat.learning_rate_source(keras.optimizers.SGD(schedule)) is schedule
+
+
+def test_weight_decay_exclusions_tell_names_from_variables():
+    weights = keras.Sequential([keras.Input((1,)), layers.Dense(1)]).weights
+
+    def exclusions(**spared):
+        optimizer = keras.optimizers.AdamW()
+        if spared:
+            optimizer.exclude_from_weight_decay(**spared)
+        return compat.weight_decay_exclusions(optimizer)
+
+    assert exclusions() == (None, False)
+    assert exclusions(var_names=["bias"]) == ("bias", False)
+    assert exclusions(var_list=weights[:1]) == (None, True)
+
+
+@pytest.mark.slow
+def test_optimizer_values_stand_third_in_the_state_of_a_jax_step():
+    script = """
+import keras, numpy as np
+from keras_hidden._core import compat
+
+class Model(keras.Sequential):
+    def train_step(self, state, data):
+        print([value.shape for value in compat.optimizer_values(state)])
+        return super().train_step(state, data)
+
+model = Model([keras.Input((3,)), keras.layers.Dense(2, use_bias=False)])
+model.compile(keras.optimizers.SGD(momentum=0.9), "mse")
+model.fit(np.ones((1, 3)), np.ones((1, 2)), verbose=0)
+"""
+    assert "[(), (), (3, 2)]" in python("-c", script, KERAS_BACKEND="jax")
+
+
+@pytest.mark.parametrize("has_grad", [True, False])
+def test_gradient_is_zero_by_an_unused_value(has_grad, monkeypatch):
+    if not has_grad:
+        monkeypatch.delattr(keras.ops, "grad", raising=False)
+    found = compat.gradient(lambda x: x[0] ** 2, [ops.array(3.0), ops.array(1.0)])
+    assert np.array(found).tolist() == [6, 0]
+
+
+@pytest.mark.parametrize("is_compiled", [True, False])
+def test_in_xla_follows_jit_compile(is_compiled):
+    assert tf.function(compat.in_xla, jit_compile=is_compiled)().numpy() == is_compiled
+
+
+def test_enclosing_functions_mark_tf_data_and_skip_control_flow():
+    seen = []
+
+    def record():
+        seen.append(compat.enclosing_functions())
+        return 0
+
+    def mapped(x):
+        tf.function(record, autograph=False)()
+        return tf.cond(x > 0, record, lambda: 0)
+
+    tf.data.Dataset.range(1).map(mapped)
+    assert seen == [[False, True], [True]]
+
+
+def test_sources_read_once_stop_at_a_repeat():
+    data = tf.data.Dataset.range(3)
+    assert compat.sources_read_once(data.take(1)) == [data]
+    assert compat.sources_read_once(data.repeat(2)) == []
+
+
+def test_eager_switch_decides_whether_a_function_is_traced(monkeypatch):
+    monkeypatch.setattr(*compat.eager_switch(), True)
+    assert tf.function(lambda: tf.executing_eagerly())() is True
+
+
+def test_is_recording_sees_a_gradient_tape():
+    if (library := _library.load().ops) is None:
+        pytest.skip("the native kernels were not built")
+    with tf.GradientTape():
+        assert compat.is_recording(library)
+    assert not compat.is_recording(library)

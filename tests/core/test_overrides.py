@@ -1,0 +1,137 @@
+"""An override holds for one object, in one thread, for a while."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from keras import layers
+
+import keras_hidden as kh
+from keras_hidden._core import tensorflow_glue
+from keras_hidden._core.model import overrides
+
+
+class Base:
+    def __init__(self):
+        self.plain, self._hidden = 1, 2
+
+    def call(self):
+        return "base"
+
+    @property
+    def guarded(self):
+        return self._hidden
+
+    @guarded.setter
+    def guarded(self, value):
+        self._hidden = 10 * value
+
+
+class Derived(Base):
+    def call(self):
+        return f"derived of {super().call()}"
+
+
+def in_another_thread(function):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function).result()
+
+
+def test_other_objects_and_threads_see_the_usual_values():
+    mine, other = Base(), Base()
+
+    def read(one=mine):
+        return one.plain, one.guarded, one.call()
+
+    with (
+        overrides.replaced(mine, "plain", 5),
+        overrides.changed(mine, "guarded", lambda usual: -usual),
+        overrides.intercepted(mine, lambda call: call().upper()),
+    ):
+        assert read() == (5, -2, "BASE")
+        assert read(other) == in_another_thread(read) == (1, 2, "base")
+        assert vars(mine) == vars(other)
+
+
+def test_writes_go_where_they_would_and_an_error_leaves_the_class_as_it_was():
+    before, mine, other = dict(vars(Base)), Base(), Base()
+    with (
+        pytest.raises(KeyError),
+        overrides.replaced(mine, "plain", 5),
+        overrides.replaced(mine, "guarded", 5),
+    ):
+        other.plain = other.guarded = mine.plain = 3
+        raise KeyError
+    assert (other.plain, other.guarded, mine.plain) == (3, 30, 3)
+    assert dict(vars(Base)) == before
+
+
+def test_overrides_nest_and_super_does_not_apply_them_twice():
+    base, derived = Base(), Derived()
+    with (
+        overrides.intercepted(base, lambda call: "never"),
+        overrides.intercepted(derived, lambda call: f"({call()})"),
+        overrides.intercepted(derived, lambda call: f"[{call()}]"),
+    ):
+        assert derived.call() == "[(derived of base)]"
+
+
+def test_a_thread_that_ends_first_does_not_end_the_override_of_another():
+    mine, entered, may_leave = Base(), threading.Event(), threading.Event()
+
+    def hold():
+        with overrides.replaced(mine, "plain", 7):
+            entered.set()
+            may_leave.wait()
+
+    thread = threading.Thread(target=hold)
+    thread.start()
+    entered.wait()
+    with overrides.replaced(mine, "plain", 5):
+        may_leave.set()
+        thread.join()
+        assert mine.plain == 5
+    assert mine.plain == 1 and "plain" not in vars(Base)
+
+
+def test_functions_run_eagerly_in_the_calling_thread_alone():
+    is_eager = tf.function(lambda: tf.executing_eagerly())
+    with tensorflow_glue.eager_functions():
+        assert is_eager() and not in_another_thread(is_eager)
+
+
+X = np.random.default_rng(0).normal(size=(16, 4)).astype("float32")
+
+
+@pytest.mark.parametrize(
+    "probe",
+    [
+        lambda model: kh.uncertainty.mc_predict(model, X, 2, verbose=0),
+        lambda model: kh.diagnose(model, X),
+        lambda model: kh.prefit.active_fraction(model, X, verbose=0),
+        lambda model: kh.prefit.batch_statistics(model, X, verbose=0),
+    ],
+    ids=["mc_predict", "diagnose", "active_fraction", "batch_statistics"],
+)
+def test_a_model_serves_another_thread_in_the_middle_of_a_probe(probe):
+    served, is_probing = [], threading.local()
+
+    class Serve(layers.Identity):
+        def call(self, x):
+            if hasattr(is_probing, "now"):
+                served.append(in_another_thread(lambda: np.array(model(X))))
+            return x
+
+    noisy = layers.Dropout(0.5), kh.layers.ScheduledDropout(0.5)
+    norms = layers.BatchNormalization(), kh.layers.BatchRenormalization()
+    hidden = layers.Dense(8, "relu"), *noisy, *norms
+    model = keras.Sequential([keras.Input((4,)), Serve(), *hidden, layers.Dense(3)])
+    model.compile(loss="mse")
+    expected, is_probing.now = np.array(model(X)), True
+    probe(model)
+    assert served
+    for outputs in served:
+        np.testing.assert_array_equal(outputs, expected)
