@@ -71,6 +71,7 @@ nav:
       - tables.md
       - text.md
   - Reference:
+      - arguments.md
       - evidence.md
       - performance.md
       - native-kernels.md

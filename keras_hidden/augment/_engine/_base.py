@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Self
+from typing import Any
 
 import keras
 import numpy as np
 
 from keras_hidden._core import checks, compat, seeds, tensorflow_glue
+from keras_hidden._core.config import Configured
 from keras_hidden._core.data import ranges
 from keras_hidden._core.data.ranges import ValueRange
 from keras_hidden._core.lazy import has_tensorflow, tf
@@ -29,7 +30,7 @@ from keras_hidden.augment._engine._schedule import Schedule, Scheduled
 from keras_hidden.augment._engine._traits import Trait
 
 
-class Augmentation(keras.layers.Layer):
+class Augmentation(Configured, keras.layers.Layer):
     """The base of every augmentation: for a model, a direct call, `map` and `stream`.
 
     Its subclasses draw parameters for each example, and apply a kernel.
@@ -53,10 +54,6 @@ class Augmentation(keras.layers.Layer):
     """
 
     _TRAITS = Trait.NONE
-    # The attributes that are a subclass's own arguments, for its config.
-    _ARGUMENTS: tuple[str, ...] = ()
-    # Those of them that are Keras objects are listed here instead.
-    _PARTS: tuple[str, ...] = ()
     num_classes: int | None = None
 
     def __init__(
@@ -289,22 +286,7 @@ class Augmentation(keras.layers.Layer):
         return self._apply(batch, draws, active)
 
     def get_config(self) -> dict[str, Any]:
-        names = (
-            "probability",
-            "seed",
-            "data_format",
-            "bounding_box_format",
-            "mask_fill",
-        )
-        save = keras.saving.serialize_keras_object
-        return {
-            **super().get_config(),
-            "value_range": self._given_range,
-            **{n: _schedule.config(getattr(self, n)) for n in names + self._ARGUMENTS},
-            **{name: save(getattr(self, name)) for name in self._PARTS},
-        }
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
-        load = keras.saving.deserialize_keras_object
-        return cls(**{**config, **{name: load(config[name]) for name in cls._PARTS}})
+        names = ("seed", "data_format", "bounding_box_format", "mask_fill")
+        config = super().get_config() | {name: getattr(self, name) for name in names}
+        config |= {"probability": self.probability, "value_range": self._given_range}
+        return {name: _schedule.config(value) for name, value in config.items()}

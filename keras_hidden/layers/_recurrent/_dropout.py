@@ -40,7 +40,7 @@ class MaskSource(DropRate):
             ops.where(dropped, 0.0, 1 / (1 - rate) if inverted else 1.0), dtype
         )
 
-    def is_on(self, training: bool) -> bool:
+    def is_on(self, training: bool | None) -> bool:
         return self._drops(training)
 
 

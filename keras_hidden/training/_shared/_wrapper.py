@@ -3,13 +3,14 @@
 import dataclasses
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any
 
 import keras
 import numpy as np
 from keras import ops, tree
 
 from keras_hidden._core import tensorflow_glue
+from keras_hidden._core.config import Configured
 from keras_hidden._core.data import ranges
 from keras_hidden._core.data.ranges import ValueRange
 from keras_hidden._core.lazy import tf
@@ -36,15 +37,12 @@ class _EpochHooks(keras.callbacks.Callback):
         self.model._end_epoch(logs)
 
 
-class TrainingModel(keras.Model):
+class TrainingModel(Configured, keras.Model):
     """A model that exists for the sake of its training.
 
-    Attribute names of layers and weights are part of the saved format.
+    The names of attributes, and of the classes of layers, are part of the saved format.
     """
 
-    # The arguments that are Keras objects, and the plain ones. Each is an attribute.
-    _PARTS: tuple[str, ...] = ()
-    _ARGUMENTS: tuple[str, ...] = ()
     # The names of the means that `_log` adds to the training logs.
     _LOGS: tuple[str, ...] = ()
     _HAS_OWN_STEP = False
@@ -165,18 +163,7 @@ class TrainingModel(keras.Model):
         return self._without_own_logs(result[0]), *result[1:]
 
     def get_config(self) -> dict[str, Any]:
-        save = keras.saving.serialize_keras_object
-        return {
-            "name": self.name,
-            "dtype": self.dtype_policy.name,
-            **{name: save(getattr(self, name)) for name in self._PARTS},
-            **{name: getattr(self, name) for name in self._ARGUMENTS},
-        }
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
-        load = keras.saving.deserialize_keras_object
-        return cls(**{**config, **{name: load(config[name]) for name in cls._PARTS}})
+        return {"name": self.name, "dtype": self.dtype_policy.name} | self._own_config()
 
 
 def descend(
