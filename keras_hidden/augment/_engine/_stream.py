@@ -6,13 +6,16 @@ import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from keras_hidden._core import checks, tensorflow_glue
 from keras_hidden._core.data import epochs, ranges, source, to_tf_data
+from keras_hidden._core.data.labels import class_weights
 from keras_hidden._core.data.source import Source
 from keras_hidden._core.lazy import tf
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment._engine import _class_weight, _element, _inputs
-from keras_hidden.augment._engine._element import IMAGES, LABELS, MASKS
+from keras_hidden.augment._engine import _element, _inputs
+from keras_hidden.augment._engine._element import IMAGES, LABELS, MASKS, WEIGHTS
 from keras_hidden.augment._engine._files import _readers
 from keras_hidden.augment._engine._files._image_files import ImageFiles
 from keras_hidden.augment._engine._halves import Halves
@@ -47,7 +50,7 @@ class Pipeline:
         self._any_rank = layer._takes_any_rank()
         self._channels_first = layer.data_format == "channels_first"
         self._class_weight = class_weight or {}
-        self._weigh = _class_weight.weigher(class_weight, self._is_single)
+        self._weigh = _weigher(class_weight, self._is_single)
         self._passes = epochs.Epochs(layer._make_key(), bool(layer._seeds))
 
     def _is_single(self, fields: Fields) -> bool:
@@ -195,6 +198,31 @@ class Pipeline:
             return _element.join((IMAGES,), fields) if labels else fields[IMAGES]
 
         return self._map(self._rows(len(files)), augment)
+
+
+def _weigher(
+    class_weight: Mapping[int, float] | None, is_single: Callable[[Any], bool]
+) -> Callable[[Any], Any]:
+    """A function that gives the fields of an element their weights."""
+    if class_weight is None:
+        return lambda fields: fields
+    if not isinstance(class_weight, Mapping) or not class_weight:
+        rule = "a dict from class ids to weights"
+        raise checks.invalid("class_weight", rule, class_weight)
+    ids = [checks.integer("class_weight key", key, 0, 10**7) for key in class_weight]
+    table = np.ones(max(ids) + 2, "float32")
+    table[ids] = [checks.number(f"class_weight[{i}]", class_weight[i], 0) for i in ids]
+
+    def weigh(fields: dict[str, Any]) -> dict[str, Any]:
+        if not tf.is_tensor(fields.get(LABELS)):
+            raise ValueError("`class_weight` needs data with one tensor of labels.")
+        weights = class_weights(fields[LABELS], table, 0 if is_single(fields) else 1)
+        if fields.get(WEIGHTS) is not None:
+            given = tf.cast(fields[WEIGHTS], "float32")
+            weights = given * tf.reshape(weights, tf.shape(given))
+        return {**fields, WEIGHTS: weights}
+
+    return weigh
 
 
 def is_encoded(spec: Any) -> bool:

@@ -13,7 +13,7 @@ from keras_hidden.augment._engine._base import Augmentation
 from keras_hidden.augment._engine._batch import Batch
 from keras_hidden.augment._engine._schedule import Scheduled
 from keras_hidden.augment._engine._traits import Trait
-from keras_hidden.augment.kernels import _blend, _rows, _window
+from keras_hidden.augment.kernels import _colour, _rows, _window
 
 
 def _partners(batch: Batch, draws: Draws) -> Tensor:
@@ -98,7 +98,7 @@ class MixUp(LabelMixer):
     def _mix_pixels(
         self, batch: Batch, draws: Draws, partners: Tensor, share: Tensor
     ) -> tuple[Batch, Tensor]:
-        return batch.mix(_blend.towards, partners, share), share
+        return batch.mix(_colour.towards, partners, share), share
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -201,7 +201,7 @@ class SamplePairing(Augmentation):
                 (epoch >= start) & (epoch < end) & ((epoch - start) % (on + off) < on)
             )
         partners = _partners(batch, draws)
-        return batch.mix(_blend.towards, partners, _rows.float32(active) / 2)
+        return batch.mix(_colour.towards, partners, _rows.float32(active) / 2)
 
     def _traits(self) -> Trait:
         follows = Trait.FOLLOWS_EPOCHS if self.epochs else Trait.NONE

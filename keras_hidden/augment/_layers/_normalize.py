@@ -13,7 +13,7 @@ from keras_hidden._core.typing import Tensor
 from keras_hidden.augment._engine._base import Augmentation
 from keras_hidden.augment._engine._batch import Batch
 from keras_hidden.augment._engine._traits import Trait
-from keras_hidden.augment.kernels import _blend
+from keras_hidden.augment.kernels import _colour
 
 
 def _per_channel(name: str, value: Any, low: float) -> tuple[float, ...]:
@@ -75,4 +75,4 @@ class Normalize(Augmentation):
         shared = [
             ops.array(one, "float32") for one in (scale, -black * scale - mean / std)
         ]
-        return batch.run(_blend.normalize, shared=shared)
+        return batch.run(_colour.normalize, shared=shared)

@@ -17,7 +17,7 @@ from keras_hidden._core.lazy import tf
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment._native import _library
 from keras_hidden.augment.kernels import (
-    _blend,
+    _colour,
     _filters,
     _form,
     _noise,
@@ -174,8 +174,8 @@ def _on_levels(
 
 # Those of `paste` and `towards` take the partners' places, not their pixels.
 COUNTERPARTS: dict[compiling.Kernel, Callable[..., Tensor | None]] = {
-    _blend.normalize: _normalize,
-    _blend.towards: _towards,
+    _colour.normalize: _normalize,
+    _colour.towards: _towards,
     _filters.resized_crop: _resized_crop,
     _noise.erase: _erase,
     _steps.apply_steps: apply_steps,

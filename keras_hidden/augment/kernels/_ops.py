@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment.kernels import _enhance, _tone
+from keras_hidden.augment.kernels import _pixel_ops
 
 IN_BOXES = "_Only_BBoxes"
 
@@ -46,16 +46,16 @@ _ON_IMAGES = (
     Op("TranslateX", "translate", moves=True, entry=2, is_searched=True),
     Op("TranslateY", "translate", moves=True, entry=5, is_searched=True),
     Op("Rotate", "rotate", moves=True, is_searched=True),
-    Op("Brightness", "factor", _enhance.brightness, is_searched=True),
-    Op("Color", "factor", _enhance.color, needs_colour=True, is_searched=True),
-    Op("Contrast", "factor", _enhance.contrast, needs_colour=True, is_searched=True),
-    Op("Sharpness", "factor", _enhance.sharpness, is_searched=True),
-    Op("Posterize", "posterize", _tone.posterize, is_searched=True),
-    Op("Solarize", "solarize", _tone.solarize, is_searched=True),
-    Op("SolarizeAdd", "solarize_add", _tone.solarize_add),
-    Op("AutoContrast", kernel=_tone.auto_contrast, is_searched=True),
-    Op("Equalize", kernel=_tone.equalize, is_searched=True),
-    Op("Invert", kernel=_tone.invert, is_searched=True),
+    Op("Brightness", "factor", _pixel_ops.brightness, is_searched=True),
+    Op("Color", "factor", _pixel_ops.color, needs_colour=True, is_searched=True),
+    Op("Contrast", "factor", _pixel_ops.contrast, needs_colour=True, is_searched=True),
+    Op("Sharpness", "factor", _pixel_ops.sharpness, is_searched=True),
+    Op("Posterize", "posterize", _pixel_ops.posterize, is_searched=True),
+    Op("Solarize", "solarize", _pixel_ops.solarize, is_searched=True),
+    Op("SolarizeAdd", "solarize_add", _pixel_ops.solarize_add),
+    Op("AutoContrast", kernel=_pixel_ops.auto_contrast, is_searched=True),
+    Op("Equalize", kernel=_pixel_ops.equalize, is_searched=True),
+    Op("Invert", kernel=_pixel_ops.invert, is_searched=True),
     Op("Cutout", "cutout", is_searched=True),
 )
 _ALSO_IN_BOXES = (

@@ -12,7 +12,7 @@ from keras_hidden._core import tensorflow_glue
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment.kernels import (
     _ops,
-    _tone,
+    _pixel_ops,
     _warp,
     _window,
 )
@@ -288,7 +288,7 @@ def _change_in_box(
         hole += ops.stack([top, left, top, left], -1)
         result = _window.cutout(image, hole, fill, channels=channels)
     elif op.base == "Equalize":
-        result = _tone.equalize(image, channels=channels, counted=inside)
+        result = _pixel_ops.equalize(image, channels=channels, counted=inside)
     else:
         result = _change(op, image, step, fill, channels)
     return ops.where(inside, result, image)

@@ -14,7 +14,7 @@ import numpy as np
 from keras_hidden._core import checks, seeds
 from keras_hidden._core.data.source import Files
 from keras_hidden._core.lazy import tf
-from keras_hidden.augment._engine._files import _arguments, _cache, _folder, _index
+from keras_hidden.augment._engine._files import _arguments, _folder, _index
 from keras_hidden.augment._engine._files._arguments import Path
 from keras_hidden.augment._engine._files._index import Index, Survey
 from keras_hidden.augment._engine._files._pillow import Size
@@ -257,5 +257,5 @@ def _check_mask_sizes(images: Index, masks: Index, survey: Survey) -> None:
 
 def _cached(index: Index, cache: bool | Path, survey: Survey) -> Index:
     if isinstance(cache, bool):
-        return _cache.in_memory(index, survey)
-    return _cache.in_folder(index, survey, _arguments.absolute(cache))
+        return _index.cache_in_memory(index, survey)
+    return _index.cache_in_folder(index, survey, _arguments.absolute(cache))

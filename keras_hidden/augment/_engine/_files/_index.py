@@ -1,7 +1,12 @@
-"""All that is known of a list of image files, one row for each."""
+"""What is known of a list of image files, one row for each, and caches of pixels."""
 
+import contextlib
 import dataclasses
+import hashlib
+import itertools
 import os
+import pathlib
+import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
@@ -9,12 +14,18 @@ from typing import Any, Self
 import keras
 import numpy as np
 
+from keras_hidden._core import store
+from keras_hidden._core.lazy import tf
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment._engine._files import _pillow
 from keras_hidden.augment._engine._files._pillow import Decoder, Unreadable
 
 # Threads are handed this many files at a time, and the progress bar moves as often.
 _CHUNK = 256
+# Raise it when a file decodes to other pixels, so that old caches are not trusted.
+_CACHE_VERSION = 1
+_CACHE_ENDING = ".pixels"
+_ALIGNMENT = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -142,3 +153,85 @@ def read(
         sizes = np.maximum(np.rint(sizes * scale), 1).astype("int32")
     dtype = "int32" if wide.any() else "uint8"
     return Index(np.array(paths, object), headers, sizes, stamps, channels, dtype)
+
+
+def cache_in_memory(index: Index, survey: Survey) -> Index:
+    counts = index.byte_counts
+    ends, total = counts.cumsum(), int(counts.sum())
+    if hasattr(os, "sysconf"):
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        if total > memory:
+            raise ValueError(
+                f"These images take {total / 1e9:,.1f} GB when decoded, and the "
+                f"machine has {memory / 1e9:,.1f} GB. Pass `max_side`, or a folder as "
+                "`cache`."
+            )
+    # TensorFlow takes over aligned memory without a copy.
+    spare = np.empty(total + _ALIGNMENT, "uint8")
+    pixels = spare[-spare.ctypes.data % _ALIGNMENT :][:total]
+    starts = ends - counts
+
+    def keep(row: int) -> None:
+        pixels[starts[row] : ends[row]] = index.decode(row).ravel().view("uint8")
+
+    survey.visit("Caching", len(index), keep, in_threads=True)
+    tensor = tf.experimental.dlpack.from_dlpack(pixels.__dlpack__())
+    return dataclasses.replace(index, pixels=tensor, starts=starts)
+
+
+def cache_in_folder(index: Index, survey: Survey, folder: str) -> Index:
+    """Gives each image a file, named for the image, its source's state and a checksum.
+
+    A file gets its name only when it is whole. So a build that was interrupted goes
+    on, a changed source or entry is decoded again, and processes can share the folder.
+    """
+    os.makedirs(folder, exist_ok=True)
+    present: dict[str, list[str]] = {}
+    for name in os.listdir(folder):
+        if name.endswith(_CACHE_ENDING):
+            present.setdefault(name.partition("-")[0], []).append(name)
+    cached_paths = np.full(len(index), "", object)
+
+    def keep(row: int) -> None:
+        settings = (index.sizes[row].tolist(), index.channels, index.dtype)
+        image = _digest(index.paths[row], settings)
+        state = _digest(index.stamps[row].tolist(), _CACHE_VERSION)
+
+        def path_for(pixels: bytes) -> str:
+            return os.path.join(
+                folder, f"{image}-{state}-{zlib.crc32(pixels):08x}{_CACHE_ENDING}"
+            )
+
+        for name in present.get(image, ()):
+            path = pathlib.Path(folder, name)
+            # Another process may have removed it meanwhile.
+            with contextlib.suppress(FileNotFoundError):
+                if state in name and path_for(path.read_bytes()) == str(path):
+                    cached_paths[row] = str(path)
+                    return
+                path.unlink()
+        pixels = index.decode(row).tobytes()
+        cached_paths[row] = path_for(pixels)
+        store.write(cached_paths[row], pixels, sync=False)
+
+    survey.visit("Caching", len(index), keep, in_threads=True)
+    return dataclasses.replace(index, cached_paths=cached_paths)
+
+
+def check_sources(index: Index) -> None:
+    """Raises if a file has changed since its pixels were kept, or those are gone."""
+    if index.pixels is None and index.cached_paths is None:
+        return
+    for path, before in zip(index.paths, index.stamps.tolist(), strict=True):
+        # Its other time also changes with its owner, its permissions and its links.
+        if list(stamp(path)[:2]) != before[:2]:
+            raise ValueError(
+                f"{path} has changed since it was cached. Make the ImageFiles again."
+            )
+    if index.cached_paths is not None:
+        for path in itertools.filterfalse(os.path.exists, index.cached_paths):
+            raise ValueError(f"The cache has lost {path}. Make the ImageFiles again.")
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]

@@ -14,9 +14,8 @@ import numpy as np
 from keras_hidden._core import tensorflow_glue
 from keras_hidden._core.lazy import tf
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment._engine._files import _cache, _decoding, _pillow
+from keras_hidden.augment._engine._files import _decoding, _index, _pillow
 from keras_hidden.augment._engine._files._decoding import Decoding
-from keras_hidden.augment._engine._files._index import Index
 from keras_hidden.augment._engine._files._pillow import Decoder, Size
 from keras_hidden.augment.kernels import _form, _native_calls
 
@@ -182,9 +181,9 @@ class Packed(Reader):
         return whole
 
 
-def for_index(index: Index) -> Callable[[Tensor], Reader]:
+def for_index(index: _index.Index) -> Callable[[Tensor], Reader]:
     """A function that gives the reader of some rows."""
-    _cache.check_sources(index)
+    _index.check_sources(index)
     if index.pixels is not None:
         select = _selector(index.starts, index.sizes)
         return lambda rows: Packed(

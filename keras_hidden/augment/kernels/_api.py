@@ -1,0 +1,316 @@
+"""The public kernels, which check their arguments.
+
+The pixel ops round floats to 256 levels of `value_range` first, and the geometric ops
+keep them unrounded. `interpolation` is `"nearest"` or `"bilinear"`. `fill_value` is one
+number or one per channel, and by default the middle of `value_range`.
+"""
+
+import functools
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from keras_hidden._core import checks, tensorflow_glue
+from keras_hidden._core.data import ranges
+from keras_hidden._core.data.ranges import ValueRange
+from keras_hidden._core.typing import Tensor
+from keras_hidden.augment.kernels import _images, _ops, _steps, _warp, _window
+from keras_hidden.augment.kernels._images import Fill
+
+_printed = functools.cache(tensorflow_glue.Counter)
+
+
+class Call:
+    """The checked arguments of one call of a public kernel."""
+
+    def __init__(self, images: Any, value_range: Any) -> None:
+        pixels = _images.as_tensor(images)
+        _images.check_shape(pixels.shape)
+        self._single = len(pixels.shape) == 3
+        self.images = _images.Images(
+            pixels[None] if self._single else pixels,
+            ranges.check_value_range(value_range),
+        )
+
+    def warn_of_wrong_range(self) -> None:
+        pixels, value_range = self.images.pixels, self.images.value_range
+        ranges.warn_of_wrong_range(pixels, value_range, "A kernel", _printed())
+
+    def parameter(
+        self,
+        name: str,
+        value: Any,
+        low: float = -np.inf,
+        high: float = np.inf,
+        *,
+        shape: tuple[int, ...] = (),
+        whole: bool = False,
+    ) -> Tensor:
+        """One float32 parameter per image. Tensors' values cannot be checked."""
+        if not ops.is_tensor(value):
+            array = np.asarray(value)
+            if array.dtype.kind not in "biuf":
+                raise checks.invalid(name, "numeric", value)
+            if array.size:
+                checks.number(name, float(array.min()), low, high)
+                checks.number(name, float(array.max()), low, high)
+            if whole and (array % 1).any():
+                raise checks.invalid(name, "a whole number", value)
+            value = array.astype("float32")
+        count, given = self.images.pixels.shape[0], tuple(value.shape)
+        if given != shape and not checks.shapes_agree(given, (count, *shape)):
+            rule = f"of shape {shape} for all images, or {(count, *shape)} for each"
+            raise ValueError(f"`{name}` must be {rule}. Received: shape={given}")
+        return ops.broadcast_to(ops.cast(value, "float32"), (self.images.count, *shape))
+
+    def fill(self, value: Any) -> Tensor:
+        if value is None:
+            self.warn_of_wrong_range()
+        return self.images.fill(_images.check_fill(value))
+
+    def result(self, images: _images.Images) -> Tensor:
+        return images.pixels[0] if self._single else images.pixels
+
+
+@tensorflow_glue.without_autograph
+def _apply(
+    op: str, images: Any, value_range: Any, *parameter: Any, **rules: Any
+) -> Tensor:
+    call = Call(images, value_range)
+    if _ops.BY_NAME[op].needs_colour:
+        _images.check_colour_channels(call.images.channels, f"`{op.lower()}`")
+    values = [call.parameter(*parameter, **rules)] if parameter else []
+    call.warn_of_wrong_range()
+    value_range = call.images.value_range
+    return call.result(
+        call.images.run(_steps.on_levels, *values, op=op, value_range=value_range)
+    )
+
+
+def brightness(
+    images: Any, factor: Any, *, value_range: ValueRange = (0, 255)
+) -> Tensor:
+    """Blends with black: `factor` 0 gives black, 1 the image, and more brightens.
+
+    Example:
+        >>> image = np.array([[[100], [200]]], "uint8")
+        >>> np.array(kh.augment.kernels.brightness(image, 1.5)).ravel().tolist()
+        [150, 255]
+    """
+    return _apply("Brightness", images, value_range, "factor", factor, 0)
+
+
+def color(images: Any, factor: Any, *, value_range: ValueRange = (0, 255)) -> Tensor:
+    """Blends with each pixel's luma: `factor` 0 gives grey, 1 the image."""
+    return _apply("Color", images, value_range, "factor", factor, 0)
+
+
+def contrast(images: Any, factor: Any, *, value_range: ValueRange = (0, 255)) -> Tensor:
+    """Blends with each image's mean luma: `factor` 0 gives flat grey, 1 the image."""
+    return _apply("Contrast", images, value_range, "factor", factor, 0)
+
+
+def sharpness(
+    images: Any, factor: Any, *, value_range: ValueRange = (0, 255)
+) -> Tensor:
+    """Blends with a smoothed copy: `factor` 0 gives that copy, and above 1 sharpens.
+
+    The one-pixel border stays as it is.
+    """
+    return _apply("Sharpness", images, value_range, "factor", factor, 0)
+
+
+def invert(images: Any, *, value_range: ValueRange = (0, 255)) -> Tensor:
+    """Gives `255 - level`."""
+    return _apply("Invert", images, value_range)
+
+
+def solarize(
+    images: Any, threshold: Any, *, value_range: ValueRange = (0, 255)
+) -> Tensor:
+    """Inverts the levels from `threshold` up. It runs from 0 (all) to 256 (none)."""
+    return _apply("Solarize", images, value_range, "threshold", threshold, 0, 256)
+
+
+def solarize_add(
+    images: Any, addition: Any, *, value_range: ValueRange = (0, 255)
+) -> Tensor:
+    """Adds `addition` levels to those below 128, and inverts nothing."""
+    parameter = ("addition", addition, -255, 255)
+    return _apply("SolarizeAdd", images, value_range, *parameter, whole=True)
+
+
+def posterize(images: Any, bits: Any, *, value_range: ValueRange = (0, 255)) -> Tensor:
+    """Keeps the top `bits` of each level, from 0 (black) to 8 (all)."""
+    return _apply("Posterize", images, value_range, "bits", bits, 0, 8, whole=True)
+
+
+def auto_contrast(images: Any, *, value_range: ValueRange = (0, 255)) -> Tensor:
+    """Stretches each channel to the full range. A constant channel stays."""
+    return _apply("AutoContrast", images, value_range)
+
+
+def equalize(images: Any, *, value_range: ValueRange = (0, 255)) -> Tensor:
+    """Flattens each channel's histogram."""
+    return _apply("Equalize", images, value_range)
+
+
+def _affine(call: Call, matrix: Tensor, interpolation: str, fill_value: Fill) -> Tensor:
+    checks.choice("interpolation", interpolation, _warp.INTERPOLATIONS)
+    fill = call.fill(fill_value)
+    return call.result(
+        call.images.run(
+            _warp.affine, matrix, shared=[fill], interpolation=interpolation
+        )
+    )
+
+
+@tensorflow_glue.without_autograph
+def _named(call: Call, op: str, name: str, amount: Any, *options: Any) -> Tensor:
+    entry = _ops.BY_NAME[op].entry
+    matrix = _warp.matrices(entry, call.parameter(name, amount), *call.images.size)
+    return _affine(call, matrix, *options)
+
+
+@tensorflow_glue.without_autograph
+def affine(
+    images: Any,
+    matrix: Any,
+    *,
+    interpolation: str = "nearest",
+    fill_value: Fill = None,
+    value_range: ValueRange = (0, 255),
+) -> Tensor:
+    """Warps by `matrix`, `(a, b, c, d, e, f)`, which maps output to input.
+
+    The pixel whose centre is `(u, v)`, counted right and down from the top left
+    corner, is read at `(a u + b v + c, d u + e v + f)`, as in Pillow.
+    """
+    call = Call(images, value_range)
+    matrix = call.parameter("matrix", matrix, shape=(6,))
+    return _affine(call, matrix, interpolation, fill_value)
+
+
+def shear_x(
+    images: Any,
+    shear: Any,
+    *,
+    interpolation: str = "nearest",
+    fill_value: Fill = None,
+    value_range: ValueRange = (0, 255),
+) -> Tensor:
+    """Reads `(u + shear * v, v)`: the top edge stays in place."""
+    call = Call(images, value_range)
+    return _named(call, "ShearX", "shear", shear, interpolation, fill_value)
+
+
+def shear_y(
+    images: Any,
+    shear: Any,
+    *,
+    interpolation: str = "nearest",
+    fill_value: Fill = None,
+    value_range: ValueRange = (0, 255),
+) -> Tensor:
+    """Reads `(u, v + shear * u)`: the left edge stays in place."""
+    call = Call(images, value_range)
+    return _named(call, "ShearY", "shear", shear, interpolation, fill_value)
+
+
+def translate_x(
+    images: Any,
+    pixels: Any,
+    *,
+    interpolation: str = "nearest",
+    fill_value: Fill = None,
+    value_range: ValueRange = (0, 255),
+) -> Tensor:
+    """Moves the content `pixels` to the left."""
+    call = Call(images, value_range)
+    return _named(call, "TranslateX", "pixels", pixels, interpolation, fill_value)
+
+
+def translate_y(
+    images: Any,
+    pixels: Any,
+    *,
+    interpolation: str = "nearest",
+    fill_value: Fill = None,
+    value_range: ValueRange = (0, 255),
+) -> Tensor:
+    """Moves the content `pixels` up."""
+    call = Call(images, value_range)
+    return _named(call, "TranslateY", "pixels", pixels, interpolation, fill_value)
+
+
+def rotate(
+    images: Any,
+    degrees: Any,
+    *,
+    interpolation: str = "nearest",
+    fill_value: Fill = None,
+    value_range: ValueRange = (0, 255),
+) -> Tensor:
+    """Turns anticlockwise about the centre."""
+    call = Call(images, value_range)
+    return _named(call, "Rotate", "degrees", degrees, interpolation, fill_value)
+
+
+@tensorflow_glue.without_autograph
+def cutout(
+    images: Any,
+    row: Any,
+    column: Any,
+    size: int | tuple[int, int],
+    *,
+    fill_value: Fill = None,
+    value_range: ValueRange = (0, 255),
+) -> Tensor:
+    """Fills `size // 2` pixels on each side of (`row`, `column`)."""
+    call = Call(images, value_range)
+    box = _window.centred_box(
+        call.parameter("row", row, whole=True),
+        call.parameter("column", column, whole=True),
+        *checks.pair("size", size, 0),
+    )
+    return call.result(
+        call.images.run(_window.cutout, box, shared=[call.fill(fill_value)])
+    )
+
+
+@tensorflow_glue.without_autograph
+def crop(
+    images: Any,
+    top: Any,
+    left: Any,
+    size: int | tuple[int, int],
+    *,
+    fill_value: Fill = None,
+    value_range: ValueRange = (0, 255),
+) -> Tensor:
+    """Cuts out a window of `size`. What lies outside the image is filled."""
+    call = Call(images, value_range)
+    window = call.images.run(
+        _window.crop,
+        call.parameter("top", top, whole=True),
+        call.parameter("left", left, whole=True),
+        shared=[call.fill(fill_value)],
+        size=checks.pair("size", size, 1),
+    )
+    return call.result(window)
+
+
+@tensorflow_glue.without_autograph
+def flip(images: Any, *, horizontal: Any = True, vertical: Any = False) -> Tensor:
+    """Mirrors left to right where `horizontal`, and top to bottom where `vertical`."""
+    call = Call(images, ranges.UINT8_RANGE)
+    result = call.images
+    for name, flags, kernel in (
+        ("horizontal", horizontal, _window.flip_horizontally),
+        ("vertical", vertical, _window.flip_vertically),
+    ):
+        if flags is not False:
+            flags = call.parameter(name, flags, 0, 1, whole=True)
+            result = result.run(kernel, ops.cast(flags, "bool"))
+    return call.result(result)
