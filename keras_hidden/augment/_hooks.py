@@ -8,9 +8,7 @@ from keras import ops
 from keras_hidden._core import checks
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment._engine import _element, _inputs
-from keras_hidden.augment._engine._base import Augmentation
-from keras_hidden.augment._engine._traits import Trait
+from keras_hidden.augment._engine import Augmentation, Trait, _element, _inputs
 from keras_hidden.augment._layers._compose import Compose
 
 
@@ -30,12 +28,11 @@ def check_then(then: Any) -> list[Augmentation]:
 
 def describe(layer: Augmentation) -> list[str]:
     """Its members and their settings. A search's directory stores these texts."""
-
-    def settings(member: Augmentation) -> str:
+    texts = []
+    for member in layer._walk():
         names = ("probability", *member._ARGUMENTS)
-        return f"{member._label()}{tuple(getattr(member, name) for name in names)}"
-
-    return list(map(settings, layer._walk()))
+        texts.append(f"{member._label()}{tuple(getattr(member, n) for n in names)}")
+    return texts
 
 
 def apply(layer: Augmentation, element: Any, seed: Tensor | None = None) -> Any:

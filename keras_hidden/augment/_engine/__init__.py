@@ -1,1 +1,8 @@
 """What all augmentations share: the base class, batches, targets and streams."""
+
+from keras_hidden.augment._engine._base import Augmentation
+from keras_hidden.augment._engine._batch import Batch
+from keras_hidden.augment._engine._schedule import Scheduled
+from keras_hidden.augment._engine._traits import Trait
+
+__all__ = ["Augmentation", "Batch", "Scheduled", "Trait"]

@@ -15,18 +15,12 @@ from keras_hidden._core.data.ranges import ValueRange
 from keras_hidden._core.lazy import has_tensorflow, tf
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment._engine import (
-    _element,
-    _inputs,
-    _preview,
-    _schedule,
-    _stream,
-    _targets,
-)
+from keras_hidden.augment._engine import _element, _inputs, _preview, _schedule, _stream
 from keras_hidden.augment._engine._batch import Batch
 from keras_hidden.augment._engine._element import IMAGES
 from keras_hidden.augment._engine._inputs import InputAdapter, merged
 from keras_hidden.augment._engine._schedule import Schedule, Scheduled
+from keras_hidden.augment._engine._targets import BOX_FORMATS
 from keras_hidden.augment._engine._traits import Trait
 
 
@@ -74,11 +68,13 @@ class Augmentation(Configured, keras.layers.Layer):
         self.probability = self._scheduled("probability", probability, (0, 1))
         self.seed = checks.seed(seed)
         self.data_format = checks.data_format(data_format)
-        self._given_range = None
+        self._given_range = self.bounding_box_format = self.mask_fill = None
         if value_range is not None:
             self._given_range = ranges.check_value_range(value_range)
-        self.bounding_box_format = _targets.check_format(bounding_box_format)
-        self.mask_fill = None
+        if bounding_box_format is not None:
+            self.bounding_box_format = checks.choice(
+                "bounding_box_format", bounding_box_format, BOX_FORMATS
+            )
         if mask_fill is not None:
             self.mask_fill = checks.number("mask_fill", mask_fill)
         own_seeds = () if self.seed is None else (self.seed,)
@@ -100,9 +96,8 @@ class Augmentation(Configured, keras.layers.Layer):
         # `dataset.map` spreads a tuple over the arguments.
         element = (inputs, *targets) if targets else inputs
         fields = _element.split(element)
-        if keras.backend.is_keras_tensor(fields[IMAGES]) or compat.is_inside_layer(
-            self
-        ):
+        is_symbolic = keras.backend.is_keras_tensor(fields[IMAGES])
+        if is_symbolic or compat.is_inside_layer(self):
             used = InputAdapter(self, fields, True).used
             result = super().__call__(used if len(used) > 1 else used[IMAGES], **kwargs)
             return _element.join(element, merged(fields, _element.split(result)))
@@ -174,13 +169,11 @@ class Augmentation(Configured, keras.layers.Layer):
         count = checks.integer("count", count, 1, 100)
         draws = checks.integer("draws", draws, 1, 100)
         epoch = checks.integer("epoch", epoch, 0)
-
         return _preview.preview(self, data, count, draws, class_names, epoch)
 
     def compute_output_spec(self, inputs: Any, training: Any = None) -> Any:
-        return _element.join(
-            inputs, InputAdapter(self, _element.split(inputs), True).specs
-        )
+        adapter = InputAdapter(self, _element.split(inputs), True)
+        return _element.join(inputs, adapter.specs)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return self.compute_output_spec(keras.KerasTensor(tuple(input_shape))).shape
@@ -246,9 +239,9 @@ class Augmentation(Configured, keras.layers.Layer):
         """Checks a number or a function of the epoch, by limits or by a function."""
 
         def check(one: Any) -> float:
-            return (
-                limits(one) if callable(limits) else checks.number(name, one, *limits)
-            )
+            if callable(limits):
+                return limits(one)
+            return checks.number(name, one, *limits)
 
         result = _schedule.checked(name, value, check)
         self._has_schedule |= isinstance(result, Schedule)
@@ -273,12 +266,9 @@ class Augmentation(Configured, keras.layers.Layer):
             fix = f"{self._label()} acts on every image."
             raise checks.invalid("probability", "left out", self.probability, fix)
 
-    def _chance(self, draws: Draws, shape: Any, epoch: Tensor | None) -> Tensor:
-        return draws.chance(shape, _schedule.at(self.probability, epoch))
-
     def _draw_active(self, batch: Batch, draws: Draws) -> Tensor:
         """The examples that `probability` lets this layer augment."""
-        return self._chance(draws, (batch.count,), batch.epoch)
+        return draws.chance((batch.count,), batch.at_epoch(self.probability))
 
     def _augment(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
         if self.probability != 1:

@@ -7,9 +7,10 @@ from keras import ops
 
 from keras_hidden._core import compiling
 from keras_hidden._core.typing import Tensor
+from keras_hidden.augment._engine import _schedule
 from keras_hidden.augment.kernels import _boxes, _form, _rows, _warp
 from keras_hidden.augment.kernels._boxes import Boxes
-from keras_hidden.augment.kernels._images import Fill, Images
+from keras_hidden.augment.kernels._images import Images
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +46,10 @@ class Batch(Images):
         """Whether the policy kernels take their form for accelerators."""
         return _form.is_batched(self.in_model)
 
+    def at_epoch(self, option: float | _schedule.Schedule) -> Tensor:
+        """The float32 value that an option has for this batch."""
+        return _schedule.at(option, self.epoch)
+
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
 
@@ -78,6 +83,13 @@ class Batch(Images):
             return self
         return self.replace(masks=self.masks.run(kernel, *parameters, **options))
 
+    def with_masks_warped(
+        self, kernel: compiling.Kernel, matrix: Tensor, **options: Any
+    ) -> Self:
+        return self.on_masks(
+            kernel, matrix, shared=[self.mask_fill], interpolation="nearest", **options
+        )
+
     def with_boxes_moved(
         self, matrix: Tensor, size: Any = None, active: Tensor | None = None
     ) -> Self:
@@ -85,29 +97,8 @@ class Batch(Images):
         if self.boxes is None:
             return self
         after = self.size if size is None else size
-        return self.replace(
-            boxes=_boxes.moved(self.boxes, matrix, self.size, after, active)
-        )
-
-    def warp(
-        self, matrix: Tensor, active: Tensor, interpolation: str, fill: Fill
-    ) -> Self:
-        """Warps pixels and targets by matrices of 6 or 9, from output to input."""
-        kernel = _warp.affine if matrix.shape[1] == 6 else _warp.perspective
-        batch = self.with_boxes_moved(matrix, active=active).on_masks(
-            kernel,
-            matrix,
-            only=active,
-            shared=[self.mask_fill],
-            interpolation="nearest",
-        )
-        return batch.run(
-            kernel,
-            matrix,
-            only=active,
-            shared=[self.fill(fill)],
-            interpolation=interpolation,
-        )
+        boxes = _boxes.moved(self.boxes, matrix, self.size, after, active)
+        return self.replace(boxes=boxes)
 
     def with_targets_resized(self, window: Tensor, size: Any) -> Self:
         """Moves the targets for stretching a window of these pixels to `size`."""
@@ -117,18 +108,10 @@ class Batch(Images):
         across, down = (right - left) / size[1], (bottom - top) / size[0]
         zero = ops.zeros_like(top)
         matrix = ops.stack([across, zero, left, zero, down, top], 1)
-        return self.with_boxes_moved(matrix, size).on_masks(
-            _warp.affine,
-            matrix,
-            shared=[self.mask_fill],
-            interpolation="nearest",
-            size=size,
-        )
+        batch = self.with_boxes_moved(matrix, size)
+        return batch.with_masks_warped(_warp.affine, matrix, size=size)
 
-    def window(self, top: Any, left: Any, height: Any, width: Any) -> Tensor:
-        """Float32 `(count, 4)`: top, left, bottom and right."""
-        top, left, height, width = (
-            ops.broadcast_to(_rows.float32(part), (self.count,))
-            for part in (top, left, height, width)
-        )
-        return ops.stack([top, left, top + height, left + width], 1)
+    def whole_windows(self) -> Tensor:
+        """Float32 `(count, 4)`: the top, left, bottom and right of each image."""
+        window = ops.stack([_rows.float32(side) for side in (0, 0, *self.size)])
+        return ops.broadcast_to(window, (self.count, 4))

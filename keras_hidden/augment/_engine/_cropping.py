@@ -7,6 +7,7 @@ from keras import ops
 from keras_hidden._core import checks
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
+from keras_hidden.augment._engine import _schedule
 from keras_hidden.augment._engine._base import Augmentation
 from keras_hidden.augment._engine._batch import Batch
 from keras_hidden.augment._engine._traits import Trait
@@ -20,10 +21,8 @@ def windows(top: Tensor, left: Tensor, height: Tensor, width: Tensor) -> Tensor:
 
 def central(height: Tensor, width: Tensor, ratio: Tensor, share: float = 1) -> Tensor:
     """A `share` of the largest central window with a `ratio` of width to height."""
-    tall, wide = (
-        ops.maximum(ops.round(share * ops.minimum(side, limit)), 1)
-        for side, limit in ((height, width / ratio), (width, height * ratio))
-    )
+    tall = ops.maximum(ops.round(share * ops.minimum(height, width / ratio)), 1)
+    wide = ops.maximum(ops.round(share * ops.minimum(width, height * ratio)), 1)
     return windows((height - tall) // 2, (width - wide) // 2, tall, wide)
 
 
@@ -42,7 +41,7 @@ class Crop(Augmentation):
         self.size = checks.pair("size", size, 1)
 
     def _fixed_windows(self, height: Tensor, width: Tensor) -> Tensor:
-        """Those outside training."""
+        """The windows outside training."""
         raise NotImplementedError
 
     def _random_windows(self, height: Tensor, width: Tensor, draws: Draws) -> Tensor:
@@ -81,7 +80,8 @@ class Crop(Augmentation):
         draws = None if seed is None else Draws(self._generator, seed)
         active = None
         if draws is not None and self.probability != 1:
-            active = self._chance(draws, ops.shape(sizes)[:1], epoch)
+            chance = _schedule.at(self.probability, epoch)
+            active = draws.chance(ops.shape(sizes)[:1], chance)
         return self._windows(ops.unstack(sizes, 2, axis=1), draws, active)
 
     def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:

@@ -4,6 +4,8 @@ The layer is cut in two. Its head sees single images, up to the crop that gives 
 size. Its tail sees batches.
 """
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING, Any, Self
 
 import keras
@@ -30,7 +32,7 @@ def _derived(seed: Tensor, purpose: int) -> Tensor:
     return seed + tf.constant([0, purpose * 2**29], seed.dtype)
 
 
-def _is_crop(layers: list["Augmentation"]) -> bool:
+def _is_crop(layers: list[Augmentation]) -> bool:
     return len(layers) == 1 and Trait.CROPS in layers[0]._traits()
 
 
@@ -46,20 +48,16 @@ class Halves:
     """
 
     def __init__(
-        self,
-        layer: "Augmentation",
-        head: list["Augmentation"],
-        tail: list["Augmentation"],
+        self, layer: Augmentation, head: list[Augmentation], tail: list[Augmentation]
     ) -> None:
         self._layer = layer
         # Made now: a layer has variables, and tf.data would trace twice for them.
-        self._head, self._tail = (
-            layer._joined(one) if one else None for one in (head, tail)
-        )
+        self._head = layer._joined(head) if head else None
+        self._tail = layer._joined(tail) if tail else None
         self.crop: Any = head[0] if _is_crop(head) else None
 
     @classmethod
-    def of(cls, layer: "Augmentation", size: Shape) -> Self:
+    def of(cls, layer: Augmentation, size: Shape) -> Self:
         """Cuts the layer for images of a size that may be unknown."""
         head, tail = layer._split(size)
         if None in size or _is_crop(head):
@@ -73,10 +71,8 @@ class Halves:
         if self._head is None:
             return fields
         if seed is not None and self._head._find(Trait.SHARES_COIN):
-            shape = tf.shape(fields[IMAGES])[:-3]
-            keys = tf.random.stateless_uniform(
-                shape, _derived(seed, 1), 0, 2**30, tf.int32
-            )
+            shape, key_seed = tf.shape(fields[IMAGES])[:-3], _derived(seed, 1)
+            keys = tf.random.stateless_uniform(shape, key_seed, 0, 2**30, tf.int32)
             fields = {**fields, KEYS: keys}
         own_seed = None if seed is None else _derived(seed, 2)
         return _inputs.augment(self._head, fields, own_seed, epoch)
@@ -108,7 +104,7 @@ class Halves:
             )
         fill = _images.fill_values(fill_value, ranges.UINT8_RANGE, shape[2], True)
         pixels = images.naming_bad_files(lambda: images.crops(windows, size, fill))
-        return {**others, IMAGES: self._laid_out(pixels)}
+        return {**others, IMAGES: self._in_data_format(pixels)}
 
     def _windows(self, sizes: Tensor, seed: Tensor | None, epoch: Tensor) -> Tensor:
         arguments = [sizes] if seed is None else [sizes, _derived(seed, 2), epoch]
@@ -145,7 +141,7 @@ class Halves:
         def one(place: Tensor, own_seed: Tensor | None, fields: Fields) -> Fields:
             for name, (read, own_shape) in readers.items():
                 pixels = tf.ensure_shape(read(place), own_shape)
-                fields = {**fields, name: self._laid_out(pixels)}
+                fields = {**fields, name: self._in_data_format(pixels)}
             return self.run_head(fields, own_seed, epoch)
 
         rows = tf.data.Dataset.from_tensor_slices((tf.range(count), seeds, others))
@@ -154,9 +150,8 @@ class Halves:
         # if the map has state.
         return rows.map(one).take(length).batch(length).get_single_element()
 
-    def _laid_out(self, pixels: Tensor) -> Tensor:
+    def _in_data_format(self, pixels: Tensor) -> Tensor:
         if self._layer.data_format == "channels_last":
             return pixels
-        return tf.transpose(
-            pixels, (2, 0, 1) if pixels.shape.rank == 3 else (0, 3, 1, 2)
-        )
+        order = (2, 0, 1) if pixels.shape.rank == 3 else (0, 3, 1, 2)
+        return tf.transpose(pixels, order)

@@ -18,14 +18,7 @@ from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.augment._engine import _element, _targets
 from keras_hidden.augment._engine._batch import Batch
-from keras_hidden.augment._engine._element import (
-    BOXES,
-    IMAGES,
-    KEYS,
-    LABELS,
-    MASKS,
-    WEIGHTS,
-)
+from keras_hidden.augment._engine._element import BOXES, IMAGES, LABELS, MASKS, WEIGHTS
 from keras_hidden.augment._engine._traits import Trait
 from keras_hidden.augment.kernels import _images
 
@@ -72,8 +65,7 @@ class InputAdapter:
     ) -> None:
         self._layer, self._in_model = layer, in_model
         self._first = layer.data_format == "channels_first"
-        images = fields[IMAGES]
-        self.used: Fields = {IMAGES: images}
+        self.used: Fields = {IMAGES: fields[IMAGES]}
         self.specs: Fields = {}
         self._take_images(fields)
         if self._has_size:
@@ -85,14 +77,14 @@ class InputAdapter:
         if (mixer := layer._find(Trait.MIXES_EXAMPLES)) and self._single:
             raise ValueError(
                 f"{mixer} mixes the examples of a batch, so batch first, or give "
-                "`stream` a `batch_size`. Received one "
-                f"example of shape {tuple(images.shape)}, or labels for another number "
-                "of examples."
+                "`stream` a `batch_size`. Received one example of shape "
+                f"{tuple(fields[IMAGES].shape)}, or labels for another number of "
+                "examples."
             )
         if mixer := layer._find(Trait.MIXES_LABELS):
             self._take_labels(fields, mixer)
-        if KEYS in fields:
-            self.used[KEYS] = fields[KEYS]
+        if _element.KEYS in fields:
+            self.used[_element.KEYS] = fields[_element.KEYS]
 
     def _take_images(self, fields: Fields) -> None:
         layer, images = self._layer, fields[IMAGES]
@@ -168,9 +160,8 @@ class InputAdapter:
 
     def _take_masks(self, masks: Tensor) -> None:
         shape, flat = tuple(masks.shape), self._resized(size=self._size)
-        channels = (
-            shape[-3 if self._first else -1 :][:1] if len(shape) > len(flat) else ()
-        )
+        channel_axis = -3 if self._first else -1
+        channels = shape[channel_axis:][:1] if len(shape) > len(flat) else ()
         expected = self._resized(*channels, size=self._size)
         if None in channels or not checks.shapes_agree(shape, expected):
             raise ValueError(
@@ -262,7 +253,7 @@ class InputAdapter:
         batch = Batch(
             pixels,
             layer.value_range,
-            keys=used.get(KEYS),
+            keys=used.get(_element.KEYS),
             epoch=epoch,
             is_image=self.is_image,
             range_is_given=layer._given_range is not None,
@@ -272,19 +263,16 @@ class InputAdapter:
         if MASKS in used:
             masks = self._channels_last(used[MASKS])
             if check:
-                sides = zip(ops.shape(masks)[1:3], batch.size, strict=True)
-                for mine, theirs in sides:
+                for mine, theirs in zip(ops.shape(masks)[1:3], batch.size, strict=True):
                     message = "A mask differs in size from its image."
                     tensorflow_glue.require(mine == theirs, message)
-            masks, fill = _targets.read_masks(
-                masks, layer.mask_fill or 0, self._in_model
-            )
+            mask_fill = layer.mask_fill or 0
+            masks, fill = _targets.read_masks(masks, mask_fill, self._in_model)
             batch = batch.replace(masks=masks, mask_fill=fill)
         if BOXES in used:
             form = str(layer.bounding_box_format)
-            batch = batch.replace(
-                boxes=_targets.read_boxes(used[BOXES], form, batch.size, check)
-            )
+            boxes = _targets.read_boxes(used[BOXES], form, batch.size, check)
+            batch = batch.replace(boxes=boxes)
         if LABELS in used:
             mixer = str(layer._find(Trait.MIXES_LABELS))
             labels = for_mixing(used[LABELS], layer.num_classes, mixer, check)

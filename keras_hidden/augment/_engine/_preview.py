@@ -1,5 +1,7 @@
 """The grid of pictures behind `layer.preview`."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -10,7 +12,7 @@ from keras import tree
 
 from keras_hidden._core import extras
 from keras_hidden._core.lazy import tf
-from keras_hidden._core.typing import Tensor
+from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.augment._engine import _element, _inputs, _targets, _unaugmented
 from keras_hidden.augment._engine._element import BOXES, IMAGES, LABELS, MASKS
 from keras_hidden.augment._engine._files._image_files import ImageFiles
@@ -23,10 +25,11 @@ if TYPE_CHECKING:
     from keras_hidden.augment._engine._base import Augmentation
 
 _CELL_INCHES = 1.6
+_BOX_LABEL_STYLE = {"color": "white", "size": 7, "va": "top", "clip_on": True}
 
 
 def preview(
-    layer: "Augmentation",
+    layer: Augmentation,
     data: Any,
     count: int,
     draws: int,
@@ -38,9 +41,8 @@ def preview(
         class_names = data.class_names
     batches = _first_batches(data, count, layer.data_format == "channels_first")
     seeds = (tf.constant([layer._key, -1 - n], tf.int64) for n in itertools.count())
-    rows = [batches]
-    rows += (_augmented(layer, batches, seeds, epoch) for _ in range(draws))
-    rows = [[one for batch in row for one in _examples(batch)] for row in rows]
+    rows = [_examples(batches)]
+    rows += (_examples(_augmented(layer, batches, seeds, epoch)) for _ in range(draws))
     size = (_CELL_INCHES * len(rows[0]), _CELL_INCHES * len(rows))
     figure, grid = pyplot.subplots(
         len(rows), len(rows[0]), figsize=size, squeeze=False, layout="constrained"
@@ -54,7 +56,7 @@ def preview(
 
 
 def _augmented(
-    layer: "Augmentation", batches: list[Fields], seeds: Iterator[Tensor], epoch: int
+    layer: Augmentation, batches: list[Fields], seeds: Iterator[Tensor], epoch: int
 ) -> list[Fields]:
     now = tf.constant(epoch, tf.int64)
     if not layer._find(Trait.MIXES_EXAMPLES):
@@ -91,14 +93,14 @@ def _taken(fields: Fields, rows: Any) -> Fields:
     return tree.map_structure(lambda v: v if v is None else np.asarray(v)[rows], fields)
 
 
-def _examples(fields: Fields) -> list[Fields]:
-    return [_taken(fields, index) for index in range(len(fields[IMAGES]))]
+def _examples(batches: list[Fields]) -> list[Fields]:
+    return [_taken(one, row) for one in batches for row in range(len(one[IMAGES]))]
 
 
 def _draw(
     ax: Any,
     example: Fields,
-    layer: "Augmentation",
+    layer: Augmentation,
     names: Sequence[str] | None,
     stretch: bool,
 ) -> None:
@@ -115,24 +117,20 @@ def _draw(
     ax.set(xticks=[], yticks=[], xlim=(0, width), ylim=(height, 0))
     if example.get(MASKS) is not None:
         mask = channels_last(example[MASKS])
-        ids = (
-            mask.argmax(-1) if mask.shape[-1] > 1 else mask[..., 0].round().astype(int)
-        )
+        is_one_hot = mask.shape[-1] > 1
+        ids = mask.argmax(-1) if is_one_hot else mask[..., 0].round().astype(int)
         shown = np.ma.masked_array(ids % 10, ids == 0)
         ax.imshow(shown, cmap="tab10", vmin=-0.5, vmax=9.5, alpha=0.5, **place)
     if example.get(BOXES) is not None:
-        _draw_boxes(ax, example[BOXES], layer.bounding_box_format, height, width, names)
+        _draw_boxes(
+            ax, example[BOXES], layer.bounding_box_format, (height, width), names
+        )
     if isinstance(example.get(LABELS), np.ndarray | np.generic | bytes):
         ax.set_title(_describe(np.asarray(example[LABELS]), names), fontsize="small")
 
 
 def _draw_boxes(
-    ax: Any,
-    given: Any,
-    form: str | None,
-    height: int,
-    width: int,
-    names: Sequence[str] | None,
+    ax: Any, given: Any, form: str | None, size: Shape, names: Sequence[str] | None
 ) -> None:
     if form is None:
         raise ValueError("To draw boxes, give the layer a `bounding_box_format`.")
@@ -140,7 +138,7 @@ def _draw_boxes(
         lambda value: keras.ops.convert_to_tensor(value[None]),
         _targets.check_boxes(given, ()),
     )
-    boxes = _targets.read_boxes(given, form, (height, width), check=True)
+    boxes = _targets.read_boxes(given, form, size, check=True)
     for index in np.flatnonzero(boxes.real[0]):
         left, top, right, bottom = np.asarray(boxes.corners)[0, index]
         label = np.asarray(given["labels"])[0, index] if "labels" in given else None
@@ -148,18 +146,9 @@ def _draw_boxes(
         xs, ys = [left, right, right, left, left], [top, top, bottom, bottom, top]
         ax.plot(xs, ys, color=colour, linewidth=1.5)
         if label is not None:
-            style = {"facecolor": colour, "edgecolor": "none", "pad": 1}
+            frame = {"facecolor": colour, "edgecolor": "none", "pad": 1}
             text = _describe(np.asarray(label), names)
-            ax.text(
-                left,
-                top,
-                text,
-                color="white",
-                size=7,
-                va="top",
-                bbox=style,
-                clip_on=True,
-            )
+            ax.text(left, top, text, bbox=frame, **_BOX_LABEL_STYLE)
 
 
 def _describe(label: np.ndarray, names: Sequence[str] | None) -> str:
@@ -176,10 +165,9 @@ def _describe(label: np.ndarray, names: Sequence[str] | None) -> str:
     if label.ndim > 1:
         return ""
     weights = label.astype("float64")
-    largest = [
-        i for i in np.argsort(-weights, kind="stable")[:3] if weights[i] >= 0.005
-    ]
+    largest = np.argsort(-weights, kind="stable")[:3]
     return ", ".join(
         f"{name(i)} {weights[i]:.2f}" if weights[i] < 0.995 else name(i)
         for i in largest
+        if weights[i] >= 0.005
     )

@@ -50,11 +50,21 @@ class Pipeline:
         self._any_rank = layer._takes_any_rank()
         self._channels_first = layer.data_format == "channels_first"
         self._class_weight = class_weight or {}
-        self._weigh = _weigher(class_weight, self._is_single)
+        self._weights = None if class_weight is None else _weight_table(class_weight)
         self._passes = epochs.Epochs(layer._make_key(), bool(layer._seeds))
 
-    def _is_single(self, fields: Fields) -> bool:
-        return _element.is_single(fields, self._any_rank, self._channels_first)
+    def _weigh(self, fields: Fields) -> Fields:
+        """Turns `class_weight` into sample weights."""
+        if self._weights is None:
+            return fields
+        if not tf.is_tensor(fields.get(LABELS)):
+            raise ValueError("`class_weight` needs data with one tensor of labels.")
+        is_single = _element.is_single(fields, self._any_rank, self._channels_first)
+        weights = class_weights(fields[LABELS], self._weights, 0 if is_single else 1)
+        if fields.get(WEIGHTS) is not None:
+            given = tf.cast(fields[WEIGHTS], "float32")
+            weights = given * tf.reshape(weights, tf.shape(given))
+        return {**fields, WEIGHTS: weights}
 
     @tensorflow_glue.without_autograph
     def build(self, data: Any) -> tf.data.Dataset:
@@ -102,29 +112,30 @@ class Pipeline:
                 "on the stream, not before it."
             )
         spec = _element.split(data.element_spec)[IMAGES]
-        if is_encoded(spec):
-            return self._from_encoded(data, is_batched=spec.shape.rank == 1)
-        if self._batch_size is not None:
-            # Rank 4 may also be a clip. Then only an unknown first axis shows a batch.
-            shape = spec.shape
-            is_open = (
-                bool(shape.rank) and shape[0] is None and shape[1:].is_fully_defined()
+        if self._batch_size is not None and self._is_batched(spec):
+            raise ValueError(
+                "`batch_size` was given, but the dataset is batched already: its "
+                f"images have shape {spec.shape}. Leave `batch_size` out."
             )
-            self._refuse_batched(is_open if self._any_rank else shape.rank == 4, shape)
-            if not shape.is_fully_defined():
-                return self._from_examples(data, shape)
+        if is_encoded(spec):
+            return self._from_encoded(data, self._is_batched(spec))
+        if self._batch_size is not None:
+            if not spec.shape.is_fully_defined():
+                return self._from_examples(data, spec.shape)
             data = data.batch(self._batch_size)
         return self._map(
             self._passes.beside(data),
             lambda one, *now: self._augment(one, _element.split(one), *now),
         )
 
-    def _refuse_batched(self, is_batched: bool, shape: tf.TensorShape) -> None:
-        if is_batched:
-            raise ValueError(
-                "`batch_size` was given, but the dataset is batched already: its "
-                f"images have shape {shape}. Leave `batch_size` out."
-            )
+    def _is_batched(self, spec: tf.TensorSpec) -> bool:
+        shape = spec.shape
+        if is_encoded(spec):
+            return shape.rank == 1
+        if not self._any_rank:
+            return shape.rank == 4
+        # Rank 4 may also be a clip. Then only an unknown first axis shows a batch.
+        return bool(shape.rank) and shape[0] is None and shape[1:].is_fully_defined()
 
     def _from_examples(
         self, data: tf.data.Dataset, shape: tf.TensorShape
@@ -153,8 +164,6 @@ class Pipeline:
         template, shape = data.element_spec, (None, None, 3)
         halves = Halves.of(self._layer, shape[:2])
         stays_single = not is_batched and self._batch_size is None
-        if self._batch_size is not None:
-            self._refuse_batched(is_batched, _element.split(template)[IMAGES].shape)
         mixer = self._training and self._layer._find(Trait.MIXES_EXAMPLES)
         if stays_single and mixer:
             raise ValueError(
@@ -176,17 +185,23 @@ class Pipeline:
     def _from_files(self, files: ImageFiles) -> tf.data.Dataset:
         size: Shape = files._common_size() or (None, None)
         halves, shape = Halves.of(self._layer, size), (*size, files.channels)
-        _check_sizes(files, halves, self._batch_size != 1 and len(files) > 1)
-        if files.class_names and max(self._class_weight, default=0) >= len(
-            files.class_names
-        ):
-            rule = f"for the class ids 0 to {len(files.class_names) - 1}"
+        _check_sizes(files, halves)
+        needs_one_size = self._batch_size != 1 and len(files) > 1
+        if needs_one_size and None in halves.size_after_head(size):
+            raise ValueError(
+                f"The images differ in size ({files._describe_sizes()}), so they "
+                "cannot be batched. Start with `RandomResizedCrop`, `Resize` or "
+                "`RandomCrop`."
+            )
+        classes = len(files.class_names or ())
+        if classes and max(self._class_weight, default=0) >= classes:
+            rule = f"for the class ids 0 to {classes - 1}"
             raise checks.invalid("class_weight", rule, self._class_weight)
         images = _readers.for_index(files._images)
         masks = files._masks and _readers.for_index(files._masks)
-        labels = (
-            {} if files.labels is None else {LABELS: to_tf_data.Rows.of(files.labels)}
-        )
+        labels = {}
+        if files.labels is not None:
+            labels[LABELS] = to_tf_data.Rows.of(files.labels)
 
         def augment(rows: Tensor, seed: Tensor, epoch: Tensor) -> Any:
             readers = images(rows), masks(rows) if masks else None
@@ -200,29 +215,15 @@ class Pipeline:
         return self._map(self._rows(len(files)), augment)
 
 
-def _weigher(
-    class_weight: Mapping[int, float] | None, is_single: Callable[[Any], bool]
-) -> Callable[[Any], Any]:
-    """A function that gives the fields of an element their weights."""
-    if class_weight is None:
-        return lambda fields: fields
+def _weight_table(class_weight: Any) -> np.ndarray:
+    """The weight of each class id, and a last one for all higher ids."""
     if not isinstance(class_weight, Mapping) or not class_weight:
         rule = "a dict from class ids to weights"
         raise checks.invalid("class_weight", rule, class_weight)
     ids = [checks.integer("class_weight key", key, 0, 10**7) for key in class_weight]
     table = np.ones(max(ids) + 2, "float32")
     table[ids] = [checks.number(f"class_weight[{i}]", class_weight[i], 0) for i in ids]
-
-    def weigh(fields: dict[str, Any]) -> dict[str, Any]:
-        if not tf.is_tensor(fields.get(LABELS)):
-            raise ValueError("`class_weight` needs data with one tensor of labels.")
-        weights = class_weights(fields[LABELS], table, 0 if is_single(fields) else 1)
-        if fields.get(WEIGHTS) is not None:
-            given = tf.cast(fields[WEIGHTS], "float32")
-            weights = given * tf.reshape(weights, tf.shape(given))
-        return {**fields, WEIGHTS: weights}
-
-    return weigh
+    return table
 
 
 def is_encoded(spec: Any) -> bool:
@@ -230,7 +231,7 @@ def is_encoded(spec: Any) -> bool:
     return is_text and spec.shape.rank in (0, 1)
 
 
-def _check_sizes(files: ImageFiles, halves: Halves, needs_one_size: bool) -> None:
+def _check_sizes(files: ImageFiles, halves: Halves) -> None:
     """Refuses now, and by a file's name, what would fail in the middle of an epoch."""
     sizes, paths = files._images.sizes, files._images.paths
     for row in sizes.argmin(axis=0):
@@ -238,12 +239,6 @@ def _check_sizes(files: ImageFiles, halves: Halves, needs_one_size: bool) -> Non
             halves.size_after_head(tuple(sizes[row].tolist()))
         except ValueError as error:
             raise ValueError(f"For {paths[row]}: {error}") from None
-    size = files._common_size() or (None, None)
-    if needs_one_size and None in halves.size_after_head(size):
-        raise ValueError(
-            f"The images differ in size ({files._describe_sizes()}), so they cannot be "
-            "batched. Start with `RandomResizedCrop`, `Resize` or `RandomCrop`."
-        )
 
 
 def _whole_batches(
@@ -258,13 +253,12 @@ def _whole_batches(
     if 0 <= count < size:
         rule = f"at most the {count} examples, with `drop_remainder`"
         raise checks.invalid("batch_size", rule, size)
-
-    def whole(parts: tuple[Any, ...]) -> Any:
-        return parts if isinstance(batches.element_spec, tuple) else parts[0]
+    is_tuple = isinstance(batches.element_spec, tuple)
 
     @tensorflow_glue.without_autograph
     def is_full(*parts: Any) -> Tensor:
-        return tf.shape(_element.split(whole(parts))[IMAGES])[0] == size
+        element = parts if is_tuple else parts[0]
+        return tf.shape(_element.split(element)[IMAGES])[0] == size
 
     def sized(part: Any) -> Any:
         if not isinstance(part, tf.Tensor) or not part.shape.rank:
@@ -273,7 +267,7 @@ def _whole_batches(
 
     @tensorflow_glue.without_autograph
     def with_size(*parts: Any) -> Any:
-        return tf.nest.map_structure(sized, whole(parts))
+        return tf.nest.map_structure(sized, parts if is_tuple else parts[0])
 
     result = batches.filter(is_full).map(with_size)
     if count == tf.data.UNKNOWN_CARDINALITY:
@@ -301,8 +295,8 @@ def array_fields(data: Source, any_rank: bool) -> tuple[Fields, int]:
     if (len(shape) < 2 if any_rank else len(shape) != 4) or not shape[0]:
         raise ValueError(
             f"An array to stream must have rank {'2 or more' if any_rank else 4} and "
-            "at least one image. Received: "
-            f"shape={shape}. Grey images need a channel axis: `images[..., None]`."
+            f"at least one image. Received: shape={shape}. Grey images need a channel "
+            "axis: `images[..., None]`."
         )
     rows, count = data.rows()
     return _element.split(rows), count

@@ -49,34 +49,22 @@ def dense(name: str, value: Any) -> Any:
     return value
 
 
-# Masks.
-
-
 def read_masks(masks: Tensor, fill: float, in_model: bool) -> tuple[Images, Tensor]:
     """Masks with a batch axis and channels last, and their fill."""
     dtype = dtype_of(masks)
     if not keras.backend.is_float_dtype(dtype):
-        low, high = (
-            (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        )
+        if dtype == "bool":
+            low, high = 0, 1
+        else:
+            low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
         if not low <= fill <= high or fill % 1:
             raise checks.invalid("mask_fill", f"a value that {dtype} masks hold", fill)
         # Not every op takes every integer type.
-        dtype = (
-            "uint8" if high < 256 and not low else "int32" if high < 2**31 else "int64"
-        )
+        signed = "int32" if high < 2**31 else "int64"
+        dtype = "uint8" if low == 0 and high < 256 else signed
     pixels = ops.cast(masks, dtype)
     fills = ops.cast(np.full((1, pixels.shape[-1]), fill), dtype)
     return Images(pixels, ranges.UINT8_RANGE, in_model), fills
-
-
-# Boxes.
-
-
-def check_format(value: Any) -> str | None:
-    if value is None:
-        return None
-    return checks.choice("bounding_box_format", value, BOX_FORMATS)
 
 
 def check_boxes(given: Any, batch_shape: Shape) -> dict[str, Any]:
@@ -97,10 +85,8 @@ def check_boxes(given: Any, batch_shape: Shape) -> dict[str, Any]:
     if given.get("labels") is None:
         return {"boxes": boxes}
     labels = dense("The labels of boxes", given["labels"])
-    if (
-        not checks.shapes_agree(tuple(labels.shape), shape[:-1])
-        or dtype_of(labels)[0] in "ub"
-    ):
+    is_unsigned = dtype_of(labels)[0] in "ub"
+    if is_unsigned or not checks.shapes_agree(tuple(labels.shape), shape[:-1]):
         raise ValueError(
             f"The labels of boxes must be class ids of shape {shape[:-1]}, in a dtype "
             f"that can hold -1. Received: shape={tuple(labels.shape)}, dtype="

@@ -32,24 +32,20 @@ def dataset(data: Any, batch_size: int, channels_first: bool) -> tf.data.Dataset
         return {**fields, IMAGES: first_of(_readers.for_strings(fields[IMAGES][None]))}
 
     if isinstance(data, ImageFiles):
-        indexes = {IMAGES: data._images, MASKS: data._masks}
-        readers = {
-            name: _readers.for_index(one) for name, one in indexes.items() if one
-        }
+        readers = {IMAGES: _readers.for_index(data._images)}
+        if data._masks:
+            readers[MASKS] = _readers.for_index(data._masks)
 
         @tensorflow_glue.without_autograph
         def read(row: Tensor, label: Tensor | None) -> Fields:
-            fields = {
-                name: first_of(reader(row[None])) for name, reader in readers.items()
-            }
+            fields = {name: first_of(one(row[None])) for name, one in readers.items()}
             return {**fields, LABELS: label}
 
         # The first files would all be of one class.
         rows = np.random.RandomState(0).permutation(len(data))
         labels = None if data.labels is None else data.labels[rows]
-        return tf.data.Dataset.from_tensor_slices((rows, labels)).map(
-            read, tf.data.AUTOTUNE
-        )
+        examples = tf.data.Dataset.from_tensor_slices((rows, labels))
+        return examples.map(read, tf.data.AUTOTUNE)
 
     if not (given := Source(data)).is_arrays:
         data = given.dataset()

@@ -11,11 +11,7 @@ from keras_hidden._core import checks, seeds
 from keras_hidden._core.data.ranges import ValueRange
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment._engine import _schedule
-from keras_hidden.augment._engine._base import Augmentation
-from keras_hidden.augment._engine._batch import Batch
-from keras_hidden.augment._engine._schedule import Scheduled
-from keras_hidden.augment._engine._traits import Trait
+from keras_hidden.augment._engine import Augmentation, Batch, Scheduled, Trait
 from keras_hidden.augment._policies import _policy_layer
 from keras_hidden.augment.kernels import _images, _ops, _rows, _steps, _warp
 
@@ -76,11 +72,9 @@ def _aug_mix(
     is_float = keras.backend.is_float_dtype(rows.dtype)
     levels = _rows.to_levels(rows, value_range) if is_float else rows
     image_shape = (height, width * channels)
-    copies = ops.reshape(
-        ops.stack([levels] * chains, 1), (count * chains, *image_shape)
-    )
+    copies = ops.stack([levels] * chains, 1)
     ends = _steps.apply_steps(
-        copies,
+        ops.reshape(copies, (count * chains, *image_shape)),
         ops.where(fires, codes, 0),
         values,
         ops.zeros_like(values),
@@ -97,10 +91,8 @@ def _aug_mix(
     share = seeds.dirichlet_from_keys(keys, alpha, 2, "share")[:, :1]
     weights = share * seeds.dirichlet_from_keys(keys, alpha, chains, "weights")
     black, white = value_range
-    total = (
-        _rows.unfused_product(_rows.float32(rows) - black, (1 - share)[..., None])
-        + black
-    )
+    own = _rows.unfused_product(_rows.float32(rows) - black, (1 - share)[..., None])
+    total = own + black
     for chain in range(chains):
         weight = _rows.per_image(weights[:, chain] * ((white - black) / 255))
         total += _rows.unfused_product(weight, _rows.float32(ends[:, chain]))
@@ -170,16 +162,13 @@ class AugMix(Augmentation):
         self.alpha = checks.number("alpha", alpha, 1e-6, 1000)
         if not isinstance(ops, list | tuple) or not ops:
             raise checks.invalid("ops", "a list with at least one op's name", ops)
-        self.ops = tuple(
-            checks.choice("ops", op, _DEFAULT_OPS + _ENHANCEMENTS) for op in ops
-        )
-        self.interpolation = checks.choice(
-            "interpolation", interpolation, _warp.INTERPOLATIONS
-        )
+        known = _DEFAULT_OPS + _ENHANCEMENTS
+        self.ops = tuple(checks.choice("ops", op, known) for op in ops)
+        self.interpolation = _warp.check_interpolation(interpolation)
         self.fill_value = _images.check_fill(fill_value)
 
     def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
-        severity = _schedule.at(self.severity, batch.epoch)
+        severity = batch.at_epoch(self.severity)
         return batch.run(
             _aug_mix,
             draws.keys(batch.count) * _rows.int32(active),

@@ -11,10 +11,7 @@ from keras_hidden._core.data import ranges
 from keras_hidden._core.data.ranges import ValueRange
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment._engine import _schedule
-from keras_hidden.augment._engine._base import Augmentation
-from keras_hidden.augment._engine._batch import Batch
-from keras_hidden.augment._engine._traits import Trait
+from keras_hidden.augment._engine import Augmentation, Batch, Trait, _schedule
 from keras_hidden.augment._layers._keras_layer import KerasLayerAdapter
 
 
@@ -141,9 +138,8 @@ class Compose(Group):
                     return [], [self]
                 # Groups within groups have their own coins.
                 coin = f"coin {sum(1 for _ in self._walk())}"
-                return [_Part(self, head, coin)], [
-                    _Part(self, tail, coin)
-                ] if tail else []
+                head = [_Part(self, head, coin)]
+                return head, [_Part(self, tail, coin)] if tail else []
             size = new_size
         return [self], []
 
@@ -181,7 +177,7 @@ class _Part(Compose):
 
     def _draw_active(self, batch: Batch, draws: Draws) -> Tensor:
         drawn = seeds.uniform_from_keys(batch.keys, 1, str(self._coin))[:, 0]
-        return drawn < _schedule.at(self.probability, batch.epoch)
+        return drawn < batch.at_epoch(self.probability)
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")

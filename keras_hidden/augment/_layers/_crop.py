@@ -8,8 +8,7 @@ from keras import ops
 from keras_hidden._core import checks, tensorflow_glue
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment._engine import _cropping
-from keras_hidden.augment._engine._batch import Batch
+from keras_hidden.augment._engine import Batch, _cropping
 from keras_hidden.augment.kernels import _images, _rows, _window
 
 
@@ -47,15 +46,14 @@ class RandomCrop(_cropping.Crop):
         self.padding = checks.pair("padding", padding, 0)
         self.fill_value = _images.check_fill(fill_value)
 
-    def _slack(self, image_size: Any) -> list[Any]:
+    def _slack(self, *image_size: Tensor) -> list[Any]:
         """How far the window can move along each axis."""
         sides = zip(image_size, self.padding, self.size, strict=True)
         return [side + 2 * padding - size for side, padding, size in sides]
 
     def _require_fit(self, image_size: Any) -> None:
-        for side, padding, size in zip(
-            image_size, self.padding, self.size, strict=True
-        ):
+        sides = zip(image_size, self.padding, self.size, strict=True)
+        for side, padding, size in sides:
             if side is not None:
                 found = f" Received: {side} pixels" if isinstance(side, int) else ""
                 tensorflow_glue.require(
@@ -64,20 +62,19 @@ class RandomCrop(_cropping.Crop):
                     f"{self.padding}). Resize it first, or add padding.{found}",
                 )
 
-    def _at(self, offsets: list[Tensor]) -> Tensor:
-        top, left = (
-            _rows.float32(a) - b for a, b in zip(offsets, self.padding, strict=True)
-        )
-        return _cropping.windows(top, left, *self.size)
+    def _windows_at(self, offsets: list[Tensor]) -> Tensor:
+        """The windows that start so far into the padded images."""
+        top, left = map(_rows.float32, offsets)
+        down, across = self.padding
+        return _cropping.windows(top - down, left - across, *self.size)
 
     def _fixed_windows(self, height: Tensor, width: Tensor) -> Tensor:
-        return self._at([slack // 2 for slack in self._slack((height, width))])
+        return self._windows_at([slack // 2 for slack in self._slack(height, width)])
 
     def _random_windows(self, height: Tensor, width: Tensor, draws: Draws) -> Tensor:
-        places = [
-            ops.maximum(_rows.int32(s), 0) + 1 for s in self._slack((height, width))
-        ]
-        return self._at([draws.below(ops.shape(height), count) for count in places])
+        slacks = self._slack(height, width)
+        places = [ops.maximum(_rows.int32(slack), 0) + 1 for slack in slacks]
+        return self._windows_at([draws.below(ops.shape(height), n) for n in places])
 
     def _windows_of_files(
         self, sizes: Tensor, seed: Tensor | None = None, epoch: Tensor | None = None

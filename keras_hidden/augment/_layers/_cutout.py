@@ -8,9 +8,7 @@ from keras import ops
 from keras_hidden._core import checks
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment._engine._base import Augmentation
-from keras_hidden.augment._engine._batch import Batch
-from keras_hidden.augment._engine._traits import Trait
+from keras_hidden.augment._engine import Augmentation, Batch, Trait
 from keras_hidden.augment.kernels import _images, _window
 
 

@@ -8,10 +8,7 @@ from keras import ops
 from keras_hidden._core import checks, compiling, seeds
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment._engine import _schedule
-from keras_hidden.augment._engine._base import Augmentation
-from keras_hidden.augment._engine._batch import Batch
-from keras_hidden.augment._engine._traits import Trait
+from keras_hidden.augment._engine import Augmentation, Batch, Trait
 from keras_hidden.augment.kernels import (
     _boxes,
     _images,
@@ -22,15 +19,10 @@ from keras_hidden.augment.kernels import (
 )
 
 _TRIES = 100
+Range = tuple[float, float]
 
 
-def _rectangles(
-    regions: Tensor,
-    keys: Tensor,
-    *,
-    area: tuple[float, float],
-    ratio: tuple[float, float],
-) -> Tensor:
+def _rectangles(regions: Tensor, keys: Tensor, *, area: Range, ratio: Range) -> Tensor:
     """A window within each of the windows `(count, regions, 4)`; empty if none fits."""
     top, left, bottom, right = ops.split(regions, 4, axis=2)
     height, width = bottom - top, right - left
@@ -49,11 +41,7 @@ def _rectangles(
 
 
 def _rectangles_natively(
-    regions: Tensor,
-    keys: Tensor,
-    *,
-    area: tuple[float, float],
-    ratio: tuple[float, float],
+    regions: Tensor, keys: Tensor, *, area: Range, ratio: Range
 ) -> Tensor:
     ranges = (area[0], area[1] - area[0], ratio[0], ratio[1] - ratio[0])
     salts = [seeds.salt(purpose) for purpose in ("area", "ratio", "top", "left")]
@@ -111,7 +99,7 @@ class RandomErasing(Augmentation):
         )
 
     def _augment(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
-        regions = batch.window(0, 0, *batch.size)[:, None]
+        regions = batch.whole_windows()[:, None]
         if self.mode != "image" and batch.boxes is not None:
             whole = regions if self.mode == "both" else ops.zeros_like(regions)
             boxes = _boxes.windows(batch.boxes, batch.size)
@@ -120,7 +108,7 @@ class RandomErasing(Augmentation):
         region = _rows.indices(ops.shape(regions)[1])[:, None]
         chosen = _rows.per_image(active)
         if self.probability != 1:
-            chance = _schedule.at(self.probability, batch.epoch)
+            chance = batch.at_epoch(self.probability)
             chosen &= seeds.uniform_at(keys, region, "coin") < chance
         regions = ops.where(chosen, regions, 0.0)
         ranges = {"area": self.area, "ratio": self.ratio}

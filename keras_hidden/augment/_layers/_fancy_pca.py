@@ -10,11 +10,14 @@ from keras_hidden._core import checks, seeds
 from keras_hidden._core.data import ranges, source
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment._engine import _element, _schedule, _unaugmented
-from keras_hidden.augment._engine._base import Augmentation
-from keras_hidden.augment._engine._batch import Batch
-from keras_hidden.augment._engine._schedule import Scheduled
-from keras_hidden.augment._engine._traits import Trait
+from keras_hidden.augment._engine import (
+    Augmentation,
+    Batch,
+    Scheduled,
+    Trait,
+    _element,
+    _unaugmented,
+)
 from keras_hidden.augment.kernels import _colour, _images
 
 # The customary eigenvalues of ImageNet's pixels, and their vectors as columns.
@@ -94,15 +97,13 @@ class FancyPCA(Augmentation):
         """
         first = self.data_format == "channels_first"
         batches = _unaugmented.dataset(data, 64, first)
-        total = int(batches.cardinality())
         if steps is not None:
             batches = batches.take(checks.integer("steps", steps, 1))
-            total = int(batches.cardinality())
-        elif total == source.ENDLESS:
+        total = int(batches.cardinality())
+        if total == source.ENDLESS:
             raise ValueError("`data` never ends. Pass `steps`, the batches to read.")
-        progress = keras.utils.Progbar(
-            total if total > 0 else None, verbose=checks.verbose(verbose)
-        )
+        target = total if total > 0 else None
+        progress = keras.utils.Progbar(target, verbose=checks.verbose(verbose))
         black, white = self.value_range
         count, sums, products, darkest, brightest = 0, 0.0, 0.0, np.inf, -np.inf
         for element in batches:
@@ -111,10 +112,8 @@ class FancyPCA(Augmentation):
             _images.check_shape(images.shape, channels_first=first)
             pixels = np.moveaxis(np.asarray(images, "float64"), -3 if first else -1, -1)
             _images.check_colour_channels(pixels.shape[-1], "FancyPCA")
-            darkest, brightest = (
-                min(darkest, pixels.min()),
-                max(brightest, pixels.max()),
-            )
+            darkest = min(darkest, pixels.min())
+            brightest = max(brightest, pixels.max())
             pixels = (pixels.reshape(-1, pixels.shape[-1]) - black) / (white - black)
             count += len(pixels)
             sums, products = sums + pixels.sum(0), products + pixels.T @ pixels
@@ -139,7 +138,7 @@ class FancyPCA(Augmentation):
         # Normal draws look the same along any axes, so no eigenvectors are needed.
         normal = seeds.to_normal(draws.uniform((batch.count, 1, channels)))
         matrix = ops.convert_to_tensor(self._matrix)[:channels, :channels]
-        amounts = ops.sum(normal * matrix, 2) * _schedule.at(self.stddev, batch.epoch)
+        amounts = ops.sum(normal * matrix, 2) * batch.at_epoch(self.stddev)
         return batch.run(
             _colour.shift, amounts, only=active, value_range=batch.value_range
         )

@@ -7,9 +7,7 @@ from keras_hidden._core import checks, tensorflow_glue
 from keras_hidden._core.model import walk
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment._engine._base import Augmentation
-from keras_hidden.augment._engine._batch import Batch
-from keras_hidden.augment._engine._traits import Trait
+from keras_hidden.augment._engine import Augmentation, Batch, Trait
 from keras_hidden.augment.kernels import _rows
 
 # Image layers by what they do to targets. Any other might do anything.
@@ -52,9 +50,8 @@ class KerasLayerAdapter(Augmentation):
     """
 
     def __init__(self, layer: keras.Layer) -> None:
-        kinds = [
-            k.__name__ for k in type(layer).__mro__ if k.__module__[:6] == "keras."
-        ]
+        bases = type(layer).__mro__
+        kinds = [one.__name__ for one in bases if one.__module__.startswith("keras.")]
         for kind in _MIXERS.keys() & kinds:
             raise ValueError(
                 f"Keras's {kind} would mix the images and not their labels here. Use "
@@ -107,17 +104,16 @@ class KerasLayerAdapter(Augmentation):
     def _infer(self, batch: Batch) -> Batch:
         pixels = self._pixels(batch, training=False)
         if self._stretches:
-            whole = batch.window(0, 0, *batch.size)
-            batch = batch.with_targets_resized(whole, tuple(pixels.shape[1:3]))
+            size = tuple(pixels.shape[1:3])
+            batch = batch.with_targets_resized(batch.whole_windows(), size)
         return batch.replace(pixels=pixels)
 
     def _pixels(self, batch: Batch, training: bool) -> Tensor:
         layer, first = self.layer, batch.channels_first
         own_range = tuple(getattr(layer, "value_range", None) or batch.value_range)
         own_first = getattr(layer, "data_format", None) == "channels_first"
-        if own_range != batch.value_range or (
-            own_first != first and hasattr(layer, "data_format")
-        ):
+        other_format = hasattr(layer, "data_format") and own_first != first
+        if own_range != batch.value_range or other_format:
             raise ValueError(
                 f"{self._label()} must have the `value_range` and `data_format` of its "
                 f"group. Its range is {own_range}, and the group's {batch.value_range}."
@@ -140,6 +136,6 @@ class KerasLayerAdapter(Augmentation):
         size = tuple(known or side for known, side in found)
         result = ops.reshape(result, (batch.count, *size, batch.channels))
         dtype = self._output_dtype(batch.dtype)
-        return (
-            _rows.uint8(result + 0.5) if dtype == "uint8" else ops.cast(result, dtype)
-        )
+        if dtype == "uint8":
+            return _rows.uint8(result + 0.5)
+        return ops.cast(result, dtype)

@@ -8,11 +8,8 @@ from keras import ops
 from keras_hidden._core import checks, compiling, seeds
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment._engine import _schedule
-from keras_hidden.augment._engine._base import Augmentation
-from keras_hidden.augment._engine._batch import Batch
-from keras_hidden.augment._engine._schedule import Scheduled
-from keras_hidden.augment._engine._traits import Trait
+from keras_hidden.augment._engine import Augmentation, Batch, Scheduled, Trait
+from keras_hidden.augment._engine._schedule import NO_EPOCHS
 from keras_hidden.augment.kernels import _colour, _rows, _window
 
 
@@ -45,7 +42,7 @@ class LabelMixer(Augmentation):
         raise NotImplementedError
 
     def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
-        alpha, partners = _schedule.at(self.alpha, batch.epoch), _partners(batch, draws)
+        alpha, partners = batch.at_epoch(self.alpha), _partners(batch, draws)
         share = compiling.run_uncompiled(_beta, draws.keys(batch.count), alpha)
         share = ops.where(active & (alpha > 0), share, 0.0)
         batch, share = self._mix_pixels(batch, draws, partners, share)
@@ -183,9 +180,8 @@ class SamplePairing(Augmentation):
                 raise checks.invalid("epochs", "given with `cycle`", epochs)
             return
         self.epochs = _two_counts("epochs", epochs, "(start, end)")
-        self.cycle = _two_counts(
-            "cycle", (8, 2) if cycle is None else cycle, "(on, off)"
-        )
+        on_and_off = (8, 2) if cycle is None else cycle
+        self.cycle = _two_counts("cycle", on_and_off, "(on, off)")
         if self.epochs[0] >= self.epochs[1] or not self.cycle[0]:
             raise ValueError(
                 f"SamplePairing would never be on, with {epochs=}, {cycle=}."
@@ -194,12 +190,11 @@ class SamplePairing(Augmentation):
     def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
         if self.epochs and self.cycle:
             if batch.epoch is None:
-                raise ValueError(_schedule.NO_EPOCHS)
+                raise ValueError(NO_EPOCHS)
             (start, end), (on, off) = self.epochs, self.cycle
             epoch = _rows.int32(batch.epoch)
-            active &= (
-                (epoch >= start) & (epoch < end) & ((epoch - start) % (on + off) < on)
-            )
+            is_on = (epoch - start) % (on + off) < on
+            active &= (epoch >= start) & (epoch < end) & is_on
         partners = _partners(batch, draws)
         return batch.mix(_colour.towards, partners, _rows.float32(active) / 2)
 

@@ -4,16 +4,12 @@ import math
 from typing import Any
 
 import keras
-from keras import ops
 
 from keras_hidden._core import checks, compiling
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment._engine import _schedule
-from keras_hidden.augment._engine._base import Augmentation
-from keras_hidden.augment._engine._batch import Batch
-from keras_hidden.augment._engine._schedule import Scheduled
-from keras_hidden.augment._engine._traits import Trait
+from keras_hidden.augment._engine import Augmentation, Batch, Scheduled, Trait
+from keras_hidden.augment._engine._schedule import highest
 from keras_hidden.augment.kernels import _noise, _rows
 
 
@@ -23,20 +19,11 @@ class Noise(Augmentation):
         self.supports_masking = True
 
     def _add(
-        self,
-        batch: Batch,
-        kernel: compiling.Kernel,
-        draws: Draws,
-        amount: Tensor,
-        **options: Any,
+        self, batch: Batch, kernel: compiling.Kernel, *tensors: Tensor, **options: Any
     ) -> Batch:
-        keys = draws.keys(batch.count)
-        if not batch.in_model:
-            return batch.run(kernel, keys, amount, **options)
-        # Gradients must pass, so the kernel is part of the model's own graph.
-        rows = _rows.to_rows(batch.pixels)
-        rows = kernel(rows, keys, amount, channels=batch.channels, **options)
-        return batch.replace(pixels=ops.reshape(rows, ops.shape(batch.pixels)))
+        # Gradients must pass, so in a model the kernel is part of its own graph.
+        plain = batch.replace(stays_plain=batch.in_model)
+        return batch.replace(pixels=plain.run(kernel, *tensors, **options).pixels)
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -64,14 +51,15 @@ class GaussianNoise(Noise):
         self.stddev = self._scheduled("stddev", stddev, (0, math.inf))
 
     def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
-        if batch.dtype == "uint8" and 0 < _schedule.highest(self.stddev) < 0.5:
+        if batch.dtype == "uint8" and 0 < highest(self.stddev) < 0.5:
             fix = (
                 "On uint8 it counts levels, and less is rounded away. Multiply by 255."
             )
             raise checks.invalid("stddev", "at least 0.5", self.stddev, fix)
-        stddev = _rows.float32(active) * _schedule.at(self.stddev, batch.epoch)
+        stddev = _rows.float32(active) * batch.at_epoch(self.stddev)
         limits = batch.value_range if batch.range_is_given else None
-        return self._add(batch, _noise.gaussian, draws, stddev, limits=limits)
+        keys = draws.keys(batch.count)
+        return self._add(batch, _noise.gaussian, keys, stddev, limits=limits)
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -111,8 +99,8 @@ class SaltAndPepper(Noise):
         return self._add(
             batch,
             _noise.salt_and_pepper,
-            draws,
-            _rows.float32(active) * _schedule.at(self.amount, batch.epoch),
+            draws.keys(batch.count),
+            _rows.float32(active) * batch.at_epoch(self.amount),
             together=batch.channels if batch.is_image else 1,
             salt_share=self.salt_share,
             value_range=batch.value_range,

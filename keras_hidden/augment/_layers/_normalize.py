@@ -10,9 +10,7 @@ from keras import ops
 from keras_hidden._core import checks
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment._engine._base import Augmentation
-from keras_hidden.augment._engine._batch import Batch
-from keras_hidden.augment._engine._traits import Trait
+from keras_hidden.augment._engine import Augmentation, Batch, Trait
 from keras_hidden.augment.kernels import _colour
 
 
@@ -72,7 +70,6 @@ class Normalize(Augmentation):
         black, white = batch.value_range
         mean, std = (np.full((1, batch.channels), one) for one in (self.mean, self.std))
         scale = 1 / (std * (white - black))
-        shared = [
-            ops.array(one, "float32") for one in (scale, -black * scale - mean / std)
-        ]
+        offset = -black * scale - mean / std
+        shared = [ops.array(scale, "float32"), ops.array(offset, "float32")]
         return batch.run(_colour.normalize, shared=shared)

@@ -10,19 +10,8 @@ from keras import ops
 from keras_hidden._core import checks
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment._engine import _schedule
-from keras_hidden.augment._engine._base import Augmentation
-from keras_hidden.augment._engine._batch import Batch
-from keras_hidden.augment._engine._schedule import Scheduled
-from keras_hidden.augment._engine._traits import Trait
-from keras_hidden.augment.kernels import (
-    _colour,
-    _filters,
-    _images,
-    _ops,
-    _rows,
-    _steps,
-)
+from keras_hidden.augment._engine import Augmentation, Batch, Scheduled, Trait
+from keras_hidden.augment.kernels import _colour, _filters, _images, _ops, _rows, _steps
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -83,7 +72,7 @@ class ColorJitter(Augmentation):
         neutral = np.array([name != "hue" for name in names], "float32")
         ranges = np.array([getattr(self, name) for name in names]) - neutral[:, None]
         changes = draws.between(batch.count, ranges.tolist())
-        amounts = changes * _schedule.at(self.magnitude, batch.epoch) + neutral
+        amounts = changes * batch.at_epoch(self.magnitude) + neutral
         return batch.run(
             _colour.jitter,
             amounts,

@@ -61,19 +61,15 @@ class RandomResizedCrop(_cropping.Crop):
         return _cropping.central(height, width, ratio, self.center_share)
 
     def _random_windows(self, height: Tensor, width: Tensor, draws: Draws) -> Tensor:
-        otherwise = _cropping.central(
-            height, width, ops.clip(width / height, *self.ratio)
-        )
+        nearest_ratio = ops.clip(width / height, *self.ratio)
+        otherwise = _cropping.central(height, width, nearest_ratio)
         ranges = [self.area, np.log(self.ratio).tolist(), (0, 1), (0, 1)]
         tries = draws.between(ops.shape(height)[0], ranges * _TRIES)
-        area, log_ratio, down, across = ops.unstack(
-            ops.reshape(tries, (-1, _TRIES, 4)), 4, axis=2
-        )
+        tries = ops.reshape(tries, (-1, _TRIES, 4))
+        area, log_ratio, down, across = ops.unstack(tries, 4, axis=2)
         height, width = ops.expand_dims(height, 1), ops.expand_dims(width, 1)
-        tall, wide = (
-            ops.round(ops.sqrt(area * height * width * ops.exp(sign * log_ratio)))
-            for sign in (-1, 1)
-        )
+        tall = ops.round(ops.sqrt(area * height * width * ops.exp(-log_ratio)))
+        wide = ops.round(ops.sqrt(area * height * width * ops.exp(log_ratio)))
         fits = (tall > 0) & (tall <= height) & (wide > 0) & (wide <= width)
         top = ops.floor(down * (height - tall + 1))
         left = ops.floor(across * (width - wide + 1))

@@ -11,11 +11,9 @@ from keras_hidden._core import checks
 from keras_hidden._core.lazy import tf
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment._engine._base import Augmentation
-from keras_hidden.augment._engine._batch import Batch
+from keras_hidden.augment._engine import Augmentation, Batch, Trait
 from keras_hidden.augment._engine._element import IMAGES
 from keras_hidden.augment._engine._inputs import InputAdapter
-from keras_hidden.augment._engine._traits import Trait
 from keras_hidden.augment._layers._compose import Group
 
 
@@ -111,8 +109,6 @@ class ImageSequences(Group):
 
     def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
         assert self.controller is not None
-        choices = self.controller.sample(
-            draws.uniform((batch.count, self.controller.length))
-        )
-        choices = ops.where(active[:, None], choices, -1)
+        uniform = draws.uniform((batch.count, self.controller.length))
+        choices = ops.where(active[:, None], self.controller.sample(uniform), -1)
         return batch.replace(pixels=self._follow(batch, draws, choices, False))

@@ -9,11 +9,7 @@ from keras import ops
 from keras_hidden._core import checks
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment._engine import _schedule
-from keras_hidden.augment._engine._base import Augmentation
-from keras_hidden.augment._engine._batch import Batch
-from keras_hidden.augment._engine._schedule import Scheduled
-from keras_hidden.augment._engine._traits import Trait
+from keras_hidden.augment._engine import Augmentation, Batch, Scheduled, Trait
 from keras_hidden.augment.kernels import _boxes, _images, _rows, _warp
 
 
@@ -24,9 +20,7 @@ class Warp(Augmentation):
         self, interpolation: str, fill_value: _images.Fill, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
-        self.interpolation = checks.choice(
-            "interpolation", interpolation, _warp.INTERPOLATIONS
-        )
+        self.interpolation = _warp.check_interpolation(interpolation)
         self.fill_value = _images.check_fill(fill_value)
 
     def _matrices(self, batch: Batch, draws: Draws) -> list[Tensor]:
@@ -35,12 +29,17 @@ class Warp(Augmentation):
 
     def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
         matrix = ops.stack(self._matrices(batch, draws), axis=1)
-        return batch.warp(matrix, active, self.interpolation, self.fill_value)
+        kernel = _warp.affine if matrix.shape[1] == 6 else _warp.perspective
+        batch = batch.with_boxes_moved(matrix, active=active)
+        batch = batch.with_masks_warped(kernel, matrix, only=active)
+        fill = batch.fill(self.fill_value)
+        return batch.run(
+            kernel, matrix, only=active, shared=[fill], interpolation=self.interpolation
+        )
 
     def _traits(self) -> Trait:
-        return Trait.MOVES | (
-            Trait.READS_RANGE if self.fill_value is None else Trait.NONE
-        )
+        reads = Trait.READS_RANGE if self.fill_value is None else Trait.NONE
+        return Trait.MOVES | reads
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -95,9 +94,8 @@ class RandomAffine(Warp):
     ) -> None:
         super().__init__(interpolation, fill_value, **kwargs)
         self.degrees = checks.span("degrees", degrees, 0, -360, 360)
-        shares = (
-            translation if isinstance(translation, tuple | list) else [translation] * 2
-        )
+        is_list = isinstance(translation, tuple | list)
+        shares: Any = translation if is_list else [translation] * 2
         fix = "It is a share of the side, or (vertical, horizontal) shares."
         if len(shares) != 2:
             raise checks.invalid("translation", "one number or two", translation, fix)
@@ -107,9 +105,8 @@ class RandomAffine(Warp):
         self.shear_x = checks.span("shear_x", shear_x, 0, -80, 80)
         self.shear_y = checks.span("shear_y", shear_y, 0, -80, 80)
         if checks.is_number(zoom):
-            checks.number(
-                "zoom", zoom, 0, 0.99, fix="Give a wider range as (low, high)."
-            )
+            fix = "Give a wider range as (low, high)."
+            checks.number("zoom", zoom, 0, 0.99, fix=fix)
         self.zoom = checks.span("zoom", zoom, 1, 0.01, 100)
         self.magnitude = self._scheduled("magnitude", magnitude, (0, 1))
         if not np.any(self._ranges()):
@@ -126,7 +123,7 @@ class RandomAffine(Warp):
 
     def _matrices(self, batch: Batch, draws: Draws) -> list[Tensor]:
         changes = draws.between(batch.count, self._ranges().tolist())
-        changes *= _schedule.at(self.magnitude, batch.epoch)
+        changes *= batch.at_epoch(self.magnitude)
         turn, lean_x, lean_y, down, right, zoom = ops.unstack(changes, 6, axis=1)
         cos, sin = ops.cos(turn) / (1 + zoom), ops.sin(turn) / (1 + zoom)
         # The steps are undone last to first: the turn, then each shear.
@@ -170,7 +167,7 @@ class RandomPerspective(Warp):
         self.distortion = self._scheduled("distortion", distortion, (0, 0.6))
 
     def _matrices(self, batch: Batch, draws: Draws) -> list[Tensor]:
-        reach = _schedule.at(self.distortion, batch.epoch) / 2
+        reach = batch.at_epoch(self.distortion) / 2
         # The corners of the unit square, clockwise from the top left.
         square = np.array([0, 0, 1, 0, 1, 1, 0, 1], "float32")
         corners = draws.uniform((batch.count, 8)) * reach * (1 - 2 * square) + square

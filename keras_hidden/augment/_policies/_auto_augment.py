@@ -8,16 +8,10 @@ import keras
 from keras import ops
 
 from keras_hidden._core import tensorflow_glue
-from keras_hidden.augment._engine._batch import Batch
-from keras_hidden.augment._engine._traits import Trait
-from keras_hidden.augment._policies import _policy_table
+from keras_hidden.augment._engine import Batch, Trait
+from keras_hidden.augment._policies import _policy_layer, _policy_table
 from keras_hidden.augment._policies._policy import Policy, PolicySchedule
-from keras_hidden.augment._policies._policy_layer import (
-    PolicyLayer,
-    Source,
-    check_channels,
-    traits_of,
-)
+from keras_hidden.augment._policies._policy_layer import PolicyLayer, Source
 
 _NO_EPOCHS = (
     "A PolicySchedule needs the epoch, which only `layer.stream(data)` knows. "
@@ -116,15 +110,16 @@ class AutoAugment(PolicyLayer):
                 "new layer with `AutoAugment(policy)`."
             )
         for channels in self._uses.channels:
-            check_channels(names, channels)
+            _policy_layer.check_channels(names, channels)
         if isinstance(policy, PolicySchedule) and self._uses.without_epochs:
             raise ValueError(_NO_EPOCHS)
-        if self._uses.without_box_ops and Trait.NEEDS_BOXES in traits_of(names):
+        traits = _policy_layer.traits_of(names)
+        if self._uses.without_box_ops and Trait.NEEDS_BOXES in traits:
             raise ValueError(
                 "This layer is in use without box-only ops, and cannot take them up. "
                 "Make a new layer with `AutoAugment(policy)`."
             )
-        if self._uses.with_unmoved_targets and Trait.MOVES in traits_of(names):
+        if self._uses.with_unmoved_targets and Trait.MOVES in traits:
             raise ValueError(
                 "This layer is in use on data with masks or boxes, which the policy's "
                 "geometric ops would leave behind. Make a new layer for that policy."

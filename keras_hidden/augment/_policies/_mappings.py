@@ -46,9 +46,8 @@ class Mapping:
         return (self.box_rules if op.in_boxes else self.rules).get(op.family or "")
 
     def check_op(self, op: object) -> str:
-        name = checks.choice(
-            "op", _ALIASES.get(op, op) if isinstance(op, str) else op, _ops.BY_NAME
-        )
+        op = _ALIASES.get(op, op) if isinstance(op, str) else op
+        name = checks.choice("op", op, _ops.BY_NAME)
         if _ops.BY_NAME[name].family and self._rule(name) is None:
             raise ValueError(
                 f"The mapping {self.name!r} has no magnitudes for {name}. Choose one "
@@ -87,113 +86,78 @@ def _floored(start: int, change: int) -> Rule:
     return _one_way(lambda r: start + sign * math.floor(r * abs(change)))
 
 
-def _rules(
-    shear: float, translate: Rule, rotate: Rule, factor: Rule, **others: Rule
-) -> dict[str, Rule]:
-    return {
-        "shear": _either_way(shear),
-        "translate": translate,
-        "rotate": rotate,
-        "factor": factor,
-        **others,
-    }
-
-
-_RISING_FACTOR = _one_way(lambda r: 0.1 + 1.8 * r)
-_TORCHVISION_SOLARIZE = _one_way(lambda r: 255 * (1 - r))
-
-_TORCHVISION = _rules(
-    0.3,
-    _either_way(150 / 331, unit=WHOLE_PIXELS_OF_SIDE),
-    _either_way(30),
-    _either_way(0.9, centre=1),
-    posterize=_one_way(lambda r: 8 - round(4 * r)),
-    solarize=_TORCHVISION_SOLARIZE,
-)
-_ORIGINAL = _rules(
-    0.3,
-    _either_way(10 / 32, unit=WHOLE_PIXELS_OF_SIDE),
-    _either_way(30, whole=True),
-    _RISING_FACTOR,
-    posterize=_floored(4, -4),
-    solarize=_floored(256, -256),
-    cutout=_floored(0, 20),
-)
-
-
-def _timm(translate: Rule) -> dict[str, Rule]:
-    return _rules(
-        0.3,
-        translate,
-        _either_way(30),
-        _RISING_FACTOR,
-        posterize=_floored(0, 4),
-        solarize=_floored(0, 256),
-        solarize_add=_floored(0, 110),
-    )
-
-
-def _timm_increasing(translate: Rule) -> dict[str, Rule]:
-    return _rules(
-        0.3,
-        translate,
-        _either_way(30),
-        _either_way(0.9, centre=1),
-        posterize=_floored(4, -4),
-        solarize=_floored(256, -256),
-        solarize_add=_floored(0, 110),
-    )
+_TORCHVISION = {
+    "shear": _either_way(0.3),
+    "translate": _either_way(150 / 331, unit=WHOLE_PIXELS_OF_SIDE),
+    "rotate": _either_way(30),
+    "factor": _either_way(0.9, centre=1),
+    "posterize": _one_way(lambda r: 8 - round(4 * r)),
+    "solarize": _one_way(lambda r: 255 * (1 - r)),
+}
+_ORIGINAL = {
+    "shear": _either_way(0.3),
+    "translate": _either_way(10 / 32, unit=WHOLE_PIXELS_OF_SIDE),
+    "rotate": _either_way(30, whole=True),
+    "factor": _one_way(lambda r: 0.1 + 1.8 * r),
+    "posterize": _floored(4, -4),
+    "solarize": _floored(256, -256),
+    "cutout": _floored(0, 20),
+}
+_TIMM = {
+    "shear": _either_way(0.3),
+    "translate": _either_way(250),
+    "rotate": _either_way(30),
+    "factor": _one_way(lambda r: 0.1 + 1.8 * r),
+    "posterize": _floored(0, 4),
+    "solarize": _floored(0, 256),
+    "solarize_add": _floored(0, 110),
+}
+_TIMM_INCREASING = _TIMM | {
+    "factor": _either_way(0.9, centre=1),
+    "posterize": _floored(4, -4),
+    "solarize": _floored(256, -256),
+}
+_RELATIVE_TRANSLATION = {"translate": _either_way(0.45, unit=SHARE_OF_SIDE)}
+_WIDE_ORIGINAL = {
+    "shear": _either_way(0.99),
+    "translate": _either_way(32, whole=True),
+    "rotate": _either_way(135, whole=True),
+    "factor": _one_way(lambda r: 0.01 + 1.99 * r),
+    "posterize": _floored(8, -6),
+    "solarize": _floored(256, -256),
+}
+_WIDE_TORCHVISION = _WIDE_ORIGINAL | {
+    "rotate": _either_way(135),
+    "factor": _either_way(0.99, centre=1),
+    "posterize": _one_way(lambda r: 8 - round(6 * r)),
+    "solarize": _TORCHVISION["solarize"],
+}
 
 
 def _tpu(translate: int, half_cutout: int) -> dict[str, Rule]:
     cutout = _one_way(lambda r: 2 * math.floor(half_cutout * r))
-    return {**_timm(_either_way(translate)), "cutout": cutout}
+    return _TIMM | {"translate": _either_way(translate), "cutout": cutout}
 
 
 def _named(*mappings: Mapping) -> dict[str, Mapping]:
     return {mapping.name: mapping for mapping in mappings}
 
 
-_250_PIXELS = _either_way(250)
-_SHARE = _either_way(0.45, unit=SHARE_OF_SIDE)
-
 FOR_POLICIES = _named(
     Mapping("torchvision", 9, _TORCHVISION),
     Mapping("original", 10, _ORIGINAL),
     Mapping("tpu", 10, _tpu(250, 100), box_rules=_tpu(120, 50)),
-    Mapping("timm", 10, _timm(_250_PIXELS)),
-    Mapping("timm_increasing", 10, _timm_increasing(_250_PIXELS)),
-    Mapping("timm_original", 10, {**_timm(_250_PIXELS), "posterize": _floored(4, 4)}),
+    Mapping("timm", 10, _TIMM),
+    Mapping("timm_increasing", 10, _TIMM_INCREASING),
+    Mapping("timm_original", 10, _TIMM | {"posterize": _floored(4, 4)}),
 )
 FOR_RAND_AUGMENT = _named(
     Mapping("torchvision", 30, _TORCHVISION),
     Mapping("tpu", 10, _tpu(100, 40), limit=30, box_rules=_tpu(120, 50)),
-    Mapping("timm", 10, _timm(_SHARE)),
-    Mapping("timm_increasing", 10, _timm_increasing(_SHARE)),
+    Mapping("timm", 10, _TIMM | _RELATIVE_TRANSLATION),
+    Mapping("timm_increasing", 10, _TIMM_INCREASING | _RELATIVE_TRANSLATION),
 )
 FOR_TRIVIAL_AUGMENT = _named(
-    Mapping(
-        "original",
-        30,
-        _rules(
-            0.99,
-            _either_way(32, whole=True),
-            _either_way(135, whole=True),
-            _one_way(lambda r: 0.01 + 1.99 * r),
-            posterize=_floored(8, -6),
-            solarize=_floored(256, -256),
-        ),
-    ),
-    Mapping(
-        "torchvision",
-        30,
-        _rules(
-            0.99,
-            _either_way(32, whole=True),
-            _either_way(135),
-            _either_way(0.99, centre=1),
-            posterize=_one_way(lambda r: 8 - round(6 * r)),
-            solarize=_TORCHVISION_SOLARIZE,
-        ),
-    ),
+    Mapping("original", 30, _WIDE_ORIGINAL),
+    Mapping("torchvision", 30, _WIDE_TORCHVISION),
 )

@@ -7,12 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from keras import ops
 
-from keras_hidden._core import checks, seeds, tensorflow_glue
+from keras_hidden._core import seeds, tensorflow_glue
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment._engine._base import Augmentation
-from keras_hidden.augment._engine._batch import Batch
-from keras_hidden.augment._engine._traits import Trait
+from keras_hidden.augment._engine import Augmentation, Batch, Trait
 from keras_hidden.augment._policies import _mappings
 from keras_hidden.augment._policies._policy import MAX_STEPS
 from keras_hidden.augment.kernels import (
@@ -28,6 +26,8 @@ from keras_hidden.augment.kernels._boxes import Boxes
 
 # All that steps draw for, in the order in which the native op takes their salts.
 _PURPOSES = ("op", "sub-policy", "fire", "order", "coin", "place")
+# Masks take only the warps, and keep their ids.
+_FOR_MASKS = {"names": _ops.WARPS, "interpolation": "nearest", "value_range": None}
 
 
 def encode(
@@ -81,14 +81,12 @@ class Steps(NamedTuple):
     box_chances: Tensor
 
 
-def _draw_steps(keys: Tensor, source: Source, epoch: Tensor, size: Any) -> Steps:
-    """An image whose key is 0 gets no step."""
-    draw, table, slots = source
-    drawn = draw(keys, table, epoch, slots)
-    code, value, mirrored, unit, box_chance = ops.unstack(drawn, 5, axis=-1)
-    value = ops.where(
-        seeds.uniform_from_keys(keys, slots, "coin") < 0.5, value, mirrored
-    )
+def _decode(encoded: Tensor, keys: Tensor, size: Any) -> Steps:
+    """Draws each step's direction and place. An image whose key is 0 gets no step."""
+    slots = encoded.shape[1]
+    code, value, mirrored, unit, box_chance = ops.unstack(encoded, 5, axis=-1)
+    coin = seeds.uniform_from_keys(keys, slots, "coin")
+    value = ops.where(coin < 0.5, value, mirrored)
 
     height, width = map(_rows.float32, size)
     pixels = value * ops.where(code == _ops.CODES["TranslateY"], height, width)
@@ -109,7 +107,7 @@ def _salts(count: int) -> np.ndarray:
 def _draw_steps_natively(
     keys: Tensor, source: Source, epoch: Tensor, size: Any
 ) -> Steps:
-    """The same steps. The op tells from the table's width how to draw from it."""
+    """Draws and decodes. The table's width tells the op how to draw from it."""
     _, table, slots = source
     salts = _salts(max(slots, MAX_STEPS["budget"]))
     drawn = _native_calls.call("draw_steps", keys, table, salts, epoch, slots, size)
@@ -117,6 +115,14 @@ def _draw_steps_natively(
         for column in drawn:
             column.set_shape((keys.shape[0], slots))
     return Steps(*drawn)
+
+
+def apply_encoded(
+    rows: Tensor, keys: Tensor, encoded: Tensor, fill: Tensor, **options: Any
+) -> Tensor:
+    """The kernel for encoded steps `(count, slots, 5)`."""
+    steps = _decode(encoded, keys, _rows.geometry(rows, options["channels"])[1:])
+    return _steps.apply_steps(rows, *steps[:3], fill, **options)
 
 
 def _draw_and_apply(
@@ -128,24 +134,20 @@ def _draw_and_apply(
     *,
     draw: Callable[..., Tensor],
     slots: int,
-    channels: int,
     **options: Any,
 ) -> Tensor:
     """The kernel. Drawing here, under XLA, saves hundreds of small ops per batch."""
-    size = _rows.geometry(rows, channels)[1:]
-    steps = _draw_steps(keys, Source(draw, table, slots), epoch, size)
-    return _steps.apply_steps(rows, *steps[:3], fill, channels=channels, **options)
+    return apply_encoded(rows, keys, draw(keys, table, epoch, slots), fill, **options)
 
 
-def _follow(boxes: Boxes, steps: Steps, size: Any) -> list[Boxes]:
+def _moved_boxes(boxes: Boxes, steps: Steps, size: Any) -> list[Boxes]:
     """The boxes before each step, and after the last."""
     matrices = _steps.matrices(steps.codes, steps.values, *size)
     is_warp = _steps.is_any(steps.codes, _ops.WARPS)
     trail = [boxes]
     for slot in range(steps.codes.shape[1]):
-        trail.append(
-            _boxes.moved(trail[-1], matrices[:, slot], size, size, is_warp[:, slot])
-        )
+        moved = _boxes.moved(trail[-1], matrices[:, slot], size, size, is_warp[:, slot])
+        trail.append(moved)
     return trail
 
 
@@ -189,9 +191,7 @@ class PolicyLayer(Augmentation):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.interpolation = checks.choice(
-            "interpolation", interpolation, _warp.INTERPOLATIONS
-        )
+        self.interpolation = _warp.check_interpolation(interpolation)
         self.fill_value = _images.check_fill(fill_value)
         if self._given_range is not None:
             _images.check_fill_in_range(self.fill_value, self.value_range)
@@ -211,31 +211,27 @@ class PolicyLayer(Augmentation):
         if is_native := batch.is_native():
             steps = _draw_steps_natively(keys, source, epoch, batch.size)
         elif batch.boxes is not None:
-            steps = _draw_steps(keys, source, epoch, batch.size)
+            encoded = source.draw(keys, source.table, epoch, source.slots)
+            steps = _decode(encoded, keys, batch.size)
 
         def run(images: Any, fill: Tensor, **options: Any) -> Any:
             options["batched"] = batch.is_batched
             if is_native and steps:
-                return images.run(
-                    _steps.apply_steps, *steps[:3], shared=[fill], **options
-                )
+                kernel = _steps.apply_steps
+                return images.run(kernel, *steps[:3], shared=[fill], **options)
             options |= {"draw": source.draw, "slots": source.slots}
             shared = [source.table, epoch, fill]
             return images.run(_draw_and_apply, keys, shared=shared, **options)
 
         if batch.masks is not None:
-            only_warps = {"value_range": None, "names": _ops.WARPS}
-            masks = run(
-                batch.masks, batch.mask_fill, interpolation="nearest", **only_warps
-            )
-            batch = batch.replace(masks=masks)
+            batch = batch.replace(masks=run(batch.masks, batch.mask_fill, **_FOR_MASKS))
         fill = batch.fill(self.fill_value, as_levels=True)
         options = {
             "interpolation": self.interpolation,
             "value_range": batch.value_range,
         }
         if batch.boxes is not None and steps:
-            trail = _follow(batch.boxes, steps, batch.size)
+            trail = _moved_boxes(batch.boxes, steps, batch.size)
             batch = batch.replace(boxes=trail[-1])
             if Trait.NEEDS_BOXES in self._traits():
                 columns = _box_by_box(keys, steps, trail, batch.size)

@@ -9,15 +9,9 @@ import numpy as np
 from keras_hidden._core import checks, seeds
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment._engine import _schedule
-from keras_hidden.augment._engine._batch import Batch
-from keras_hidden.augment._policies import _mappings
-from keras_hidden.augment._policies._policy_layer import (
-    PolicyLayer,
-    Source,
-    encode,
-    pick,
-)
+from keras_hidden.augment._engine import Batch, Scheduled, _schedule
+from keras_hidden.augment._policies import _mappings, _policy_layer
+from keras_hidden.augment._policies._policy_layer import PolicyLayer, Source
 
 _BASE_14 = (
     "Identity",
@@ -38,8 +32,8 @@ _BASE_14 = (
 
 
 def _draw(keys: Tensor, table: Tensor, epoch: Tensor, slots: int) -> Tensor:
-    chosen = pick(seeds.uniform_from_keys(keys, slots, "op"), table.shape[0])
-    return keras.ops.take(table, chosen, axis=0)
+    uniform = seeds.uniform_from_keys(keys, slots, "op")
+    return keras.ops.take(table, _policy_layer.pick(uniform, table.shape[0]), axis=0)
 
 
 class UniformSteps(PolicyLayer):
@@ -60,7 +54,7 @@ class UniformSteps(PolicyLayer):
         return self.ops
 
     def _encoded(self, magnitudes: Sequence[float]) -> np.ndarray:
-        mapping = self._MAPPINGS[self.mapping]
+        mapping, encode = self._MAPPINGS[self.mapping], _policy_layer.encode
         table = [encode(mapping, op, m) for op in self.ops for m in magnitudes]
         return np.array(table, "float32")
 
@@ -98,7 +92,7 @@ class RandAugment(UniformSteps):
     def __init__(
         self,
         num_ops: int = 2,
-        magnitude: _schedule.Scheduled = 9,
+        magnitude: Scheduled = 9,
         *,
         ops: Sequence[str] | None = None,
         mapping: str = "torchvision",
@@ -106,9 +100,8 @@ class RandAugment(UniformSteps):
     ) -> None:
         super().__init__(ops, mapping, **kwargs)
         self.num_ops = checks.integer("num_ops", num_ops, 0, 1000)
-        self.magnitude = self._scheduled(
-            "magnitude", magnitude, self._MAPPINGS[mapping].check_magnitude
-        )
+        check = self._MAPPINGS[mapping].check_magnitude
+        self.magnitude = self._scheduled("magnitude", magnitude, check)
 
     def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
         return super()._apply(batch, draws, active) if self.num_ops else batch

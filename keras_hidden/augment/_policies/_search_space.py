@@ -9,8 +9,7 @@ from keras import ops
 from keras_hidden._core import checks
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment._engine._batch import Batch
-from keras_hidden.augment._engine._traits import Trait
+from keras_hidden.augment._engine import Batch, Trait
 from keras_hidden.augment._policies import _mappings, _policy_layer
 from keras_hidden.augment._policies._policy_layer import PolicyLayer
 from keras_hidden.augment.kernels import _ops
@@ -28,18 +27,6 @@ def check_names(names: Any) -> tuple[str, ...]:
     if not isinstance(names, list | tuple) or not names:
         raise checks.invalid("ops", "a list of the names of ops", names)
     return tuple(dict.fromkeys(checks.choice("ops", name, SEARCHED) for name in names))
-
-
-def _as_given(keys: Tensor, table: Tensor, epoch: Any, slots: int) -> Tensor:
-    return table
-
-
-def _apply_given(
-    rows: Tensor, keys: Tensor, steps: Tensor, fill: Tensor, **options: Any
-) -> Tensor:
-    return _policy_layer._draw_and_apply(
-        rows, keys, steps, 0, fill, draw=_as_given, slots=steps.shape[1], **options
-    )
 
 
 class SampledOps(PolicyLayer):
@@ -66,10 +53,8 @@ class SampledOps(PolicyLayer):
 
     def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
         shape = (batch.count, self._count)
-        op, level = (
-            draws.below(shape, len(self._names)),
-            draws.below(shape, self._levels),
-        )
+        op = draws.below(shape, len(self._names))
+        level = draws.below(shape, self._levels)
         fires = draws.chance(shape, 0.5) & active[:, None]
         return self.apply_steps(batch, draws, op, level, fires)
 
@@ -81,7 +66,7 @@ class SampledOps(PolicyLayer):
         if fires is not None:
             steps = ops.where(fires[..., None], steps, 0.0)
         return batch.run(
-            _apply_given,
+            _policy_layer.apply_encoded,
             draws.keys(batch.count),
             ops.reshape(steps, (-1, self._count, self._steps.shape[1])),
             shared=[batch.fill(self.fill_value, as_levels=True)],

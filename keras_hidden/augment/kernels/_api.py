@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_hidden._core import checks, tensorflow_glue
+from keras_hidden._core import checks, compiling, tensorflow_glue
 from keras_hidden._core.data import ranges
 from keras_hidden._core.data.ranges import ValueRange
 from keras_hidden._core.typing import Tensor
@@ -69,12 +69,15 @@ class Call:
             self.warn_of_wrong_range()
         return self.images.fill(_images.check_fill(value))
 
+    def run(self, kernel: compiling.Kernel, *tensors: Tensor, **options: Any) -> Tensor:
+        return self.result(self.images.run(kernel, *tensors, **options))
+
     def result(self, images: _images.Images) -> Tensor:
         return images.pixels[0] if self._single else images.pixels
 
 
 @tensorflow_glue.without_autograph
-def _apply(
+def _pixel_op(
     op: str, images: Any, value_range: Any, *parameter: Any, **rules: Any
 ) -> Tensor:
     call = Call(images, value_range)
@@ -83,9 +86,7 @@ def _apply(
     values = [call.parameter(*parameter, **rules)] if parameter else []
     call.warn_of_wrong_range()
     value_range = call.images.value_range
-    return call.result(
-        call.images.run(_steps.on_levels, *values, op=op, value_range=value_range)
-    )
+    return call.run(_steps.on_levels, *values, op=op, value_range=value_range)
 
 
 def brightness(
@@ -98,17 +99,17 @@ def brightness(
         >>> np.array(kh.augment.kernels.brightness(image, 1.5)).ravel().tolist()
         [150, 255]
     """
-    return _apply("Brightness", images, value_range, "factor", factor, 0)
+    return _pixel_op("Brightness", images, value_range, "factor", factor, 0)
 
 
 def color(images: Any, factor: Any, *, value_range: ValueRange = (0, 255)) -> Tensor:
     """Blends with each pixel's luma: `factor` 0 gives grey, 1 the image."""
-    return _apply("Color", images, value_range, "factor", factor, 0)
+    return _pixel_op("Color", images, value_range, "factor", factor, 0)
 
 
 def contrast(images: Any, factor: Any, *, value_range: ValueRange = (0, 255)) -> Tensor:
     """Blends with each image's mean luma: `factor` 0 gives flat grey, 1 the image."""
-    return _apply("Contrast", images, value_range, "factor", factor, 0)
+    return _pixel_op("Contrast", images, value_range, "factor", factor, 0)
 
 
 def sharpness(
@@ -118,19 +119,19 @@ def sharpness(
 
     The one-pixel border stays as it is.
     """
-    return _apply("Sharpness", images, value_range, "factor", factor, 0)
+    return _pixel_op("Sharpness", images, value_range, "factor", factor, 0)
 
 
 def invert(images: Any, *, value_range: ValueRange = (0, 255)) -> Tensor:
     """Gives `255 - level`."""
-    return _apply("Invert", images, value_range)
+    return _pixel_op("Invert", images, value_range)
 
 
 def solarize(
     images: Any, threshold: Any, *, value_range: ValueRange = (0, 255)
 ) -> Tensor:
     """Inverts the levels from `threshold` up. It runs from 0 (all) to 256 (none)."""
-    return _apply("Solarize", images, value_range, "threshold", threshold, 0, 256)
+    return _pixel_op("Solarize", images, value_range, "threshold", threshold, 0, 256)
 
 
 def solarize_add(
@@ -138,36 +139,32 @@ def solarize_add(
 ) -> Tensor:
     """Adds `addition` levels to those below 128, and inverts nothing."""
     parameter = ("addition", addition, -255, 255)
-    return _apply("SolarizeAdd", images, value_range, *parameter, whole=True)
+    return _pixel_op("SolarizeAdd", images, value_range, *parameter, whole=True)
 
 
 def posterize(images: Any, bits: Any, *, value_range: ValueRange = (0, 255)) -> Tensor:
     """Keeps the top `bits` of each level, from 0 (black) to 8 (all)."""
-    return _apply("Posterize", images, value_range, "bits", bits, 0, 8, whole=True)
+    return _pixel_op("Posterize", images, value_range, "bits", bits, 0, 8, whole=True)
 
 
 def auto_contrast(images: Any, *, value_range: ValueRange = (0, 255)) -> Tensor:
     """Stretches each channel to the full range. A constant channel stays."""
-    return _apply("AutoContrast", images, value_range)
+    return _pixel_op("AutoContrast", images, value_range)
 
 
 def equalize(images: Any, *, value_range: ValueRange = (0, 255)) -> Tensor:
     """Flattens each channel's histogram."""
-    return _apply("Equalize", images, value_range)
+    return _pixel_op("Equalize", images, value_range)
 
 
 def _affine(call: Call, matrix: Tensor, interpolation: str, fill_value: Fill) -> Tensor:
-    checks.choice("interpolation", interpolation, _warp.INTERPOLATIONS)
+    _warp.check_interpolation(interpolation)
     fill = call.fill(fill_value)
-    return call.result(
-        call.images.run(
-            _warp.affine, matrix, shared=[fill], interpolation=interpolation
-        )
-    )
+    return call.run(_warp.affine, matrix, shared=[fill], interpolation=interpolation)
 
 
 @tensorflow_glue.without_autograph
-def _named(call: Call, op: str, name: str, amount: Any, *options: Any) -> Tensor:
+def _warp_op(call: Call, op: str, name: str, amount: Any, *options: Any) -> Tensor:
     entry = _ops.BY_NAME[op].entry
     matrix = _warp.matrices(entry, call.parameter(name, amount), *call.images.size)
     return _affine(call, matrix, *options)
@@ -202,7 +199,7 @@ def shear_x(
 ) -> Tensor:
     """Reads `(u + shear * v, v)`: the top edge stays in place."""
     call = Call(images, value_range)
-    return _named(call, "ShearX", "shear", shear, interpolation, fill_value)
+    return _warp_op(call, "ShearX", "shear", shear, interpolation, fill_value)
 
 
 def shear_y(
@@ -215,7 +212,7 @@ def shear_y(
 ) -> Tensor:
     """Reads `(u, v + shear * u)`: the left edge stays in place."""
     call = Call(images, value_range)
-    return _named(call, "ShearY", "shear", shear, interpolation, fill_value)
+    return _warp_op(call, "ShearY", "shear", shear, interpolation, fill_value)
 
 
 def translate_x(
@@ -228,7 +225,7 @@ def translate_x(
 ) -> Tensor:
     """Moves the content `pixels` to the left."""
     call = Call(images, value_range)
-    return _named(call, "TranslateX", "pixels", pixels, interpolation, fill_value)
+    return _warp_op(call, "TranslateX", "pixels", pixels, interpolation, fill_value)
 
 
 def translate_y(
@@ -241,7 +238,7 @@ def translate_y(
 ) -> Tensor:
     """Moves the content `pixels` up."""
     call = Call(images, value_range)
-    return _named(call, "TranslateY", "pixels", pixels, interpolation, fill_value)
+    return _warp_op(call, "TranslateY", "pixels", pixels, interpolation, fill_value)
 
 
 def rotate(
@@ -254,7 +251,7 @@ def rotate(
 ) -> Tensor:
     """Turns anticlockwise about the centre."""
     call = Call(images, value_range)
-    return _named(call, "Rotate", "degrees", degrees, interpolation, fill_value)
+    return _warp_op(call, "Rotate", "degrees", degrees, interpolation, fill_value)
 
 
 @tensorflow_glue.without_autograph
@@ -274,9 +271,7 @@ def cutout(
         call.parameter("column", column, whole=True),
         *checks.pair("size", size, 0),
     )
-    return call.result(
-        call.images.run(_window.cutout, box, shared=[call.fill(fill_value)])
-    )
+    return call.run(_window.cutout, box, shared=[call.fill(fill_value)])
 
 
 @tensorflow_glue.without_autograph
@@ -291,14 +286,13 @@ def crop(
 ) -> Tensor:
     """Cuts out a window of `size`. What lies outside the image is filled."""
     call = Call(images, value_range)
-    window = call.images.run(
+    return call.run(
         _window.crop,
         call.parameter("top", top, whole=True),
         call.parameter("left", left, whole=True),
         shared=[call.fill(fill_value)],
         size=checks.pair("size", size, 1),
     )
-    return call.result(window)
 
 
 @tensorflow_glue.without_autograph

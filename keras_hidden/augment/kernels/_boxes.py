@@ -55,9 +55,8 @@ def moved(
     real = boxes.real & _has_area(corners[..., :2], corners[..., 2:])
     if is_affine:
         # The hull of a turned box can reach into a corner that the box does not.
-        seen = _hull(
-            (_limits(after) * ops.array([0.0, 0.0, 1.0, 1.0]))[None, None], entries
-        )
+        frame = _limits(after) * ops.array([0.0, 0.0, 1.0, 1.0])
+        seen = _hull(frame[None, None], entries)
         real &= _has_area(
             ops.maximum(seen[..., :2], source[..., :2]),
             ops.minimum(seen[..., 2:], source[..., 2:]),

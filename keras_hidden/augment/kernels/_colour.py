@@ -78,9 +78,8 @@ def shift(
 ) -> Tensor:
     """Adds `(count, channels)` shares of the range, and clips."""
     black, white = value_range
-    added = per_channel(
-        to_working_dtype(amounts, rows) * (white - black), geometry(rows, channels)[2]
-    )
+    width = geometry(rows, channels)[2]
+    added = per_channel(to_working_dtype(amounts, rows) * (white - black), width)
     return cast_like(ops.clip(to_working_dtype(rows) + added, black, white), rows)
 
 

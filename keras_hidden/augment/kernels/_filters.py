@@ -47,9 +47,8 @@ def resized_crop(
         return ops.reshape(values, (count, second, first * channels))
 
     values = _resize_rows(rows, top, bottom, size[0], taps[0])
-    values = _resize_rows(
-        swapped(values, size[0], width), left, right, size[1], taps[1]
-    )
+    values = swapped(values, size[0], width)
+    values = _resize_rows(values, left, right, size[1], taps[1])
     values = cast_like(swapped(values, size[1], size[0]), rows)
     if not pads:
         return values

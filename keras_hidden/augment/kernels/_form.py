@@ -85,9 +85,7 @@ def _has_accelerator() -> bool:
         import jax
 
         return jax.default_backend() != "cpu"
-    return any(
-        device.device_type != "CPU" for device in tf.config.get_visible_devices()
-    )
+    return any(one.device_type != "CPU" for one in tf.config.get_visible_devices())
 
 
 def is_batched(in_model: bool) -> bool:

@@ -46,13 +46,18 @@ def _on_pixels(name: str, pixels: Tensor, *arguments: Any, size: Any = None) -> 
     return result
 
 
-def _dtype(pixels: Tensor) -> str:
-    return keras.backend.standardize_dtype(pixels.dtype)
-
-
 def _is_computable(pixels: Tensor) -> bool:
     """The kernels that only move pixels take any dtype, and the others these."""
-    return _dtype(pixels) in ("uint8", "float32")
+    return keras.backend.standardize_dtype(pixels.dtype) in ("uint8", "float32")
+
+
+def _computed(
+    name: str, pixels: Tensor, *arguments: Any, size: Any = None
+) -> Tensor | None:
+    """Runs an op that does arithmetic, if it takes the dtype of these pixels."""
+    if not _is_computable(pixels):
+        return None
+    return _on_pixels(name, pixels, *arguments, _form.may_use_vectors(), size=size)
 
 
 def _affine(
@@ -80,17 +85,9 @@ def _crop(
 
 
 def _resized_crop(
-    pixels: Tensor,
-    window: Tensor,
-    fill: Tensor,
-    *,
-    size: tuple[int, int],
-    pads: bool,
+    pixels: Tensor, window: Tensor, fill: Tensor, *, size: tuple[int, int], pads: bool
 ) -> Tensor | None:
-    if not _is_computable(pixels):
-        return None
-    arguments = (window, fill, size, _form.may_use_vectors())
-    return _on_pixels("resized_crop", pixels, *arguments, size=size)
+    return _computed("resized_crop", pixels, window, fill, size, size=size)
 
 
 def _flip_horizontally(pixels: Tensor, flag: Tensor) -> Tensor:
@@ -115,10 +112,8 @@ def _erase(
 ) -> Tensor | None:
     if noise_range is None:
         return _on_pixels("erase", pixels, windows, fill)
-    if not _is_computable(pixels):
-        return None
-    options = (noise_range, seeds.salt("erase"), _form.may_use_vectors())
-    return _on_pixels("erase_with_noise", pixels, windows, keys, *options)
+    salt = seeds.salt("erase")
+    return _computed("erase_with_noise", pixels, windows, keys, noise_range, salt)
 
 
 def _paste(pixels: Tensor, partners: Tensor, box: Tensor) -> Tensor:
@@ -126,15 +121,11 @@ def _paste(pixels: Tensor, partners: Tensor, box: Tensor) -> Tensor:
 
 
 def _towards(pixels: Tensor, partners: Tensor, share: Tensor) -> Tensor | None:
-    if not _is_computable(pixels):
-        return None
-    return _on_pixels("blend", pixels, partners, share, _form.may_use_vectors())
+    return _computed("blend", pixels, partners, share)
 
 
 def _normalize(pixels: Tensor, scale: Tensor, offset: Tensor) -> Tensor | None:
-    if not _is_computable(pixels):
-        return None
-    return _on_pixels("normalize", pixels, scale, offset, _form.may_use_vectors())
+    return _computed("normalize", pixels, scale, offset)
 
 
 def select(pixels: Tensor, others: Tensor, chosen: Tensor) -> Tensor:
@@ -172,7 +163,7 @@ def _on_levels(
     return apply_steps(pixels, codes, values, values, fill, **options)
 
 
-# Those of `paste` and `towards` take the partners' places, not their pixels.
+# For `paste` and `towards` they take the partners' places, not their pixels.
 COUNTERPARTS: dict[compiling.Kernel, Callable[..., Tensor | None]] = {
     _colour.normalize: _normalize,
     _colour.towards: _towards,

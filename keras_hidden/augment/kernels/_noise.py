@@ -4,6 +4,7 @@ import keras
 from keras import ops
 
 from keras_hidden._core import seeds
+from keras_hidden._core.data.ranges import ValueRange
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment.kernels import _window
 from keras_hidden.augment.kernels._rows import (
@@ -14,12 +15,16 @@ from keras_hidden.augment.kernels._rows import (
     indices,
     per_channel,
     per_image,
-    positions,
     to_working_dtype,
     uint8,
 )
 
-ValueRange = tuple[float, float]
+
+def _draws(rows: Tensor, keys: Tensor, purpose: str, together: int = 1) -> Tensor:
+    """A uniform draw for each value, shared by runs of `together` values."""
+    _, height, length = ops.shape(rows)
+    places = ops.add(indices(height)[:, None] * length, indices(length) // together)
+    return seeds.uniform_at(keys, places, purpose)
 
 
 def gaussian(
@@ -30,7 +35,7 @@ def gaussian(
     channels: int,
     limits: ValueRange | None,
 ) -> Tensor:
-    noise = seeds.to_normal(seeds.uniform_at(keys, positions(rows), "noise"))
+    noise = seeds.to_normal(_draws(rows, keys, "noise"))
     values = to_working_dtype(rows) + to_working_dtype(per_image(stddev) * noise, rows)
     if limits is not None:
         values = ops.where(per_image(stddev > 0), ops.clip(values, *limits), values)
@@ -48,9 +53,7 @@ def salt_and_pepper(
     value_range: ValueRange,
 ) -> Tensor:
     """Sets runs of `together` values to an end of the range."""
-    _, height, length = ops.shape(rows)
-    places = ops.add(indices(height)[:, None] * length, indices(length) // together)
-    draws = seeds.uniform_at(keys, places, "salt")
+    draws = _draws(rows, keys, "salt", together)
     pepper, salt = (ops.cast(end, rows.dtype) for end in value_range)
     rows = ops.where(draws < per_image(amount), pepper, rows)
     return ops.where(draws < per_image(amount * salt_share), salt, rows)
@@ -78,7 +81,7 @@ def erase(
         covered = ops.einsum("nwr,nwv->nrv", down, across) > 0
     if noise_range is None:
         return ops.where(covered, per_channel(fill, width), rows)
-    draws = seeds.uniform_at(keys, positions(rows), "erase")
+    draws = _draws(rows, keys, "erase")
     if not keras.backend.is_float_dtype(rows.dtype):
         return ops.where(covered, uint8(draws * 256), rows)
     black, white = noise_range

@@ -40,6 +40,11 @@ class Op:
         return self.name.removesuffix(IN_BOXES)
 
 
+def _in_boxes(op: Op) -> Op:
+    name = op.name + IN_BOXES
+    return dataclasses.replace(op, name=name, in_boxes=True, is_searched=False)
+
+
 _ON_IMAGES = (
     Op("ShearX", "shear", moves=True, entry=1, is_searched=True),
     Op("ShearY", "shear", moves=True, entry=3, is_searched=True),
@@ -65,16 +70,7 @@ _ALSO_IN_BOXES = (
 )
 
 # An op's code is its place here, and in the C kernels' `OpCode`. Codes are never saved.
-TABLE = (
-    Op("Identity"),
-    *_ON_IMAGES,
-    *(
-        dataclasses.replace(
-            op, name=op.name + IN_BOXES, in_boxes=True, is_searched=False
-        )
-        for op in _ALSO_IN_BOXES
-    ),
-)
+TABLE = (Op("Identity"), *_ON_IMAGES, *map(_in_boxes, _ALSO_IN_BOXES))
 BY_NAME = {op.name: op for op in TABLE}
 CODES = {op.name: code for code, op in enumerate(TABLE)}
 

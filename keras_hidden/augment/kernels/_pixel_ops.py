@@ -18,7 +18,6 @@ from keras_hidden.augment.kernels._rows import (
     to_images,
     uint8,
     unfused_product,
-    unfused_tables,
 )
 
 
@@ -49,10 +48,9 @@ def auto_contrast(rows: Tensor, *, channels: int) -> Tensor:
     constant = ops.equal(low, high)
     scale = 255 / ops.where(constant, 255.0, high - low)
     low = ops.where(constant, 0.0, low)
+    shifted = float32(rows) - per_channel(low, width)
     # True values are 1/255 or more apart, so 1e-3 undoes rounding and no more.
-    return uint8(
-        (float32(rows) - per_channel(low, width)) * per_channel(scale, width) + 1e-3
-    )
+    return uint8(shifted * per_channel(scale, width) + 1e-3)
 
 
 def equalize(rows: Tensor, *, channels: int, counted: Tensor | None = None) -> Tensor:
@@ -66,7 +64,10 @@ def equalize(rows: Tensor, *, channels: int, counted: Tensor | None = None) -> T
     step = ops.expand_dims(ops.max(rest, (2, 3)) // 255, 2)
     tables = (darker + step // 2) // ops.maximum(step, 1)
     tables = uint8(ops.where(step > 0, tables, indices(256)))
-    tables = unfused_tables(ops.reshape(tables, (count, channels * 256)))
+    tables = ops.reshape(tables, (count, channels * 256))
+    # Twice over, or XLA would recompute an entry at every read. It fuses nearly
+    # anything into a gather, but not a long concatenation.
+    tables = ops.concatenate([tables, tables], 1)
     return lookup(tables, int32(rows) + indices(width * channels) % channels * 256)
 
 
@@ -86,24 +87,16 @@ def _histograms(rows: Tensor, channels: int, counted: Tensor | None) -> Tensor:
 
 # The enhancements blend an image with a degenerate one.
 
-# ITU-R 601 weights in 16-bit fixed point.
-_FIXED_POINT_LUMA = (19595, 38470, 7471)
-
 
 def _blend(degenerate: Tensor, values: Tensor, factor: Tensor) -> Tensor:
     return uint8(degenerate + unfused_product(factor, float32(values) - degenerate))
 
 
 def _luma(rgb: Sequence[Tensor]) -> Tensor:
-    total = sum(
-        int32(part) * weight
-        for part, weight in zip(rgb, _FIXED_POINT_LUMA, strict=True)
-    )
+    red, green, blue = map(int32, rgb)
+    # ITU-R 601 weights in 16-bit fixed point.
+    total = red * 19595 + green * 38470 + blue * 7471
     return ops.right_shift(total + 32768, 16)
-
-
-def _at_least_zero(size: Tensor) -> Tensor:
-    return max(size, 0) if isinstance(size, int) else ops.maximum(size, 0)
 
 
 def brightness(rows: Tensor, factor: Tensor, *, channels: int) -> Tensor:
@@ -149,7 +142,8 @@ def sharpness(rows: Tensor, factor: Tensor, *, channels: int) -> Tensor:
     # right borders see the wrong neighbours, and are put back at the end.
     flat = ops.reshape(rows, (count, height * length))
     first = length + channels
-    size = _at_least_zero(height * length - 2 * first)
+    size = height * length - 2 * first
+    size = max(size, 0) if isinstance(size, int) else ops.maximum(size, 0)
 
     def shifted(offset: Tensor) -> Tensor:
         return flat[:, first + offset : first + offset + size]

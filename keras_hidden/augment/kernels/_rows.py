@@ -55,14 +55,6 @@ def is_one(count: Any) -> bool:
     return isinstance(count, int) and count == 1
 
 
-def unfused_tables(tables: Tensor) -> Tensor:
-    """Tables for `lookup`, twice over: XLA would recompute an entry at every read.
-
-    It fuses nearly anything into a gather, but not a long concatenation.
-    """
-    return ops.concatenate([tables, tables], 1)
-
-
 def per_channel(values: Tensor, width: Any) -> Tensor:
     """Lets `(count, channels)` values broadcast over rows.
 
@@ -72,9 +64,8 @@ def per_channel(values: Tensor, width: Any) -> Tensor:
     channel = indices(width * channels) % channels
     if channels > 4:
         return ops.take(values, channel, axis=1)[:, None]
-    result, *others = ops.unstack(
-        ops.reshape(values, (-1, 1, 1, channels)), channels, 3
-    )
+    values = ops.reshape(values, (-1, 1, 1, channels))
+    result, *others = ops.unstack(values, channels, 3)
     for index, other in enumerate(others, 1):
         result = ops.where(channel == index, other, result)
     return result
@@ -86,10 +77,6 @@ def lookup(tables: Tensor, index: Tensor) -> Tensor:
     if not is_one(count):
         index = index + per_image(indices(count)) * (ops.size(tables) // count)
     return ops.take(ops.reshape(tables, (-1,)), index, axis=0)
-
-
-def pad_columns(rows: Tensor, count: int) -> Tensor:
-    return ops.pad(rows, [[0, 0], [0, 0], [count, count]])
 
 
 def int32(values: Tensor) -> Tensor:
@@ -116,12 +103,6 @@ def to_working_dtype(values: Tensor, rows: Tensor = None) -> Tensor:
     """Float32, unless `rows` (by default the values) have more digits than that."""
     dtype = keras.backend.standardize_dtype((values if rows is None else rows).dtype)
     return ops.cast(values, "float64" if dtype == "float64" else "float32")
-
-
-def positions(rows: Tensor) -> Tensor:
-    """Numbers the values of one image."""
-    _, height, length = ops.shape(rows)
-    return ops.add(indices(height)[:, None] * length, indices(length))
 
 
 def padded_to_multiple(values: Tensor, multiple: int) -> Tensor:

@@ -10,12 +10,7 @@ from keras import ops
 
 from keras_hidden._core import tensorflow_glue
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment.kernels import (
-    _ops,
-    _pixel_ops,
-    _warp,
-    _window,
-)
+from keras_hidden.augment.kernels import _ops, _pixel_ops, _warp, _window
 from keras_hidden.augment.kernels._rows import (
     float32,
     from_levels,
@@ -70,16 +65,8 @@ def apply_steps_in_boxes(
     **options: Any,
 ) -> Tensor:
     """As `apply_steps`, with the box-only ops too, and a window for each step."""
-    return apply_steps(
-        rows,
-        codes,
-        values,
-        places,
-        fill,
-        names=_ops.IMAGE_OPS + _ops.BOX_OPS,
-        windows=windows,
-        **options,
-    )
+    options |= {"names": _ops.IMAGE_OPS + _ops.BOX_OPS, "windows": windows}
+    return apply_steps(rows, codes, values, places, fill, **options)
 
 
 def apply_steps(
@@ -119,10 +106,10 @@ def apply_steps(
     # Block updates exist only under XLA, where sizes are known.
     in_place = None not in rows.shape[1:]
 
-    # Warps share one branch, which saves most of a second in compiling.
     batched = batched and windows is None
     is_whole = whole_shifts or interpolation == "nearest"
     can_shift = in_place and is_whole and not batched
+    # Warps share one branch, which saves most of a second in compiling.
     branch_of = {name: _branch(_ops.BY_NAME[name], can_shift) for name in names}
     distinct = list(dict.fromkeys(branch_of.values()))
     branches = [
@@ -146,9 +133,8 @@ def apply_steps(
     def run(rows: Tensor) -> Tensor:
         if batched:
             return _slot_by_slot(branches, rows, steps, fill)
-        return (_step_by_step if in_place else _image_by_image)(
-            apply, rows, steps, fires
-        )
+        loop = _step_by_step if in_place else _image_by_image
+        return loop(apply, rows, steps, fires)
 
     if value_range is None or not keras.backend.is_float_dtype(rows.dtype):
         return run(rows)
@@ -262,11 +248,8 @@ def _matrices_in_box(op: _ops.Op, amount: Tensor, window: Tensor) -> Tensor:
 
 
 def _warp_in_box(image: Tensor, step: Tensor, fill: Tensor, **options: Any) -> Tensor:
-    (code, value, _), window, channels = (
-        _columns(step),
-        step[:, 4:],
-        options["channels"],
-    )
+    code, value, _ = _columns(step)
+    window, channels = step[:, 4:], options["channels"]
     matrix = None
     for name in _ops.BOX_WARPS:
         one = _matrices_in_box(_ops.BY_NAME[name], value, window)

@@ -12,6 +12,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_hidden._core import checks
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment.kernels._rows import (
     float32,
@@ -25,8 +26,11 @@ from keras_hidden.augment.kernels._rows import (
     unfused_product,
 )
 
-INTERPOLATIONS = ("nearest", "bilinear")
 _IDENTITY = np.array([1, 0, 0, 0, 1, 0], "float32")
+
+
+def check_interpolation(value: Any) -> str:
+    return checks.choice("interpolation", value, ("nearest", "bilinear"))
 
 
 def matrices(entry: int | None, amount: Tensor, height: Any, width: Any) -> Tensor:
@@ -136,12 +140,9 @@ def _bilinear(
         return ops.cast(lookup(rows, (v * width + u) * channels + channel), exact)
 
     def mix(start: Tensor, end: Tensor, share: Tensor) -> Tensor:
-        step = (
-            unfused_product(end - start, share)
-            if dtype == "uint8"
-            else (end - start) * share
-        )
-        return start + step
+        if dtype == "uint8":
+            return start + unfused_product(end - start, share)
+        return start + (end - start) * share
 
     left, right, across, inside_u = neighbours(u, width)
     top, bottom, down, inside_v = neighbours(v, height)

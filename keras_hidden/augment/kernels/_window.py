@@ -10,7 +10,6 @@ from keras_hidden.augment.kernels._rows import (
     indices,
     int32,
     lookup,
-    pad_columns,
     per_channel,
     per_image,
 )
@@ -60,7 +59,7 @@ def flip_horizontally(rows: Tensor, flag: Tensor, *, channels: int) -> Tensor:
         return ops.where(per_image(flag), ops.take(rows, source, axis=2), rows)
     # Reversing whole rows vectorizes, but reverses each pixel's channels too.
     # Shifted copies put them back.
-    padded = pad_columns(ops.flip(rows, 2), channels - 1)
+    padded = ops.pad(ops.flip(rows, 2), [[0, 0], [0, 0], [channels - 1, channels - 1]])
     flipped = padded[:, :, :length]
     for index in range(channels - 1):
         start = 2 * (channels - 1 - index)

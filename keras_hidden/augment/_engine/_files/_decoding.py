@@ -73,10 +73,8 @@ class Decoding:
         turns = tf.gather(ORIENTATIONS, headers[:, 1])
         if self.any_turned:
             transposed, flipped = turns[:, :1], turns[:, 1:]
-            start, end = (
-                tf.where(flipped, whole - end, start),
-                tf.where(flipped, whole - start, end),
-            )
+            flipped_start = tf.where(flipped, whole - end, start)
+            start, end = flipped_start, tf.where(flipped, whole - start, end)
             start, end, whole, new_sizes = (
                 tf.where(transposed, pairs[:, ::-1], pairs)
                 for pairs in (start, end, whole, new_sizes)
@@ -144,9 +142,8 @@ class Decoding:
     ) -> Tensor:
         """One image by its plan. Without a `fill`, the plan is for the whole image."""
         branches = self._branches(contents, name, plan.part)
-        pixels = (
-            tf.switch_case(plan.branch, branches) if branches[1:] else branches[0]()
-        )
+        has_choice = len(branches) > 1
+        pixels = tf.switch_case(plan.branch, branches) if has_choice else branches[0]()
         pixels.set_shape((None, None, self.channels or 1))
         if fill is None and self.any_shrunk:
             fill = np.zeros((1, self.channels or 1), "uint8")
@@ -160,11 +157,9 @@ class Decoding:
 def resized(pixels: Tensor, window: Tensor, size: Tensor, fill: np.ndarray) -> Tensor:
     """The kernel `resized_crop` for one uint8 image, and a window `(1, 4)`."""
     if _form.has_native():
+        batch = tf.expand_dims(pixels, 0)
         arguments = (window, fill, size, _form.may_use_vectors())
-        result = _native_calls.call(
-            "resized_crop", tf.expand_dims(pixels, 0), *arguments
-        )
-        result = tf.squeeze(result, 0)
+        result = tf.squeeze(_native_calls.call("resized_crop", batch, *arguments), 0)
     else:
         result = _resized_by_tensorflow(pixels, window[0], size, fill[0])
     result.set_shape((None, None, pixels.shape[-1]))
@@ -188,9 +183,8 @@ def _resized_by_tensorflow(
     )
     inside = []
     for axis in (0, 1):
-        centres = (tf.range(size[axis], dtype=tf.float32) + 0.5) * step[axis] + start[
-            axis
-        ]
+        places = tf.range(size[axis], dtype=tf.float32) + 0.5
+        centres = places * step[axis] + start[axis]
         inside.append((centres >= 0) & (centres < tf.cast(whole[axis], tf.float32)))
     levels = tf.saturate_cast(values[0] + 0.5, tf.uint8)
     return tf.where(inside[0][:, None, None] & inside[1][:, None], levels, fill)

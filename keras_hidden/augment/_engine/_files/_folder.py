@@ -71,7 +71,7 @@ class _Search:
         except pillow.UnidentifiedImageError:
             return False
         except Exception:  # It starts as an image does, or is locked. Indexing says so.
-            return True
+            pass
         return True
 
     def _named_like_images(self, folder: str) -> list[str]:

@@ -92,9 +92,8 @@ class ImageFiles(Files):
         if mask_paths is not None:
             self._masks = _index.read(mask_paths, None, *options)
             _check_mask_sizes(self._images, self._masks, survey)
-            if lossy := [
-                p for p in mask_paths if p.lower().endswith((".jpg", ".jpeg"))
-            ]:
+            lossy = [p for p in mask_paths if p.lower().endswith((".jpg", ".jpeg"))]
+            if lossy:
                 warnings.warn(
                     f"{len(lossy):,} mask(s) such as {lossy[0]} are JPEG files, whose "
                     "compression invents ids along every edge. Save masks as PNG.",
@@ -130,12 +129,11 @@ class ImageFiles(Files):
                 f"Use `ImageFiles(paths, {name}=...)`, which pairs them by their order."
             )
             raise checks.invalid(name, "left out", options[name], fix)
-        cache = options.get("cache")
-        cache = (
-            _arguments.absolute(cache) if isinstance(cache, str | os.PathLike) else None
-        )
+        cache_folder = None
+        if isinstance(cache := options.get("cache"), str | os.PathLike):
+            cache_folder = _arguments.absolute(cache)
         folder, names = _arguments.absolute(path), _arguments.class_names(class_names)
-        paths, ids, names = _folder.find(folder, names, cache)
+        paths, ids, names = _folder.find(folder, names, cache_folder)
         return cls(paths, ids, class_names=names, **options)
 
     @property
@@ -209,16 +207,13 @@ class ImageFiles(Files):
 
     def _common_size(self) -> Size | None:
         sizes = self._images.sizes
-        return (
-            (int(sizes[0, 0]), int(sizes[0, 1])) if (sizes == sizes[0]).all() else None
-        )
+        height, width = sizes[0].tolist()
+        return (height, width) if (sizes == sizes[0]).all() else None
 
     def _describe_sizes(self) -> str:
         sizes, paths = self._images.sizes, self._images.paths
         rows = (0, (sizes != sizes[0]).any(axis=1).argmax())
-        return " and ".join(
-            f"{paths[row]} is {tuple(sizes[row].tolist())}" for row in rows
-        )
+        return " and ".join(f"{paths[i]} is {tuple(sizes[i].tolist())}" for i in rows)
 
     def _batches(
         self, size: Size | None, batch_size: int, shuffle: bool, seed: int
@@ -232,9 +227,8 @@ class ImageFiles(Files):
                 "input says which size is wanted. Pass "
                 "`kh.augment.Resize(size).stream(files)` as the data."
             )
-        return Resize(size, seed=seed).stream(
-            self, batch_size=batch_size, shuffle=shuffle
-        )
+        resize = Resize(size, seed=seed)
+        return resize.stream(self, batch_size=batch_size, shuffle=shuffle)
 
 
 def _rank(path: str, key: int) -> int:

@@ -7,7 +7,7 @@ import itertools
 import os
 import pathlib
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
@@ -101,7 +101,7 @@ class Survey:
     def visit(
         self, title: str, count: int, work: Callable[[int], None], in_threads: bool
     ) -> None:
-        """Calls `work` for each row that has not fa Threads speed up decoding."""
+        """Calls `work` for each row that has not failed. Threads speed up decoding."""
 
         def attempt(row: int) -> None:
             try:
@@ -110,23 +110,20 @@ class Survey:
             except Unreadable as error:
                 self.fail(row, str(error))
 
+        if self.verbose:
+            print(f"{title} {count:,} files")
+        bar = keras.utils.Progbar(count, verbose=self.verbose, unit_name="file")
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            for rows in self._chunks(title, count):
+            for start in range(0, count, _CHUNK):
+                rows = range(start, min(start + _CHUNK, count))
                 list(pool.map(attempt, rows) if in_threads else map(attempt, rows))
+                bar.update(rows.stop)
 
     def fail(self, row: int, reason: str) -> None:
         if not self.skips:
             advice = 'With `on_error="skip"` such files are left out.'
             raise ValueError(f"{reason} {advice}") from None
         self.failures[row] = reason
-
-    def _chunks(self, title: str, count: int) -> Iterator[range]:
-        if self.verbose:
-            print(f"{title} {count:,} files")
-        bar = keras.utils.Progbar(count, verbose=self.verbose, unit_name="file")
-        for start in range(0, count, _CHUNK):
-            yield range(start, end := min(start + _CHUNK, count))
-            bar.update(end)
 
 
 def read(
@@ -198,9 +195,8 @@ def cache_in_folder(index: Index, survey: Survey, folder: str) -> Index:
         state = _digest(index.stamps[row].tolist(), _CACHE_VERSION)
 
         def path_for(pixels: bytes) -> str:
-            return os.path.join(
-                folder, f"{image}-{state}-{zlib.crc32(pixels):08x}{_CACHE_ENDING}"
-            )
+            name = f"{image}-{state}-{zlib.crc32(pixels):08x}{_CACHE_ENDING}"
+            return os.path.join(folder, name)
 
         for name in present.get(image, ()):
             path = pathlib.Path(folder, name)

@@ -106,9 +106,8 @@ def read_header(file: IO[bytes], channels: int | None, thorough: bool) -> Header
     if ending := ENDINGS.get(kind):
         file.seek(-len(ending), os.SEEK_END)
         thorough = thorough or file.read() != ending
-    if decoder != Decoder.PILLOW and (
-        not thorough or _tensorflow_decodes(file, decoder)
-    ):
+    is_for_tensorflow = decoder != Decoder.PILLOW
+    if is_for_tensorflow and (not thorough or _tensorflow_decodes(file, decoder)):
         return Header(decoder, orientation, height, width)
     if thorough:
         # Decoding skips a PNG's checksums.
@@ -182,9 +181,8 @@ def _as_shown(image: Any, channels: int) -> Any:
     if image.has_transparency_data:
         image = image.convert("RGBA")
         if channels in (1, 3):
-            image = pillow.alpha_composite(
-                pillow.new("RGBA", image.size, "white"), image
-            )
+            white = pillow.new("RGBA", image.size, "white")
+            image = pillow.alpha_composite(white, image)
     return image if image.mode == _MODES[channels] else image.convert(_MODES[channels])
 
 
@@ -225,6 +223,5 @@ def _ids(image: Any) -> np.ndarray:
         )
     if image.mode == "F" and (values % 1).any():
         raise ValueError("it is a mask, and its values are not whole numbers")
-    return (values[..., 0] != 0 if image.mode == "1" else values[..., 0]).astype(
-        "int32"
-    )
+    ids = values[..., 0] != 0 if image.mode == "1" else values[..., 0]
+    return ids.astype("int32")

@@ -127,9 +127,8 @@ class Files(Encoded):
         paths = self.sources
         if Decoder.PILLOW in self.decoding.decoders:  # Its errors have the path.
             paths = tf.boolean_mask(paths, self.headers[:, 0] != int(Decoder.PILLOW))
-        decoded = (
-            tf.data.Dataset.from_tensor_slices(paths).map(_decoded).ignore_errors()
-        )
+        files = tf.data.Dataset.from_tensor_slices(paths)
+        decoded = files.map(_decoded).ignore_errors()
         # Without an element at all, there would be no batch.
         decoded = decoded.concatenate(tf.data.Dataset.from_tensors(("", 0)))
         good, _ = decoded.batch(2**31).get_single_element()
@@ -186,9 +185,8 @@ def for_index(index: _index.Index) -> Callable[[Tensor], Reader]:
     _index.check_sources(index)
     if index.pixels is not None:
         select = _selector(index.starts, index.sizes)
-        return lambda rows: Packed(
-            index.pixels, index.channels or 1, index.dtype, *select(rows)
-        )
+        pixels, channels = index.pixels, index.channels or 1
+        return lambda rows: Packed(pixels, channels, index.dtype, *select(rows))
 
     paths, headers, counts = index.paths, index.headers.copy(), index.stamps[:, 0]
     if index.cached_paths is not None:
