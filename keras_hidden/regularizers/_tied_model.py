@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import keras
@@ -12,7 +12,11 @@ from keras_hidden._core import checks, compat
 from keras_hidden._core.model import walk
 from keras_hidden._core.model.substitution import read
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.regularizers import _pairing
+
+_FIX = (
+    "Weights are paired by position. Choose those to tie with `layers=`, or pass "
+    "the matching part of the other model as `target`."
+)
 
 
 @dataclasses.dataclass
@@ -99,16 +103,16 @@ class TiedModel(keras.Model):
         if hasattr(model, "output_names"):
             self.output_names = list(model.output_names)
         if not is_loading and not self.live:
-            values = _pairing.parameters(target)
+            values = _parameters(target)
             for copy, (_, j) in zip(self._copies, self._ties.positions, strict=True):
                 copy.assign(values[j].numpy())
         self.built = True
 
     def pairs(self) -> list[tuple[keras.Variable, keras.Variable]]:
         """Each tied weight of `model`, with the weight that it is pulled towards."""
-        ours = _pairing.parameters(self.model)
+        ours = _parameters(self.model)
         if self.live:
-            theirs = _pairing.parameters(self.target)
+            theirs = _parameters(self.target)
             return [(ours[i], theirs[j]) for i, j in self._ties.positions]
         places = zip(self._ties.positions, self._copies, strict=True)
         return [(ours[i], copy) for (i, _), copy in places]
@@ -183,10 +187,78 @@ def _plan(model: keras.Layer, target: Any, layers: walk.Selection, live: bool) -
                 "`self.losses` to its loss.",
                 stacklevel=3,
             )
-    positions = _pairing.pair(model, target, layers, live)
+    positions = _tied_positions(model, target, layers, live)
     if live:
         return _Ties(positions, [], target)
-    ours = _pairing.parameters(model)
+    ours = _parameters(model)
     return _Ties(
         positions, [(ours[i].shape, ours[i].dtype) for i, _ in positions], None
+    )
+
+
+def _own_parameters(layers: Iterable[keras.Layer]) -> set[int]:
+    # `trainable_weights` would leave out a base that is unfrozen only later.
+    return {id(weight) for layer in layers for weight in compat.own_parameters(layer)}
+
+
+def _parameters(model: keras.Layer) -> list[keras.Variable]:
+    """The weights that gradients train, frozen ones included; no statistics."""
+    found = _own_parameters(walk.all_layers(model))
+    return [weight for weight in model.weights if id(weight) in found]
+
+
+def _tied_positions(
+    model: keras.Layer, target: keras.Layer, layers: walk.Selection, live: bool
+) -> list[tuple[int, int]]:
+    """Each tie, as positions in the `_parameters` of `model` and of `target`."""
+    ours, theirs = _parameters(model), _parameters(target)
+    for name, layer, weights in (("model", model, ours), ("target", target, theirs)):
+        if not layer.built or not weights:
+            raise ValueError(
+                f"`{name}` must be built and have weights. Received: {name}={layer!r}. "
+                "Start it with a `keras.Input`, or call it on a batch."
+            )
+    selected = _own_parameters(walk.select(model, layers))
+    chosen = [i for i, weight in enumerate(ours) if id(weight) in selected]
+    shared = {id(weight): j for j, weight in enumerate(theirs)}
+    if layers is None and shared.keys() <= selected:
+        chosen = [i for i in chosen if id(ours[i]) in shared]
+    if not chosen:
+        raise ValueError(f"`layers` selects no weights. Received: layers={layers!r}")
+
+    # `target` is a twin of the chosen layers, or else laid out like the model.
+    places = range(len(theirs)) if len(chosen) == len(theirs) else chosen
+    pairs = [
+        (i, shared.get(id(ours[i]), j)) for i, j in zip(chosen, places, strict=True)
+    ]
+    for i, j in pairs:
+        _check_match(ours[i], theirs[j] if j < len(theirs) else None)
+    if layers is None and len(pairs) < len(theirs):
+        raise ValueError(
+            f"`target` has {len(theirs)} weights to train, `model` {len(ours)}. {_FIX}"
+        )
+    if live:
+        pairs = [(i, j) for i, j in pairs if ours[i] is not theirs[j]]
+    if not pairs:
+        raise ValueError(
+            "With `live=True`, `target` needs weights of its own, but it shares them "
+            "with `model`. Leave `live` out to tie them to their present values."
+        )
+    return pairs
+
+
+def _check_match(weight: keras.Variable, partner: keras.Variable | None) -> None:
+    if partner is None:
+        found = "it has no more weights"
+    elif (tuple(weight.shape), weight.name) != (tuple(partner.shape), partner.name):
+        # Keras numbers the weights that were given no name.
+        unnamed = all(w.name.startswith("variable") for w in (weight, partner))
+        if unnamed and tuple(weight.shape) == tuple(partner.shape):
+            return
+        found = f"in its place is {partner.path!r} of shape {tuple(partner.shape)}"
+    else:
+        return
+    raise ValueError(
+        f"`target` has no match for {weight.path!r} of shape {tuple(weight.shape)}: "
+        f"{found}. {_FIX}"
     )

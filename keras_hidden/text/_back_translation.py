@@ -9,10 +9,9 @@ from typing import Any, TypeAlias
 import keras
 
 from keras_hidden._core import checks, seeds
-from keras_hidden.text import _sentences
 from keras_hidden.text._base import TextAugmenter
 from keras_hidden.text._cache import Cache
-from keras_hidden.text._translator import Translator
+from keras_hidden.text._translator import Translator, split_text
 
 Translate: TypeAlias = Callable[[list[str]], Sequence[str]]
 # A text or a sentence, and the number of the variant that is wanted of it.
@@ -104,7 +103,7 @@ class BackTranslation(TextAugmenter):
         self(texts)
 
     def _round_trip(self, requests: list[Request], verbose: int) -> list[str]:
-        texts = [(_sentences.split(text), index) for text, index in requests]
+        texts = [(split_text(text), index) for text, index in requests]
         wanted = {
             (piece.strip(), index)
             for pieces, index in texts

@@ -3,18 +3,87 @@
 import functools
 import os
 import random
+import re
+import unicodedata
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 from keras_hidden._core import checks
 from keras_hidden.text import _wordnet
 from keras_hidden.text._base import TextAugmenter
-from keras_hidden.text._words import STOP_WORDS, Words, in_case_of
 
 Lookup: TypeAlias = Callable[[str], Iterable[str] | None]
 Synonyms: TypeAlias = Mapping[str, Iterable[str]] | Lookup | str | os.PathLike | None
 
 _OPERATIONS = ("replace", "insert", "swap", "delete")
+# English function words. WordNet would take "a" for a vitamin, and "in" for an inch.
+_STOP_WORDS = frozenset(
+    """
+    a an the this that these those some any each every either neither all both few many
+    much more most other another such no not nor only own same
+    i me my mine myself you your yours yourself yourselves he him his himself she her
+    hers herself it its itself we us our ours ourselves they them their theirs
+    themselves what which who whom whose when where why how am is are was were be been
+    being have has had having do does did doing can cannot could may might must shall
+    should will would about above after against among at before below between by down
+    during for from in into of off on onto out over through to under until up upon with
+    within without and as because but if or since so than then though unless whether
+    while again also ever here just never now once there too very s t d m ll re ve n't
+    """.split()  # noqa: SIM905
+)
+
+
+def _is_part(character: str) -> bool:
+    """Accents and the vowel signs of Indic scripts are marks, not letters."""
+    return unicodedata.category(character)[0] in "LNM" and character != "\ufe0f"
+
+
+def _in_case_of(word: str, synonym: str) -> str:
+    if word.isupper() and len(word) > 1:
+        return synonym.upper()
+    return synonym[:1].upper() + synonym[1:] if word[0].isupper() else synonym
+
+
+class _Words:
+    """Each run of non-space is a word, less the punctuation at its ends.
+
+    Attributes:
+        words: The words.
+        gaps: What comes before each word, and after the last.
+    """
+
+    def __init__(self, text: str) -> None:
+        self.words: list[str] = []
+        self.gaps: list[str] = []
+        done = 0
+        for token in re.finditer(r"\S+", text):
+            start, end = token.span()
+            while start < end and not text[start].isalnum():
+                start += 1
+            while start < end and not _is_part(text[end - 1]):
+                end -= 1
+            if start < end:
+                self.gaps.append(text[done:start])
+                self.words.append(text[start:end])
+                done = end
+        self.gaps.append(text[done:])
+
+    def __str__(self) -> str:
+        return "".join(map("".join, zip(self.gaps, [*self.words, ""], strict=True)))
+
+    def insert(self, place: int, word: str) -> None:
+        self.gaps.insert(min(place + 1, len(self.words)), " ")
+        self.words.insert(place, word)
+
+    def delete(self, place: int) -> None:
+        """Takes a word and one space away. Its punctuation stays."""
+        left, right = self.gaps[place : place + 2]
+        if right.startswith(" ") or not place:
+            gap = left + right.removeprefix(" ")
+        else:
+            gap = left.removesuffix(" ") + right
+        self.gaps[place : place + 2] = [gap]
+        del self.words[place]
 
 
 def _strings(name: str, values: object) -> list[str]:
@@ -78,7 +147,9 @@ class EDA(TextAugmenter):
         self.alpha = checks.number("alpha", alpha, 0, 1)
         names = _strings("operations", operations) or [""]
         self.operations = [checks.choice("operations", n, _OPERATIONS) for n in names]
-        words = STOP_WORDS if stop_words is None else _strings("stop_words", stop_words)
+        words = (
+            _STOP_WORDS if stop_words is None else _strings("stop_words", stop_words)
+        )
         self._stop_words = {word.lower() for word in words}
         if synonyms is not None or {"replace", "insert"} & set(self.operations):
             self._lookup = _lookup(synonyms)
@@ -100,36 +171,36 @@ class EDA(TextAugmenter):
         ]
 
     def _edit(self, original: str, operation: str, draws: random.Random) -> str:
-        text = Words(original)
+        text = _Words(original)
         if text.words and self.alpha:
             count = max(1, int(round(self.alpha * len(text.words), 9)))
             getattr(self, f"_{operation}")(text, count, draws)
         return str(text)
 
-    def _with_synonyms(self, text: Words) -> list[str]:
+    def _with_synonyms(self, text: _Words) -> list[str]:
         return [word for word in map(str.lower, text.words) if self._synonyms(word)]
 
-    def _replace(self, text: Words, count: int, draws: random.Random) -> None:
+    def _replace(self, text: _Words, count: int, draws: random.Random) -> None:
         distinct = list(dict.fromkeys(self._with_synonyms(text)))
         chosen = draws.sample(distinct, min(count, len(distinct)))
         new = {word: draws.choice(self._synonyms(word)) for word in chosen}
         for place, word in enumerate(text.words):
             if word.lower() in new:
-                text.words[place] = in_case_of(word, new[word.lower()])
+                text.words[place] = _in_case_of(word, new[word.lower()])
 
-    def _insert(self, text: Words, count: int, draws: random.Random) -> None:
+    def _insert(self, text: _Words, count: int, draws: random.Random) -> None:
         sources = self._with_synonyms(text)
         for _ in range(count if sources else 0):
             synonym = draws.choice(self._synonyms(draws.choice(sources)))
             text.insert(draws.randint(0, len(text.words)), synonym)
 
-    def _swap(self, text: Words, count: int, draws: random.Random) -> None:
+    def _swap(self, text: _Words, count: int, draws: random.Random) -> None:
         words = text.words
         for _ in range(count if len(words) > 1 else 0):
             a, b = draws.sample(range(len(words)), 2)
             words[a], words[b] = words[b], words[a]
 
-    def _delete(self, text: Words, count: int, draws: random.Random) -> None:
+    def _delete(self, text: _Words, count: int, draws: random.Random) -> None:
         doomed = [i for i in range(len(text.words)) if draws.random() < self.alpha]
         if len(doomed) == len(text.words):
             doomed.pop(draws.randrange(len(doomed)))

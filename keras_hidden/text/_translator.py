@@ -1,13 +1,46 @@
-"""A Hugging Face translation model, as a function on lists of strings."""
+"""A Hugging Face translation model, and pieces of text that it can take."""
 
 import os
 import random
+import re
 from collections.abc import Sequence
 
 from keras_hidden._core import checks, extras
-from keras_hidden.text import _sentences
 
 _PURPOSE = "Translating with a Hugging Face model"
+# Translation models read 512 tokens, and drop what they cannot hold.
+_LONGEST = 400
+
+_BREAK = re.compile(
+    r"""[.!?…।؟]["'”»)\]]*(\s+)|[。\uff01\uff1f][」』”]*(\s*)|(\n\s*)"""
+)
+# Initials, "U.S.", "Dr." and "Mrs.".
+_ABBREVIATION = re.compile(r"(?:\b[^\W\d]|\b[A-Z][a-z]|\bMrs|\bProf)\.$")
+
+
+def _sentences(text: str) -> list[str]:
+    starts = [0]
+    for match in _BREAK.finditer(text):
+        before = text[max(0, match.start() - 5) : match.start() + 1]
+        goes_on = text[match.end() : match.end() + 1].islower() or _ABBREVIATION.search(
+            before
+        )
+        if "\n" in match[0] or not goes_on:
+            starts.append(match.end())
+    return [text[a:b] for a, b in zip(starts, [*starts[1:], None], strict=True)]
+
+
+def split_text(text: str) -> list[str]:
+    """Pieces that join up to `text`: sentences, with overlong ones cut at spaces."""
+    pieces = []
+    for sentence in _sentences(text):
+        start = 0
+        while len(sentence) - start > _LONGEST:
+            end = sentence.rfind(" ", start, start + _LONGEST) + 1 or start + _LONGEST
+            pieces.append(sentence[start:end])
+            start = end
+        pieces.append(sentence[start:])
+    return pieces
 
 
 class Translator:
@@ -60,7 +93,7 @@ class Translator:
         if length > room:
             raise ValueError(
                 f"A sentence has {length} tokens, but {self.model} reads {room}. "
-                f"BackTranslation cuts texts into pieces of {_sentences.LONGEST} "
+                f"BackTranslation cuts texts into pieces of {_LONGEST} "
                 "characters at most."
             )
         device = self._network.device

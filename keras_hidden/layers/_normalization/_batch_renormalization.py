@@ -7,8 +7,8 @@ from keras import ops
 
 from keras_hidden._core import checks
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.layers._normalization._batch_statistics import BatchStatistics
-from keras_hidden.layers._normalization._channel_normalization import (
+from keras_hidden.layers._normalization._base import (
+    BatchStatistics,
     NormalizationInput,
     Normalized,
     working_dtype,

@@ -8,7 +8,7 @@ from keras import ops
 from keras_hidden._core import tensorflow_glue
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.layers._normalization import _moments
-from keras_hidden.layers._normalization._channel_normalization import (
+from keras_hidden.layers._normalization._base import (
     ChannelNormalization,
     NormalizationInput,
     Normalized,

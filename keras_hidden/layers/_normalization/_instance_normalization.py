@@ -5,7 +5,7 @@ import warnings
 import keras
 
 from keras_hidden._core.typing import Shape
-from keras_hidden.layers._normalization._channel_normalization import (
+from keras_hidden.layers._normalization._base import (
     ChannelNormalization,
     NormalizationInput,
     Normalized,

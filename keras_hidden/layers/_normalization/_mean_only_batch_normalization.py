@@ -5,8 +5,8 @@ from typing import Any
 import keras
 
 from keras_hidden._core import checks
-from keras_hidden.layers._normalization._batch_statistics import BatchStatistics
-from keras_hidden.layers._normalization._channel_normalization import (
+from keras_hidden.layers._normalization._base import (
+    BatchStatistics,
     NormalizationInput,
     Normalized,
 )

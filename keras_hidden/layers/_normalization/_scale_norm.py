@@ -7,7 +7,7 @@ from keras import ops
 
 from keras_hidden._core import checks
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.layers._normalization._channel_normalization import (
+from keras_hidden.layers._normalization._base import (
     channel_axis,
     check_axis,
     working_dtype,

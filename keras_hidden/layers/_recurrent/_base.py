@@ -14,8 +14,7 @@ from keras_hidden.layers._recurrent import _dropout as dropping
 from keras_hidden.layers._recurrent import _time_loop
 from keras_hidden.layers._recurrent._dropout import Masks, MaskSource
 from keras_hidden.layers._recurrent._normalization import Normalizer, TermNormalization
-from keras_hidden.layers._recurrent._time_loop import Tensors
-from keras_hidden.layers._recurrent._timeline import Timeline
+from keras_hidden.layers._recurrent._time_loop import Tensors, Timeline
 
 # Takes the states, the step's input terms, the candidate's mask and a normalizer.
 Transition: TypeAlias = Callable[

@@ -1,18 +1,39 @@
 """The contractive penalty, around any layer."""
 
+import math
 import warnings
 from typing import Any, Self
 
 import keras
 from keras import ops, tree
 
-from keras_hidden._core import checks, seeds
-from keras_hidden._core.model import walk
+from keras_hidden._core import checks, compat, seeds
+from keras_hidden._core.model import probe, walk
+from keras_hidden._core.model.substitution import at_least_float32, read
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.layers._wrappers import _jacobian
 
 # The entries of one example's Jacobian and of its directions: 16 MB in float32.
 _LARGE_JACOBIAN = 2**22
+_ELEMENT_WISE = [
+    keras.activations.get(name)
+    for name in (
+        "linear",
+        "relu",
+        "relu6",
+        "leaky_relu",
+        "elu",
+        "selu",
+        "celu",
+        "gelu",
+        "silu",
+        "mish",
+        "softplus",
+        "softsign",
+        "sigmoid",
+        "hard_sigmoid",
+        "tanh",
+    )
+]
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -82,7 +103,7 @@ class ContractivePenalty(keras.layers.Wrapper):
         masks = tree.flatten(mask)
         if all(entry is None for entry in masks):
             masks = [None] * len(tree.flatten(inputs))
-        outputs = self.layer(_jacobian.with_masks(inputs, masks), training=training)
+        outputs = self.layer(_with_masks(inputs, masks), training=training)
         if training:
             total = self._squared_norms(inputs, masks, outputs)
             count = ops.shape(tree.flatten(inputs)[0])[0]
@@ -92,21 +113,23 @@ class ContractivePenalty(keras.layers.Wrapper):
 
     def _squared_norms(self, inputs: Any, masks: list[Tensor], outputs: Any) -> Tensor:
         for name, tensors in (("inputs", inputs), ("outputs", outputs)):
-            if not _jacobian.floats(tensors):
+            if not _floats(tensors):
                 dtypes = [x.dtype.name for x in tree.flatten(tensors)]
                 raise ValueError(
                     f"ContractivePenalty needs float {name} to differentiate. "
                     f"Received: dtypes={dtypes}. Wrap only layers that work on floats."
                 )
-        if self.samples is None and _jacobian.has_closed_form(self.layer):
-            return _jacobian.of_dense(self.layer, inputs, masks[0])
-        width = _jacobian.size(outputs)
+        if self.samples is None and _has_closed_form(self.layer):
+            return _dense_squared_norms(self.layer, inputs, masks[0])
+        width = _example_size(outputs)
         if self.samples is None:
-            self._warn_if_large(_jacobian.size(inputs), width)
-            return _jacobian.along(self.layer, inputs, masks, _jacobian.axes(width))
+            self._warn_if_large(_example_size(inputs), width)
+            return _squared_norms_along(
+                self.layer, inputs, masks, _unit_directions(width)
+            )
         shape = (ops.shape(tree.flatten(inputs)[0])[0], self.samples, width)
         signs = seeds.Draws.next(self._generator).below(shape, 2) * 2 - 1
-        return _jacobian.along(self.layer, inputs, masks, signs) / self.samples
+        return _squared_norms_along(self.layer, inputs, masks, signs) / self.samples
 
     def _warn_if_large(self, inputs: Any, outputs: Any) -> None:
         known = isinstance(inputs, int) and isinstance(outputs, int)
@@ -153,3 +176,125 @@ def _check_layer(layer: Any) -> None:
     if isinstance(first, keras.layers.Embedding):
         fix = "Wrap the layers that follow the embedding."
         raise checks.invalid("layer", "differentiable in its input", layer, fix)
+
+
+class _MaskWriter(keras.layers.Layer):
+    """Attaches a mask the public way: Keras hands a layer's mask on to its output."""
+
+    def __init__(self) -> None:
+        super().__init__(autocast=False, name="mask_writer")
+        self.supports_masking = True
+        self.built = True
+
+    def call(self, inputs: Tensor, mask: Tensor = None) -> Tensor:
+        return inputs
+
+
+def _with_masks(inputs: Any, masks: list[Tensor]) -> Any:
+    tensors = zip(tree.flatten(inputs), masks, strict=True)
+    return tree.pack_sequence_as(
+        inputs, [x if m is None else _MaskWriter()(x, mask=m) for x, m in tensors]
+    )
+
+
+def _is_float(x: Tensor) -> bool:
+    return x is not None and keras.backend.is_float_dtype(x.dtype)
+
+
+def _floats(tensors: Any) -> list[Tensor]:
+    return list(filter(_is_float, tree.flatten(tensors)))
+
+
+def _example_size(tensors: Any) -> Any:
+    """The number of floats in one example: an integer if known, else a tensor."""
+    return sum(math.prod(ops.shape(x)[1:]) for x in _floats(tensors))
+
+
+def _real_part(x: Tensor, mask: Tensor) -> Tensor:
+    """`x` in float32 at least, with 0 at its masked positions."""
+    x = at_least_float32(x)
+    if mask is None or len(mask.shape) > len(x.shape):
+        return x
+    mask = ops.expand_dims(mask, tuple(range(len(mask.shape), len(x.shape))))
+    return ops.where(ops.cast(mask, "bool"), x, 0)
+
+
+def _has_closed_form(layer: keras.Layer) -> bool:
+    return (
+        type(layer) is keras.layers.Dense
+        and layer.activation in _ELEMENT_WISE
+        and layer.quantization_mode is None
+    )
+
+
+def _dense_squared_norms(
+    layer: keras.layers.Dense, inputs: Tensor, mask: Tensor
+) -> Tensor:
+    """Each unit's squared slope times the squared norm of its weights."""
+    kernel = at_least_float32(layer.kernel)
+    summed = ops.matmul(ops.cast(inputs, kernel.dtype), kernel)
+    if layer.use_bias:
+        summed += at_least_float32(layer.bias)
+    slopes = _real_part(
+        compat.gradient(lambda z: ops.sum(layer.activation(z)), summed), mask
+    )
+    return ops.sum(ops.square(slopes) * ops.sum(ops.square(kernel), axis=0))
+
+
+def _unit_directions(width: Any) -> Tensor:
+    """The directions that give the whole Jacobian: one for each output."""
+    index = ops.arange(width, dtype="int32")
+    return ops.equal(index[None, :, None], index)
+
+
+def _squared_norms_along(
+    layer: keras.Layer, inputs: Any, masks: list[Tensor], directions: Tensor
+) -> Tensor:
+    """The sum of `||d(e . h)/dx||**2` over examples and directions `e`.
+
+    The batch is repeated once for each direction, so that one backward pass gives
+    all the gradients and the graph does not grow with their number.
+
+    Args:
+        layer: Computes `h`. It is called in inference mode, during training.
+        inputs: Its argument.
+        masks: A mask or `None` for each tensor of `inputs`.
+        directions: `(batch or 1, count, floats in one example's output)`.
+    """
+    count, width = ops.shape(directions)[1:]
+    tensors = [_repeated(x, count) for x in tree.flatten(inputs)]
+    masks = [_repeated(mask, count) for mask in masks]
+    varied = [index for index, x in enumerate(tensors) if _is_float(x)]
+    reader = probe.MaskReader()
+
+    def projection(values: list[Tensor]) -> Tensor:
+        given = dict(zip(varied, values, strict=True))
+        flat = [given.get(index, x) for index, x in enumerate(tensors)]
+        arguments = _with_masks(tree.pack_sequence_as(inputs, flat), masks)
+        outputs = _floats(layer(arguments, training=False))
+        parts = [_real_part(h, reader.read(h)) for h in outputs]
+        rows = [ops.reshape(h, (ops.shape(h)[0], _example_size(h))) for h in parts]
+        h = ops.reshape(ops.concatenate(rows, axis=1), (-1, count, width))
+        return ops.sum(h * ops.cast(directions, h.dtype))
+
+    # The scope discards the losses and the updates of this second call.
+    state = [
+        (v, read(v) if v.trainable else ops.stop_gradient(read(v)))
+        for v in layer.variables
+    ]
+    with keras.StatelessScope(state, initialize_variables=False):
+        gradients = compat.gradient(projection, [tensors[index] for index in varied])
+    # Keras would hand `training=False` on to all later layers.
+    _MaskWriter()(ops.zeros(()), training=True)
+    return sum(
+        ops.sum(ops.square(_real_part(gradient, masks[index])))
+        for index, gradient in zip(varied, gradients, strict=True)
+    )
+
+
+def _repeated(x: Tensor, count: Any) -> Tensor:
+    if x is None:
+        return None
+    batch, *rest = ops.shape(x)
+    copies = ops.broadcast_to(ops.expand_dims(x, 1), (batch, count, *rest))
+    return ops.reshape(copies, (batch * count, *rest))

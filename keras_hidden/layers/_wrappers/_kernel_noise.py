@@ -3,10 +3,9 @@
 from typing import Any
 
 import keras
-from keras import layers, ops
+from keras import ops
 
 from keras_hidden._core import checks, seeds
-from keras_hidden._core.model import kernel_layout
 from keras_hidden._core.model.drop_rate import DropRate
 from keras_hidden._core.model.layer_kinds import nest, unwrap
 from keras_hidden._core.typing import Tensor
@@ -67,31 +66,6 @@ def require_stock(layer: keras.Layer, kinds: tuple[type, ...], rule: str) -> Non
             f"{rule}. Received: layer={type(plain).__name__} {plain.name!r}{own_call}. "
             "`DropConnect` with its defaults can wrap it."
         )
-
-
-def linear(layer: keras.Layer, inputs: Tensor, kernels: list[Tensor]) -> Tensor:
-    """What a `LINEAR` layer computes with these kernels, before its bias."""
-    kernels = [ops.cast(kernel, inputs.dtype) for kernel in kernels]
-    if isinstance(layer, layers.Dense):
-        return ops.matmul(inputs, *kernels)
-    if isinstance(layer, layers.EinsumDense):
-        return ops.einsum(layer.equation, inputs, *kernels)
-    names = ("strides", "padding", "dilation_rate", "data_format")
-    options = {name: getattr(layer, name) for name in names}
-    if isinstance(layer, layers.Conv1D) and layer.padding == "causal":
-        padding = [(0, 0)] * 3
-        steps = 1 if layer.data_format == "channels_last" else 2
-        padding[steps] = (layer.dilation_rate[0] * (layer.kernel_size[0] - 1), 0)
-        inputs = ops.pad(inputs, padding)
-        return ops.conv(inputs, *kernels, **{**options, "padding": "valid"})
-    if isinstance(layer, kernel_layout.CONVOLUTIONS):
-        return layer.convolution_op(inputs, *kernels)
-    if isinstance(layer, kernel_layout.DEPTHWISE):
-        return ops.depthwise_conv(inputs, *kernels, **options)
-    if isinstance(layer, kernel_layout.SEPARABLE):
-        return ops.separable_conv(inputs, *kernels, **options)
-    options["output_padding"] = layer.output_padding
-    return ops.conv_transpose(inputs, *kernels, **options)
 
 
 def with_bias(layer: keras.Layer, values: Tensor) -> Tensor:

@@ -3,14 +3,17 @@
 from typing import Any
 
 import keras
-from keras import ops
+from keras import layers, ops
 
 from keras_hidden._core import checks, seeds
 from keras_hidden._core.model import kernel_layout, substitution
 from keras_hidden._core.model.layer_kinds import unwrap
 from keras_hidden._core.typing import Tensor
-from keras_hidden.layers._wrappers import _kernel_noise
-from keras_hidden.layers._wrappers._kernel_noise import KernelNoise
+from keras_hidden.layers._wrappers._kernel_noise import (
+    KernelNoise,
+    require_stock,
+    with_bias,
+)
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -54,7 +57,7 @@ class Shakeout(KernelNoise):
     ) -> None:
         super().__init__(layer, rate, seed, **kwargs)
         rule = "Shakeout's `layer` must be a Dense, EinsumDense or convolution layer"
-        _kernel_noise.require_stock(layer, kernel_layout.LINEAR, rule)
+        require_stock(layer, kernel_layout.LINEAR, rule)
         self.strength = checks.number("strength", strength, 0)
 
     def _run(
@@ -66,14 +69,39 @@ class Shakeout(KernelNoise):
         x = ops.cast(inputs, plain.compute_dtype)
         dropped = seeds.Draws.next(self._generator).many_chances(ops.shape(x), rate)
         kept = ops.where(dropped, 0, x * ops.cast(1 / (1 - rate), x.dtype))
-        values = _kernel_noise.linear(plain, kept, kernels)
+        values = _linear(plain, kept, kernels)
         if self.strength:
             shifts = [self.strength * _sign(kernels[0]), *kernels[1:]]
-            values += _kernel_noise.linear(plain, kept - x, shifts)
-        return self._activated(_kernel_noise.with_bias(plain, values))
+            values += _linear(plain, kept - x, shifts)
+        return self._activated(with_bias(plain, values))
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "strength": self.strength}
+
+
+def _linear(layer: keras.Layer, inputs: Tensor, kernels: list[Tensor]) -> Tensor:
+    """What a `LINEAR` layer computes with these kernels, before its bias."""
+    kernels = [ops.cast(kernel, inputs.dtype) for kernel in kernels]
+    if isinstance(layer, layers.Dense):
+        return ops.matmul(inputs, *kernels)
+    if isinstance(layer, layers.EinsumDense):
+        return ops.einsum(layer.equation, inputs, *kernels)
+    names = ("strides", "padding", "dilation_rate", "data_format")
+    options = {name: getattr(layer, name) for name in names}
+    if isinstance(layer, layers.Conv1D) and layer.padding == "causal":
+        padding = [(0, 0)] * 3
+        steps = 1 if layer.data_format == "channels_last" else 2
+        padding[steps] = (layer.dilation_rate[0] * (layer.kernel_size[0] - 1), 0)
+        inputs = ops.pad(inputs, padding)
+        return ops.conv(inputs, *kernels, **{**options, "padding": "valid"})
+    if isinstance(layer, kernel_layout.CONVOLUTIONS):
+        return layer.convolution_op(inputs, *kernels)
+    if isinstance(layer, kernel_layout.DEPTHWISE):
+        return ops.depthwise_conv(inputs, *kernels, **options)
+    if isinstance(layer, kernel_layout.SEPARABLE):
+        return ops.separable_conv(inputs, *kernels, **options)
+    options["output_padding"] = layer.output_padding
+    return ops.conv_transpose(inputs, *kernels, **options)
 
 
 def _sign(kernel: Tensor) -> Tensor:
