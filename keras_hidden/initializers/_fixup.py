@@ -39,6 +39,8 @@ class Fixup(Scaled):
         Zhang, Dauphin and Ma, 2019, https://arxiv.org/abs/1901.09321
     """
 
+    _ARGUMENTS = (*Scaled._ARGUMENTS, "num_branches", "branch_depth", "zero", "mode")
+
     def __init__(
         self,
         num_branches: int | None = None,
@@ -63,12 +65,3 @@ class Fixup(Scaled):
 
     def __call__(self, shape: Sequence[int], dtype: Any = None) -> Tensor:
         return ops.zeros(shape, dtype) if self.zero else super().__call__(shape, dtype)
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "num_branches": self.num_branches,
-            "branch_depth": self.branch_depth,
-            "zero": self.zero,
-            "mode": self.mode,
-        }

@@ -1,7 +1,5 @@
 """He initialization."""
 
-from typing import Any
-
 import keras
 
 from keras_hidden._core import checks
@@ -35,6 +33,8 @@ class He(Scaled):
         He et al., 2015, https://arxiv.org/abs/1502.01852
     """
 
+    _ARGUMENTS = (*Scaled._ARGUMENTS, "negative_slope", "mode")
+
     def __init__(
         self,
         negative_slope: float = 0.0,
@@ -48,7 +48,3 @@ class He(Scaled):
         self.negative_slope = checks.number("negative_slope", negative_slope, -1e6, 1e6)
         scale = 2 / (1 + self.negative_slope**2)
         super().__init__(scale, mode, distribution, seed, input_axes, output_axes)
-
-    def get_config(self) -> dict[str, Any]:
-        own = {"negative_slope": self.negative_slope, "mode": self.mode}
-        return {**super().get_config(), **own}

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import keras
 
 from keras_hidden._core import checks, seeds
+from keras_hidden._core.config import Configured
 from keras_hidden._core.typing import Tensor
 
 Axes: TypeAlias = Sequence[int] | None
@@ -18,12 +19,14 @@ _KERAS_NAMES = {
 }
 
 
-class Scaled(keras.initializers.VarianceScaling):
+class Scaled(Configured, keras.initializers.VarianceScaling):
     """Draws values of variance `scale / fan`, anew on each call unless seeded.
 
     `EinsumDense`, and so attention, tells an initializer which axes are inputs only
     if it is a `VarianceScaling`.
     """
+
+    _ARGUMENTS: tuple[str, ...] = ("distribution", "seed", "input_axes", "output_axes")
 
     def __init__(
         self,
@@ -56,12 +59,8 @@ class Scaled(keras.initializers.VarianceScaling):
         )(shape, dtype)
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            "distribution": self.distribution,
-            "seed": self.seed,
-            "input_axes": self.input_axes,
-            "output_axes": self.output_axes,
-        }
+        # Without `VarianceScaling`'s own, which the subclasses do not take.
+        return self._own_config()
 
 
 def _axes(name: str, axes: Axes, other: Axes) -> list[int] | None:

@@ -39,6 +39,8 @@ class Xavier(Scaled):
         Glorot and Bengio, 2010, https://proceedings.mlr.press/v9/glorot10a.html
     """
 
+    _ARGUMENTS = (*Scaled._ARGUMENTS, "activation")
+
     def __init__(
         self,
         activation: str | Callable[..., Any] = "tanh",
@@ -55,6 +57,3 @@ class Xavier(Scaled):
         self.activation = checks.choice("activation", name, _GAINS)
         scale = _GAINS[self.activation] ** 2
         super().__init__(scale, "fan_avg", distribution, seed, input_axes, output_axes)
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "activation": self.activation}

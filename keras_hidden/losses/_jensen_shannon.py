@@ -6,12 +6,13 @@ import keras
 from keras import ops
 
 from keras_hidden._core import checks
+from keras_hidden._core.config import Configured
 from keras_hidden._core.model.losses import jensen_shannon
 from keras_hidden._core.typing import Tensor
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
-class JensenShannon(keras.losses.Loss):
+class JensenShannon(Configured, keras.losses.Loss):
     """The Jensen-Shannon divergence among distributions over the last axis, in nats.
 
     `y_true` is one distribution, and `y_pred` another or a list of others. For n in
@@ -30,6 +31,8 @@ class JensenShannon(keras.losses.Loss):
         Hendrycks, Mu, Cubuk, Zoph, Gilmer and Lakshminarayanan, 2019,
         https://arxiv.org/abs/1912.02781
     """
+
+    _ARGUMENTS = ("from_logits",)
 
     def __init__(self, from_logits: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -53,6 +56,3 @@ class JensenShannon(keras.losses.Loss):
         if self.from_logits:
             others = [ops.softmax(logits) for logits in others]
         return jensen_shannon([y_true, *others])
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "from_logits": self.from_logits}

@@ -9,6 +9,7 @@ import numpy as np
 from keras import ops
 
 from keras_hidden._core import checks, seeds
+from keras_hidden._core.config import Configured
 from keras_hidden._core.model.drop_rate import DropRate
 from keras_hidden._core.typing import Shape, Tensor
 
@@ -18,8 +19,9 @@ _ABSENT = float(np.finfo("float32").min)
 _FEW_UNITS = 32
 
 
-class _MaxPoolingDropout(DropRate):
+class _MaxPoolingDropout(Configured, DropRate):
     _rank: int
+    _ARGUMENTS = ("pool_size", "strides", "padding", "data_format", "seed")
 
     def __init__(
         self,
@@ -122,10 +124,6 @@ class _MaxPoolingDropout(DropRate):
                 raise checks.invalid("pool_size", rule, tuple(self.pool_size), fix)
             shape[axis] = -(-starts // stride)
         return tuple(shape)
-
-    def get_config(self) -> dict[str, Any]:
-        names = ("pool_size", "strides", "padding", "data_format", "seed")
-        return super().get_config() | {name: getattr(self, name) for name in names}
 
 
 def _along(x: Tensor, axis: int, part: slice) -> Tensor:

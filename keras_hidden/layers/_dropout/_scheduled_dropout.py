@@ -7,12 +7,13 @@ import keras
 from keras import ops
 
 from keras_hidden._core import checks, seeds
+from keras_hidden._core.config import Configured
 from keras_hidden._core.model.drop_rate import DropRate
 from keras_hidden._core.typing import Shape, Tensor
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
-class ScheduledDropout(DropRate):
+class ScheduledDropout(Configured, DropRate):
     """Ordinary dropout, whose rate a callback can move inside a compiled graph.
 
     In training it computes `x * m / (1 - p)`, where `m` is 0 with the probability
@@ -36,6 +37,8 @@ class ScheduledDropout(DropRate):
         Morerio, Cavazza, Volpi, Vidal and Murino, 2017,
         https://arxiv.org/abs/1703.06229
     """
+
+    _ARGUMENTS = ("noise_shape", "spatial", "data_format", "seed")
 
     def __init__(
         self,
@@ -104,12 +107,3 @@ class ScheduledDropout(DropRate):
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "noise_shape": self.noise_shape,
-            "spatial": self.spatial,
-            "data_format": self.data_format,
-            "seed": self.seed,
-        }

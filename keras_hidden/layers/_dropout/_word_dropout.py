@@ -6,12 +6,13 @@ import keras
 from keras import ops
 
 from keras_hidden._core import checks, seeds
+from keras_hidden._core.config import Configured
 from keras_hidden._core.model.drop_rate import DropRate
 from keras_hidden._core.typing import Shape, Tensor
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
-class WordDropout(DropRate):
+class WordDropout(Configured, DropRate):
     """Wraps an embedding, and drops word types from each sequence in training.
 
     Computes `embedding(id) * m[id] / (1 - p)`, where `m[id]` is 0 with the
@@ -36,6 +37,9 @@ class WordDropout(DropRate):
     Reference:
         Gal and Ghahramani, 2016, https://arxiv.org/abs/1512.05287
     """
+
+    _ARGUMENTS = ("seed",)
+    _PARTS = ("layer",)
 
     def __init__(
         self, layer: keras.Layer, rate: float, *, seed: int | None = None, **kwargs: Any
@@ -81,12 +85,3 @@ class WordDropout(DropRate):
 
     def compute_output_spec(self, inputs: Tensor, training: bool = False) -> Tensor:
         return self.layer.compute_output_spec(inputs)
-
-    def get_config(self) -> dict[str, Any]:
-        layer = keras.saving.serialize_keras_object(self.layer)
-        return {**super().get_config(), "layer": layer, "seed": self.seed}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "WordDropout":
-        layer = keras.saving.deserialize_keras_object(config["layer"])
-        return cls(**{**config, "layer": layer})

@@ -6,16 +6,13 @@ import keras
 from keras import ops
 
 from keras_hidden._core import checks, tensorflow_glue
+from keras_hidden._core.config import Configured
 from keras_hidden._core.model.layer_kinds import KeepsBatchStatistics
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.layers._normalization import _moments
 
-FLOAT16_MAX = 65504.0
-HOOKS = {
-    "initializer": keras.initializers,
-    "regularizer": keras.regularizers,
-    "constraint": keras.constraints,
-}
+_FLOAT16_MAX = 65504.0
+_HOOKS = ("initializer", "regularizer", "constraint")
 
 
 def working_dtype(layer: keras.Layer) -> str:
@@ -70,11 +67,13 @@ class Normalized(NamedTuple):
     offset: Tensor
 
 
-class ChannelNormalization(keras.layers.Layer):
+class ChannelNormalization(Configured, keras.layers.Layer):
     """A base that handles masks, precision, `gamma` and `beta` around `_normalize`."""
 
     # The way out for a user with vectors, if the layer needs positions.
     _instead_for_vectors = ""
+    _ARGUMENTS: tuple[str, ...] = ("axis", "epsilon", "center", "scale")
+    _PARTS = tuple(f"{name}_{hook}" for hook in _HOOKS for name in ("beta", "gamma"))
 
     def __init__(
         self,
@@ -110,7 +109,7 @@ class ChannelNormalization(keras.layers.Layer):
         self._channels = input_shape[self._checked_axis(input_shape)]
 
         def affine(name: str) -> keras.Variable:
-            hooks = {hook: getattr(self, f"{name}_{hook}") for hook in HOOKS}
+            hooks = {hook: getattr(self, f"{name}_{hook}") for hook in _HOOKS}
             return self._add_weight(name, **hooks)
 
         self.gamma = affine("gamma") if self.scale else None
@@ -174,21 +173,12 @@ class ChannelNormalization(keras.layers.Layer):
         if batch.weights is not None:
             outputs = ops.where(batch.weights > 0, outputs, 0.0)
         if self.compute_dtype == "float16":
-            outputs = ops.clip(outputs, -FLOAT16_MAX, FLOAT16_MAX)
+            outputs = ops.clip(outputs, -_FLOAT16_MAX, _FLOAT16_MAX)
         return ops.cast(outputs, self.compute_dtype)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         self._checked_axis(input_shape)
         return input_shape
-
-    def get_config(self) -> dict[str, Any]:
-        config = super().get_config()
-        for name in ("axis", "epsilon", "center", "scale"):
-            config[name] = getattr(self, name)
-        for hook, module in HOOKS.items():
-            for name in (f"beta_{hook}", f"gamma_{hook}"):
-                config[name] = module.serialize(getattr(self, name))
-        return config
 
 
 def _broadcast_mask(mask: Tensor, values: Tensor, axis: int) -> Tensor:
@@ -217,6 +207,7 @@ class BatchStatistics(KeepsBatchStatistics, ChannelNormalization):
         ("moving_mean", "zeros"),
         ("moving_variance", "ones"),
     )
+    _ARGUMENTS = (*ChannelNormalization._ARGUMENTS, "momentum")
 
     def __init__(self, *, momentum: float = 0.9, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -255,6 +246,3 @@ class BatchStatistics(KeepsBatchStatistics, ChannelNormalization):
         pool = _moments.pooled(instances, 0)
         self._update(pool.count, pool.mean, pool.variance)
         return pool.gap, pool.variance
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "momentum": self.momentum}

@@ -59,6 +59,8 @@ class BatchRenormalization(BatchStatistics):
     """
 
     _averages = (("moving_mean", "zeros"), ("moving_stddev", "ones"))
+    _SCHEDULE = ("r_max", "d_max", "warmup_steps", "r_max_step", "d_max_step")
+    _ARGUMENTS = (*BatchStatistics._ARGUMENTS, *_SCHEDULE)
 
     def __init__(
         self,
@@ -128,7 +130,3 @@ class BatchRenormalization(BatchStatistics):
         self._update(moments.count, moments.mean, stddev)
         slope = r / stddev
         return Normalized(moments.residual, slope, d - moments.shift * slope)
-
-    def get_config(self) -> dict[str, Any]:
-        names = ("r_max", "d_max", "warmup_steps", "r_max_step", "d_max_step")
-        return {**super().get_config(), **{name: getattr(self, name) for name in names}}

@@ -12,10 +12,6 @@ from keras_hidden.layers._normalization._base import (
 )
 
 
-def _is_about_scale(option: str) -> bool:
-    return option in ("epsilon", "scale") or option.startswith("gamma_")
-
-
 @keras.saving.register_keras_serializable(package="keras_hidden")
 class MeanOnlyBatchNormalization(BatchStatistics):
     """Subtracts each channel's mean over the batch, and divides by nothing.
@@ -39,11 +35,14 @@ class MeanOnlyBatchNormalization(BatchStatistics):
     """
 
     _averages = (("moving_mean", "zeros"),)
+    _ARGUMENTS = ("axis", "center", "momentum")
+    _PARTS = ("beta_initializer", "beta_regularizer", "beta_constraint")
 
     def __init__(self, *, axis: int = -1, momentum: float = 0.9, **kwargs: Any) -> None:
-        for option in filter(_is_about_scale, kwargs):
-            rule = "left out, since this layer neither divides nor scales"
-            raise checks.invalid(option, rule, kwargs[option])
+        for option, value in kwargs.items():
+            if option in ("epsilon", "scale") or option.startswith("gamma_"):
+                rule = "left out, since this layer neither divides nor scales"
+                raise checks.invalid(option, rule, value)
         super().__init__(axis=axis, momentum=momentum, scale=False, **kwargs)
 
     def _normalize(self, batch: NormalizationInput, training: bool) -> Normalized:
@@ -53,7 +52,3 @@ class MeanOnlyBatchNormalization(BatchStatistics):
         moments = batch.moments(per_example=False)
         self._update(moments.count, moments.mean)
         return Normalized(moments.residual, 1.0, -moments.shift)
-
-    def get_config(self) -> dict[str, Any]:
-        config = super().get_config()
-        return {key: config[key] for key in config if not _is_about_scale(key)}

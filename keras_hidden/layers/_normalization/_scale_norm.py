@@ -6,6 +6,7 @@ import keras
 from keras import ops
 
 from keras_hidden._core import checks
+from keras_hidden._core.config import Configured
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.layers._normalization._base import (
     channel_axis,
@@ -15,7 +16,7 @@ from keras_hidden.layers._normalization._base import (
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
-class ScaleNorm(keras.layers.Layer):
+class ScaleNorm(Configured, keras.layers.Layer):
     """Rescales each feature vector to one learned length.
 
     Computes `scale * x / max(||x||, epsilon)`, in training and at inference alike.
@@ -40,6 +41,9 @@ class ScaleNorm(keras.layers.Layer):
     Reference:
         Nguyen and Salazar, 2019, https://arxiv.org/abs/1910.05895
     """
+
+    _ARGUMENTS = ("axis", "epsilon")
+    _PARTS = ("scale_initializer",)
 
     def __init__(
         self,
@@ -76,11 +80,3 @@ class ScaleNorm(keras.layers.Layer):
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "axis": self.axis,
-            "epsilon": self.epsilon,
-            "scale_initializer": keras.initializers.serialize(self.scale_initializer),
-        }

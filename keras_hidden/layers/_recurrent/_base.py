@@ -8,6 +8,7 @@ import keras
 from keras import ops, tree
 
 from keras_hidden._core import checks, seeds, tensorflow_glue
+from keras_hidden._core.config import Configured
 from keras_hidden._core.model.layer_kinds import KeepsBatchStatistics
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.layers._recurrent import _dropout as dropping
@@ -26,7 +27,7 @@ _LEAST_STATISTICS_STEPS = 128
 _SHORT = 256
 
 
-class Recurrent(KeepsBatchStatistics, keras.layers.RNN):
+class Recurrent(Configured, KeepsBatchStatistics, keras.layers.RNN):
     """Adds normalization and dropout to the Keras layer that follows it as a base.
 
     The cell is Keras's own, and holds the kernels and the bias. Without any of our
@@ -35,6 +36,15 @@ class Recurrent(KeepsBatchStatistics, keras.layers.RNN):
 
     _gates: int
     _is_stock = True
+    _ARGUMENTS = (
+        "normalization",
+        "epsilon",
+        "momentum",
+        "statistics_steps",
+        "initial_state_noise",
+        "recurrent_dropout_method",
+        "output_dropout",
+    )
 
     def __init__(
         self,
@@ -286,15 +296,3 @@ class Recurrent(KeepsBatchStatistics, keras.layers.RNN):
     def _noise(self, shape: Shape) -> Tensor:
         normal = seeds.to_normal(seeds.Draws.next(self._generator).uniform(shape))
         return ops.cast(self.initial_state_noise * normal, self.compute_dtype)
-
-    def get_config(self) -> dict[str, Any]:
-        names = (
-            "normalization",
-            "epsilon",
-            "momentum",
-            "statistics_steps",
-            "initial_state_noise",
-            "recurrent_dropout_method",
-            "output_dropout",
-        )
-        return super().get_config() | {name: getattr(self, name) for name in names}

@@ -7,6 +7,7 @@ import numpy as np
 from keras import layers, ops
 
 from keras_hidden._core import checks, seeds, tensorflow_glue
+from keras_hidden._core.config import Configured
 from keras_hidden._core.model import kernel_layout
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.initializers import Fixup
@@ -14,7 +15,7 @@ from keras_hidden.layers._residual._scalars import slowed
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
-class FixupBlock(layers.Layer):
+class FixupBlock(Configured, layers.Layer):
     """A ResNet block with Fixup's initialization and scalars in place of BatchNorm.
 
     Computes `relu(x + s * conv2(relu(conv1(x + b1) + b2) + b3) + b4)`, where the `b`
@@ -47,6 +48,18 @@ class FixupBlock(layers.Layer):
     Reference:
         Zhang, Dauphin and Ma, 2019, https://arxiv.org/abs/1901.09321
     """
+
+    _ARGUMENTS = (
+        "filters",
+        "num_branches",
+        "kernel_size",
+        "strides",
+        "bottleneck",
+        "learning_rate_multiplier",
+        "data_format",
+        "seed",
+    )
+    _PARTS = ("kernel_regularizer",)
 
     def __init__(
         self,
@@ -170,17 +183,3 @@ class FixupBlock(layers.Layer):
         shape = [batch, *(size and -(-size // self.strides) for size in rest)]
         shape[self._channel_axis] = self.filters
         return tuple(shape)
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "filters": self.filters,
-            "num_branches": self.num_branches,
-            "kernel_size": self.kernel_size,
-            "strides": self.strides,
-            "bottleneck": self.bottleneck,
-            "learning_rate_multiplier": self.learning_rate_multiplier,
-            "kernel_regularizer": keras.regularizers.serialize(self.kernel_regularizer),
-            "data_format": self.data_format,
-            "seed": self.seed,
-        }

@@ -6,6 +6,7 @@ import keras
 from keras import ops
 
 from keras_hidden._core import checks
+from keras_hidden._core.config import Configured
 from keras_hidden._core.typing import Shape, Tensor
 
 
@@ -23,11 +24,12 @@ def slowed(variable: keras.Variable, start: Any, multiplier: float) -> Tensor:
     return (held - start) * multiplier + start + (stored - held)
 
 
-class Scalar(keras.layers.Layer):
+class Scalar(Configured, keras.layers.Layer):
     """One learned number, with a learning rate of its own."""
 
     _start: float
     _weight_name: str
+    _ARGUMENTS = ("learning_rate_multiplier",)
 
     def __init__(self, *, learning_rate_multiplier: float = 1.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -55,10 +57,6 @@ class Scalar(keras.layers.Layer):
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
-
-    def get_config(self) -> dict[str, Any]:
-        own = {"learning_rate_multiplier": self.learning_rate_multiplier}
-        return {**super().get_config(), **own}
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")

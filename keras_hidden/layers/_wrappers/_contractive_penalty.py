@@ -8,6 +8,7 @@ import keras
 from keras import ops, tree
 
 from keras_hidden._core import checks, compat, seeds
+from keras_hidden._core.config import Configured
 from keras_hidden._core.model import probe, walk
 from keras_hidden._core.model.substitution import at_least_float32, read
 from keras_hidden._core.typing import Shape, Tensor
@@ -37,7 +38,7 @@ _ELEMENT_WISE = [
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
-class ContractivePenalty(keras.layers.Wrapper):
+class ContractivePenalty(Configured, keras.layers.Wrapper):
     """Penalizes how much a layer's output moves with its input.
 
     The output is the layer's own. In training, the loss gains `strength` times the
@@ -67,6 +68,8 @@ class ContractivePenalty(keras.layers.Wrapper):
         Rifai, Vincent, Muller, Glorot and Bengio, 2011, Contractive auto-encoders:
         explicit invariance during feature extraction, ICML
     """
+
+    _ARGUMENTS = ("strength", "samples", "seed")
 
     def __init__(
         self,
@@ -149,10 +152,6 @@ class ContractivePenalty(keras.layers.Wrapper):
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return self.layer.compute_output_shape(input_shape)
-
-    def get_config(self) -> dict[str, Any]:
-        names = ("strength", "samples", "seed")
-        return super().get_config() | {name: getattr(self, name) for name in names}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:

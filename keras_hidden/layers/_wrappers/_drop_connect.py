@@ -61,6 +61,9 @@ class DropConnect(KernelNoise):
         Wan, Zeiler, Zhang, LeCun and Fergus, 2013, https://cs.nyu.edu/~wanli/dropc/
     """
 
+    _OPTIONS = ("per_example", "inference", "samples", "rescale", "recurrent_only")
+    _ARGUMENTS = (*KernelNoise._ARGUMENTS, *_OPTIONS)
+
     def __init__(
         self,
         layer: keras.Layer,
@@ -176,10 +179,6 @@ class DropConnect(KernelNoise):
                 f"No plain layer computes the Gaussian inference of {self.name!r}. To "
                 "fold it as an ordinary Dense layer, set its `inference` to 'mean'."
             )
-
-    def get_config(self) -> dict[str, Any]:
-        names = ("per_example", "inference", "samples", "rescale", "recurrent_only")
-        return {**super().get_config(), **{name: getattr(self, name) for name in names}}
 
 
 @functools.lru_cache(maxsize=16)

@@ -20,6 +20,7 @@ class KernelNoise(KernelWrapper, DropRate):
     """
 
     _adds_noise = True
+    _ARGUMENTS: tuple[str, ...] = ("seed",)
 
     def __init__(
         self, layer: keras.Layer, rate: float, seed: int | None, **kwargs: Any
@@ -51,9 +52,6 @@ class KernelNoise(KernelWrapper, DropRate):
             count = ops.cast(ops.shape(outputs)[0], loss.dtype)
             plain.add_loss(ops.divide_no_nan(loss, count))
         return outputs
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "seed": self.seed}
 
 
 def require_stock(layer: keras.Layer, kinds: tuple[type, ...], rule: str) -> None:

@@ -7,6 +7,7 @@ import keras
 from keras import layers
 
 from keras_hidden._core import compat, tensorflow_glue
+from keras_hidden._core.config import Configured
 from keras_hidden._core.model import copying, kernel_layout, substitution, walk
 from keras_hidden._core.model.layer_kinds import WrapsKernels, nest, unwrap
 from keras_hidden._core.model.substitution import Substitutes
@@ -21,7 +22,7 @@ def _forwarded(name: str) -> Any:
     )
 
 
-class KernelWrapper(WrapsKernels):
+class KernelWrapper(Configured, WrapsKernels):
     """Runs a layer with kernels computed from the stored ones, which stay as they are.
 
     Wrappers nest. Each calls the next, and the innermost has all of them transform

@@ -46,6 +46,8 @@ class Shakeout(KernelNoise):
         Kang, Li and Tao, 2019, https://arxiv.org/abs/1904.06593
     """
 
+    _ARGUMENTS = (*KernelNoise._ARGUMENTS, "strength")
+
     def __init__(
         self,
         layer: keras.Layer,
@@ -74,9 +76,6 @@ class Shakeout(KernelNoise):
             shifts = [self.strength * _sign(kernels[0]), *kernels[1:]]
             values += _linear(plain, kept - x, shifts)
         return self._activated(with_bias(plain, values))
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "strength": self.strength}
 
 
 def _linear(layer: keras.Layer, inputs: Tensor, kernels: list[Tensor]) -> Tensor:

@@ -47,6 +47,8 @@ class SpectralNormalization(KernelWrapper):
         Miyato, Kataoka, Koyama and Yoshida, 2018, https://arxiv.org/abs/1802.05957
     """
 
+    _ARGUMENTS = ("power_iterations",)
+
     def __init__(
         self, layer: keras.Layer, power_iterations: int = 1, **kwargs: Any
     ) -> None:
@@ -91,9 +93,6 @@ class SpectralNormalization(KernelWrapper):
                 vector.assign(u)
             results.append(kernel * (1 / ops.where(sigma > 0, sigma, 1.0)))
         return results
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "power_iterations": self.power_iterations}
 
 
 def _iterate(matrix: Tensor, u: Tensor, iterations: int) -> tuple[Tensor, Tensor]:
