@@ -36,15 +36,13 @@ class _MaxPoolingDropout(Configured, DropRate):
     ) -> None:
         super().__init__(rate, **kwargs)
         self.pool_size = self._per_axis("pool_size", pool_size)
-        self.strides = self._per_axis(
-            "strides", pool_size if strides is None else strides
-        )
+        strides = pool_size if strides is None else strides
+        self.strides = self._per_axis("strides", strides)
         self.padding = checks.choice("padding", padding, ("valid", "same"))
         self.data_format = checks.data_format(data_format)
         self.seed = checks.seed(seed)
-        self._generator = keras.random.SeedGenerator(
-            seeds.make_key("max-pooling dropout", self.seed)
-        )
+        key = seeds.make_key("max-pooling dropout", self.seed)
+        self._generator = keras.random.SeedGenerator(key)
         self.input_spec = keras.InputSpec(ndim=self._rank + 2)
         self.supports_masking = self.data_format == "channels_last"
 
@@ -92,7 +90,7 @@ class _MaxPoolingDropout(Configured, DropRate):
         units = [x]
         for axis, (size, stride) in axes:
             units = [
-                _along(unit, axis, slice(start, start + 1 - size or None, stride))
+                _slice_axis(unit, axis, slice(start, start + 1 - size or None, stride))
                 for unit in units
                 for start in range(size)
             ]
@@ -126,7 +124,7 @@ class _MaxPoolingDropout(Configured, DropRate):
         return tuple(shape)
 
 
-def _along(x: Tensor, axis: int, part: slice) -> Tensor:
+def _slice_axis(x: Tensor, axis: int, part: slice) -> Tensor:
     return x[(*[slice(None)] * axis, part)]
 
 
@@ -138,7 +136,7 @@ def _pad_to_same(x: Tensor, axis: int, size: int, stride: int) -> Tensor:
     widths = [(size, size) if a == axis else (0, 0) for a in range(len(x.shape))]
     start = size - total // 2
     padded = ops.pad(x, widths, constant_values=_ABSENT)
-    return _along(padded, axis, slice(start, start + length + total))
+    return _slice_axis(padded, axis, slice(start, start + length + total))
 
 
 def _zero_if_absent(x: Tensor) -> Tensor:
@@ -161,16 +159,14 @@ def _ascending(units: list[Tensor]) -> list[Tensor]:
     top = 2 ** (len(units) - 1).bit_length() // 2
     bit = top
     while bit:
-        reach, side, gap = top, 0, bit
+        limit, side, gap = top, 0, bit
         while gap:
             for low in range(len(units) - gap):
                 if low & bit == side:
-                    pair = units[low], units[low + gap]
-                    units[low], units[low + gap] = (
-                        ops.minimum(*pair),
-                        ops.maximum(*pair[::-1]),  # A tie's gradient goes to both.
-                    )
-            gap, reach, side = reach - bit, reach // 2, bit
+                    a, b = units[low], units[low + gap]
+                    # In these orders, a tie's gradient goes to both.
+                    units[low], units[low + gap] = ops.minimum(a, b), ops.maximum(b, a)
+            gap, limit, side = limit - bit, limit // 2, bit
         bit //= 2
     return units
 

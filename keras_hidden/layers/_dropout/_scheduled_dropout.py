@@ -63,9 +63,8 @@ class ScheduledDropout(Configured, DropRate):
             )
         self.data_format = checks.data_format(data_format)
         self.seed = checks.seed(seed)
-        self._generator = keras.random.SeedGenerator(
-            seeds.make_key("dropout", self.seed)
-        )
+        key = seeds.make_key("dropout", self.seed)
+        self._generator = keras.random.SeedGenerator(key)
         self.supports_masking = True
 
     def build(self, input_shape: Shape) -> None:

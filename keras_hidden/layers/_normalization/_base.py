@@ -70,8 +70,8 @@ class Normalized(NamedTuple):
 class ChannelNormalization(Configured, keras.layers.Layer):
     """A base that handles masks, precision, `gamma` and `beta` around `_normalize`."""
 
-    # The way out for a user with vectors, if the layer needs positions.
-    _instead_for_vectors = ""
+    # If the layer needs positions: what its error advises for vectors.
+    _fix_for_vectors = ""
     _ARGUMENTS: tuple[str, ...] = ("axis", "epsilon", "center", "scale")
     _PARTS = tuple(f"{name}_{hook}" for hook in _HOOKS for name in ("beta", "gamma"))
 
@@ -130,10 +130,10 @@ class ChannelNormalization(Configured, keras.layers.Layer):
                 f"`{name}` was built for {self._channels} channels on axis "
                 f"{self.axis}. Received: shape={tuple(shape)}. Use a new layer."
             )
-        if len(shape) < 3 and self._instead_for_vectors:
+        if len(shape) < 3 and self._fix_for_vectors:
             raise ValueError(
                 f"`{name}` needs positions to normalize over: an input of rank 3 or "
-                f"more. Received: shape={tuple(shape)}. {self._instead_for_vectors}"
+                f"more. Received: shape={tuple(shape)}. {self._fix_for_vectors}"
             )
         return axis
 
@@ -152,9 +152,8 @@ class ChannelNormalization(Configured, keras.layers.Layer):
             return NormalizationInput(values, None, axis)
         real = _broadcast_mask(ops.cast(mask, "bool"), values, axis)
         # A product would let a NaN in the padding through.
-        return NormalizationInput(
-            ops.where(real, values, 0.0), ops.cast(real, values.dtype), axis
-        )
+        values = ops.where(real, values, 0.0)
+        return NormalizationInput(values, ops.cast(real, values.dtype), axis)
 
     def _normalize(self, batch: NormalizationInput, training: bool) -> Normalized:
         raise NotImplementedError
@@ -209,8 +208,15 @@ class BatchStatistics(KeepsBatchStatistics, ChannelNormalization):
     )
     _ARGUMENTS = (*ChannelNormalization._ARGUMENTS, "momentum")
 
-    def __init__(self, *, momentum: float = 0.9, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    def __init__(
+        self,
+        *,
+        axis: int = -1,
+        momentum: float = 0.9,
+        epsilon: float = 1e-5,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(axis=axis, epsilon=epsilon, **kwargs)
         self.momentum = checks.number("momentum", momentum, 0, 1)
 
     def build(self, input_shape: Shape) -> None:

@@ -1,7 +1,5 @@
 """Batch-instance normalization."""
 
-from typing import Any
-
 import keras
 from keras import ops
 
@@ -50,23 +48,12 @@ class BatchInstanceNormalization(BatchStatistics):
         Nam and Kim, 2018, https://arxiv.org/abs/1805.07925
     """
 
-    _instead_for_vectors = "For vectors, use `kh.layers.SwitchableNormalization`."
-
-    def __init__(
-        self,
-        *,
-        axis: int = -1,
-        momentum: float = 0.9,
-        epsilon: float = 1e-5,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(axis=axis, momentum=momentum, epsilon=epsilon, **kwargs)
+    _fix_for_vectors = "For vectors, use `kh.layers.SwitchableNormalization`."
 
     def build(self, input_shape: Shape) -> None:
         super().build(input_shape)
-        self.rho = self._add_weight(
-            "rho", initializer="ones", constraint=_UnitInterval()
-        )
+        clip = _UnitInterval()
+        self.rho = self._add_weight("rho", initializer="ones", constraint=clip)
 
     def _normalize(self, batch: NormalizationInput, training: bool) -> Normalized:
         instances = batch.moments(per_example=True)

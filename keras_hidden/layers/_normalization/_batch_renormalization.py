@@ -121,11 +121,10 @@ class BatchRenormalization(BatchStatistics):
         r, d = 1.0, 0.0
         if not self._force_batch_statistics:
             r_limit, d_limit = self._limits(self.steps)
-            r = ops.clip(stddev / moving_stddev, 1 / r_limit, r_limit)
-            d = ops.clip(
-                (moments.mean - moving_mean) / moving_stddev, -d_limit, d_limit
-            )
-            r, d = ops.stop_gradient(r), ops.stop_gradient(d)
+            r = stddev / moving_stddev
+            d = (moments.mean - moving_mean) / moving_stddev
+            r = ops.stop_gradient(ops.clip(r, 1 / r_limit, r_limit))
+            d = ops.stop_gradient(ops.clip(d, -d_limit, d_limit))
             self.steps.assign_add(1)
         self._update(moments.count, moments.mean, stddev)
         slope = r / stddev

@@ -107,9 +107,9 @@ class GraphNorm(ChannelNormalization):
 
 
 def _node_shape(shapes: Any) -> Shape:
-    """The shape of the nodes, from that of either form of input."""
+    """The shape of the nodes, given either form of input."""
     if not isinstance(shapes, dict):
-        if all(size is None or not hasattr(size, "__len__") for size in shapes):
+        if not any(hasattr(size, "__len__") for size in shapes):
             if len(shapes) >= 3:
                 return tuple(shapes)
         elif len(shapes) == 2:

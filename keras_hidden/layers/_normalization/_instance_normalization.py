@@ -42,7 +42,7 @@ class InstanceNormalization(ChannelNormalization):
         Ulyanov, Vedaldi and Lempitsky, 2016, https://arxiv.org/abs/1607.08022
     """
 
-    _instead_for_vectors = "For vectors, use `keras.layers.LayerNormalization`."
+    _fix_for_vectors = "For vectors, use `keras.layers.LayerNormalization`."
 
     def build(self, input_shape: Shape) -> None:
         super().build(input_shape)

@@ -1,7 +1,5 @@
 """Switchable normalization."""
 
-from typing import Any
-
 import keras
 from keras import ops
 
@@ -53,20 +51,10 @@ class SwitchableNormalization(BatchStatistics):
         Luo, Ren, Peng, Zhang and Li, 2019, https://arxiv.org/abs/1806.10779
     """
 
-    def __init__(
-        self,
-        *,
-        axis: int = -1,
-        momentum: float = 0.9,
-        epsilon: float = 1e-5,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(axis=axis, momentum=momentum, epsilon=epsilon, **kwargs)
-
     def build(self, input_shape: Shape) -> None:
         super().build(input_shape)
         if len(input_shape) > 2:
-            self._instead_for_vectors = "It was built on maps; use a new layer."
+            self._fix_for_vectors = "It was built on maps; use a new layer."
         options = {"shape": (min(len(input_shape), 3),), "initializer": "ones"}
         self.mean_logits = self._add_weight("mean_logits", **options)
         self.variance_logits = self._add_weight("variance_logits", **options)

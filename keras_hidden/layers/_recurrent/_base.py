@@ -11,8 +11,7 @@ from keras_hidden._core import checks, seeds, tensorflow_glue
 from keras_hidden._core.config import Configured
 from keras_hidden._core.model.layer_kinds import KeepsBatchStatistics
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.layers._recurrent import _dropout as dropping
-from keras_hidden.layers._recurrent import _time_loop
+from keras_hidden.layers._recurrent import _dropout, _time_loop
 from keras_hidden.layers._recurrent._dropout import Masks, MaskSource
 from keras_hidden.layers._recurrent._normalization import Normalizer, TermNormalization
 from keras_hidden.layers._recurrent._time_loop import Tensors, Timeline
@@ -24,7 +23,7 @@ Transition: TypeAlias = Callable[
 
 _LEAST_STATISTICS_STEPS = 128
 # Up to this length a gradient has no time to overflow.
-_SHORT = 256
+_MOST_UNCLIPPED_STEPS = 256
 
 
 class Recurrent(Configured, KeepsBatchStatistics, keras.layers.RNN):
@@ -96,7 +95,7 @@ class Recurrent(Configured, KeepsBatchStatistics, keras.layers.RNN):
             self._generator = keras.random.SeedGenerator(self._key("noise"))
 
         self.recurrent_dropout_method = checks.choice(
-            "recurrent_dropout_method", recurrent_dropout_method, dropping.METHODS
+            "recurrent_dropout_method", recurrent_dropout_method, _dropout.METHODS
         )
         self._input_masks = self._mask_source("dropout", dropout)
         self._state_masks = self._mask_source("recurrent_dropout", recurrent_dropout)
@@ -223,9 +222,9 @@ class Recurrent(Configured, KeepsBatchStatistics, keras.layers.RNN):
         else:
             last = timeline.last_output(states[0], self.zero_output_for_mask)
             outputs = last[:, None]
-        if source := dropping.if_dropping(self._output_masks, training):
+        if self._output_masks is not None and self._output_masks.is_on(training):
             shape = (ops.shape(outputs)[0], 1, self.units)
-            outputs = outputs * source.draw(shape, self.compute_dtype)
+            outputs = outputs * self._output_masks.draw(shape, self.compute_dtype)
         return outputs[:, -1], outputs, states
 
     def _run(
@@ -233,9 +232,10 @@ class Recurrent(Configured, KeepsBatchStatistics, keras.layers.RNN):
     ) -> tuple[list[Tensor], Tensor]:
         """The last states, and with `return_sequences` the first state at each step."""
         x, norms = timeline.inputs, self._norms()
-        masks = dropping.draw_masks(
+        masks = _dropout.draw_masks(
             self.recurrent_dropout_method,
-            (self._input_masks, self._state_masks),
+            self._input_masks,
+            self._state_masks,
             training,
             x,
             self._gates,
@@ -254,23 +254,22 @@ class Recurrent(Configured, KeepsBatchStatistics, keras.layers.RNN):
         inputs |= {name: value for name, value in extras.items() if value is not None}
         # A normalized recurrence can be chaotic. In float16 an overflow must show,
         # so that the loss scale comes down.
-        is_long = not isinstance(x.shape[0], int) or x.shape[0] > _SHORT
-        limited = training and norms and is_long and self.compute_dtype != "float16"
+        is_long = not isinstance(x.shape[0], int) or x.shape[0] > _MOST_UNCLIPPED_STEPS
+        is_clipped = training and norms and is_long and self.compute_dtype != "float16"
 
         def step(before: list[Tensor], now: Tensors) -> tuple[list[Tensor], Tensors]:
-            if limited:
+            if is_clipped:
                 before = list(map(_time_loop.limit_gradient, before))
             stored = now if whole.stored else {}
-            normalize = Normalizer(
-                whole.affine, self.epsilon, stored, now.get("weights")
-            )
+            weights = now.get("weights")
+            normalize = Normalizer(whole.affine, self.epsilon, stored, weights)
             candidate_mask = now.get("candidate_mask", masks.candidate)
             after = transition(before, now, candidate_mask, normalize)
             if "real" in now:
                 pairs = zip(after, before, strict=True)
                 after = [ops.where(now["real"], new, old) for new, old in pairs]
-            shown = {"hidden": after[0]} if self.return_sequences else {}
-            return after, normalize.measured | shown
+            outputs = {"hidden": after[0]} if self.return_sequences else {}
+            return after, normalize.measured | outputs
 
         states, stacked = _time_loop.scan(step, states, inputs, self.unroll)
         if whole.weights is not None:

@@ -36,16 +36,11 @@ class MaskSource(DropRate):
         """0 where dropped; elsewhere 1, divided by the keep rate if `inverted`."""
         rate = self._rate_tensor()
         dropped = seeds.Draws.next(self._generator).chance(shape, rate)
-        return ops.cast(
-            ops.where(dropped, 0.0, 1 / (1 - rate) if inverted else 1.0), dtype
-        )
+        kept = 1 / (1 - rate) if inverted else 1.0
+        return ops.cast(ops.where(dropped, 0.0, kept), dtype)
 
     def is_on(self, training: bool | None) -> bool:
         return self._drops(training)
-
-
-def if_dropping(source: MaskSource | None, training: bool | None) -> MaskSource | None:
-    return source if source is not None and source.is_on(training) else None
 
 
 @dataclasses.dataclass
@@ -57,50 +52,53 @@ class Masks:
         hidden: Per gate, on the state where it enters the gate.
         candidate: On the candidate; with a leading time axis if it is drawn per step.
         memory: On the new memory: an LSTM's `c`, a GRU's `h`.
-        exposed: On an LSTM's new `h`. Normalization would revive a dropped `c`.
+        output: On an LSTM's new `h`. Normalization would revive a dropped `c`.
     """
 
     inputs: list[Tensor]
     hidden: list[Tensor]
     candidate: Tensor = None
     memory: Tensor = None
-    exposed: Tensor = None
+    output: Tensor = None
 
 
 def draw_masks(
     method: str,
-    sources: tuple[MaskSource | None, MaskSource | None],
+    input_source: MaskSource | None,
+    state_source: MaskSource | None,
     training: bool | None,
     inputs: Tensor,
     gates: int,
     units: int,
 ) -> Masks:
-    """Draws from the input and the recurrent source, for time-major `inputs`."""
+    """Draws the masks of one call, for time-major `inputs`."""
     steps, batch, features = ops.shape(inputs)
     dtype = keras.backend.standardize_dtype(inputs.dtype)
     masks = Masks([None] * gates, [None] * gates)
 
     def per_gate(source: MaskSource, width: int) -> list[Tensor]:
         # As in Keras, input dropout alone is tied.
-        if method == "variational" and sources[1] is not None:
+        if method == "variational" and state_source is not None:
             return ops.unstack(source.draw((gates, batch, width), dtype), gates)
         return [source.draw((batch, width), dtype)] * gates
 
-    on_inputs, recurrent = (if_dropping(source, training) for source in sources)
-    if on_inputs is not None:
-        masks.inputs = per_gate(on_inputs, features)
-    if recurrent is None:
-        if method == "rnndrop_scaled" and sources[1] is not None:
-            masks.memory = sources[1].keep_rate(dtype)
+    if input_source is not None and input_source.is_on(training):
+        masks.inputs = per_gate(input_source, features)
+    if state_source is None:
+        return masks
+    if not state_source.is_on(training):
+        if method == "rnndrop_scaled":
+            masks.memory = state_source.keep_rate(dtype)
     elif method.startswith("variational"):
-        masks.hidden = per_gate(recurrent, units)
+        masks.hidden = per_gate(state_source, units)
     elif method.startswith("rnndrop"):
         # An inverted mask would compound, and overflow within some hundred steps.
-        masks.memory = masks.exposed = recurrent.draw((batch, units), dtype, False)
+        masks.memory = state_source.draw((batch, units), dtype, inverted=False)
+        masks.output = masks.memory
     elif method == "semeniuta":
-        masks.candidate = recurrent.draw((steps, batch, units), dtype)
+        masks.candidate = state_source.draw((steps, batch, units), dtype)
     else:
-        masks.candidate = recurrent.draw((batch, units), dtype)
+        masks.candidate = state_source.draw((batch, units), dtype)
     return masks
 
 

@@ -86,9 +86,8 @@ class GRU(Recurrent, keras.layers.GRU):
         return {part: term(part, x, normalize) for part in ("gates", "candidate")}
 
     def _transition(self, masks: Masks) -> Transition:
-        term = self._term_function(
-            "recurrent", self.cell.recurrent_kernel, masks.hidden
-        )
+        kernel = self.cell.recurrent_kernel
+        term = self._term_function("recurrent", kernel, masks.hidden)
 
         def step(
             states: list[Tensor], now: Tensors, mask: Tensor, normalize: Normalizer
@@ -97,10 +96,10 @@ class GRU(Recurrent, keras.layers.GRU):
             gates = now["gates"] + term("gates", h, normalize)
             z, r = map(self.recurrent_activation, ops.split(gates, 2, axis=-1))
             if self.reset_after:
-                recalled = r * term("candidate", h, normalize)
+                recurrent = r * term("candidate", h, normalize)
             else:
-                recalled = term("candidate", r * h, normalize)
-            candidate = masked(self.activation(now["candidate"] + recalled), mask)
+                recurrent = term("candidate", r * h, normalize)
+            candidate = masked(self.activation(now["candidate"] + recurrent), mask)
             return [masked(z * h + (1 - z) * candidate, masks.memory)]
 
         return step

@@ -90,7 +90,7 @@ class LSTM(Recurrent, keras.layers.LSTM):
     def _transition(self, masks: Masks) -> Transition:
         kernel = ops.cast(self.cell.recurrent_kernel, self.compute_dtype)
         project = projection(kernel, masks.hidden)
-        squash, gate = self.activation, self.recurrent_activation
+        activation, gate = self.activation, self.recurrent_activation
 
         def step(
             states: list[Tensor], now: Tensors, mask: Tensor, normalize: Normalizer
@@ -98,7 +98,8 @@ class LSTM(Recurrent, keras.layers.LSTM):
             h, c = states
             gates = now["input"] + normalize("recurrent", project(h))
             i, f, g, o = ops.split(gates, 4, axis=-1)
-            c = masked(gate(f) * c + gate(i) * masked(squash(g), mask), masks.memory)
-            return [masked(gate(o) * squash(normalize("cell", c)), masks.exposed), c]
+            candidate = masked(activation(g), mask)
+            c = masked(gate(f) * c + gate(i) * candidate, masks.memory)
+            return [masked(gate(o) * activation(normalize("cell", c)), masks.output), c]
 
         return step

@@ -79,15 +79,16 @@ class TermNormalization(keras.layers.Layer):
         sums = ops.unstack(ops.segment_sum(weighted, rows, self.steps), 2, axis=1)
         counts = ops.segment_sum(counts, rows, self.steps)
 
-        variables = (self.moving_mean, self.moving_variance, self.moving_count)
-        before = [ops.convert_to_tensor(variable) for variable in variables]
-        after = [*(total / ops.maximum(counts, 1) for total in sums), counts]
-        if momentum:
-            after[2] = momentum * before[2] + (1 - momentum) * counts
-            share = ops.divide_no_nan((1 - momentum) * counts, after[2])
-            after[:2] = [(1 - share) * before[i] + share * after[i] for i in (0, 1)]
-        for variable, old, new in zip(variables, before, after, strict=True):
-            variable.assign(ops.where(counts > 0, new, old))
+        old_count = ops.convert_to_tensor(self.moving_count)
+        new_count = momentum * old_count + (1 - momentum) * counts
+        share = ops.divide_no_nan((1 - momentum) * counts, new_count)
+        averages = (self.moving_mean, self.moving_variance)
+        for average, total in zip(averages, sums, strict=True):
+            old, new = ops.convert_to_tensor(average), total / ops.maximum(counts, 1)
+            if momentum:
+                new = (1 - share) * old + share * new
+            average.assign(ops.where(counts > 0, new, old))
+        self.moving_count.assign(ops.where(counts > 0, new_count, old_count))
 
 
 @dataclasses.dataclass

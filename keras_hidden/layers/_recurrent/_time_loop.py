@@ -129,15 +129,15 @@ class Timeline:
             outputs = _take_steps(outputs, ops.maximum(self._seen - 1, 0))
         if self._mask is None:
             return outputs
-        return ops.where(self._shown(zero_padding)[:, :, None], outputs, 0)
+        return ops.where(self._has_output(zero_padding)[:, :, None], outputs, 0)
 
     def last_output(self, hidden: Tensor, zero_padding: bool) -> Tensor:
         """The last of `outputs`, from the loop's final state."""
         if self._mask is None:
             return hidden
-        return ops.where(self._shown(zero_padding)[:, -1:], hidden, 0)
+        return ops.where(self._has_output(zero_padding)[:, -1:], hidden, 0)
 
-    def _shown(self, zero_padding: bool) -> Tensor:
+    def _has_output(self, zero_padding: bool) -> Tensor:
         """Padding repeats the output before it, if there is one, or else is 0."""
         return self._mask if zero_padding else self._seen > 0
 

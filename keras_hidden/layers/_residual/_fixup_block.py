@@ -11,7 +11,7 @@ from keras_hidden._core.config import Configured
 from keras_hidden._core.model import kernel_layout
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.initializers import Fixup
-from keras_hidden.layers._residual._scalars import slowed
+from keras_hidden.layers._residual._scalars import rate_scaled
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -90,18 +90,17 @@ class FixupBlock(Configured, layers.Layer):
         self._channel_axis = 1 if self.data_format == "channels_first" else -1
 
     def build(self, input_shape: Shape) -> None:
-        rank = len(input_shape)
-        if not 2 <= rank <= 5 or input_shape[self._channel_axis] is None:
+        rank, axis = len(input_shape), self._channel_axis
+        if not 2 <= rank <= 5 or input_shape[axis] is None:
             rule = "of rank 2 to 5, with a known number of channels"
             raise checks.invalid("input_shape", rule, input_shape)
         if rank == 2 and self.strides > 1:
             rule = "1 for inputs with no spatial axis"
             raise checks.invalid("strides", rule, self.strides)
-        channels = input_shape[self._channel_axis]
-        self.input_spec = layers.InputSpec(
-            ndim=rank, axes={self._channel_axis: channels}
-        )
+        channels = input_shape[axis]
+        self.input_spec = layers.InputSpec(ndim=rank, axes={axis: channels})
 
+        # The width, the window's size and the strides of each layer.
         window, last = (self.kernel_size, self.strides), self.filters
         plan = [(last, *window), (last, self.kernel_size, 1)]
         if self.bottleneck:
@@ -116,16 +115,15 @@ class FixupBlock(Configured, layers.Layer):
                 mode="fan_out",
                 seed=self._seed_for(name),
             )
-            branch.append(self._linear(name, shape, initializer, *geometry))
+            branch.append(self._linear(name, shape, initializer, geometry))
             shape = branch[-1].compute_output_shape(shape)
         self.branch = branch
         self.shortcut = None
         if channels != last or self.strides > 1:
             # With one branch this is plain He.
             initializer = Fixup(1, seed=self._seed_for("shortcut"))
-            self.shortcut = self._linear(
-                "shortcut", input_shape, initializer, last, 1, self.strides
-            )
+            geometry = (last, 1, self.strides)
+            self.shortcut = self._linear("shortcut", input_shape, initializer, geometry)
         # One weight for all: tracing and updating take time for each variable.
         self._start = np.array([0] * 2 * len(plan) + [1], self.variable_dtype)
         self._stored = self.add_weight(
@@ -138,20 +136,15 @@ class FixupBlock(Configured, layers.Layer):
     @property
     def scalars(self) -> Tensor:
         """The numbers in use: the biases in order, then the multiplier."""
-        return slowed(self._stored, self._start, self.learning_rate_multiplier)
+        return rate_scaled(self._stored, self._start, self.learning_rate_multiplier)
 
     def _seed_for(self, name: str) -> int | None:
         return None if self.seed is None else seeds.make_key(name, self.seed)
 
     def _linear(
-        self,
-        name: str,
-        shape: Shape,
-        initializer: keras.Initializer,
-        width: int,
-        size: int,
-        strides: int,
+        self, name: str, shape: Shape, initializer: Fixup, geometry: tuple[int, ...]
     ) -> layers.Layer:
+        width, size, strides = geometry
         options = {
             "use_bias": False,
             "kernel_initializer": initializer,

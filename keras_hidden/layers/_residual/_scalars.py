@@ -10,7 +10,7 @@ from keras_hidden._core.config import Configured
 from keras_hidden._core.typing import Shape, Tensor
 
 
-def slowed(variable: keras.Variable, start: Any, multiplier: float) -> Tensor:
+def rate_scaled(variable: keras.Variable, start: Any, multiplier: float) -> Tensor:
     """A value that learns at `multiplier` times the optimizer's rate.
 
     Scaling a gradient does nothing under Adam, and scaling a weight counts twice
@@ -49,11 +49,7 @@ class Scalar(Configured, keras.layers.Layer):
     @property
     def value(self) -> Tensor:
         """The number in use."""
-        return slowed(self._stored, self._start, self.learning_rate_multiplier)
-
-    def _operands(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        dtype = self.compute_dtype
-        return ops.cast(inputs, dtype), ops.cast(self.value, dtype)
+        return rate_scaled(self._stored, self._start, self.learning_rate_multiplier)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
@@ -85,8 +81,8 @@ class ScalarBias(Scalar):
     _weight_name = "bias"
 
     def call(self, inputs: Tensor) -> Tensor:
-        x, value = self._operands(inputs)
-        return x + value
+        dtype = self.compute_dtype
+        return ops.cast(inputs, dtype) + ops.cast(self.value, dtype)
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -116,5 +112,5 @@ class ScalarMultiplier(Scalar):
     _weight_name = "scale"
 
     def call(self, inputs: Tensor) -> Tensor:
-        x, value = self._operands(inputs)
-        return x * value
+        dtype = self.compute_dtype
+        return ops.cast(inputs, dtype) * ops.cast(self.value, dtype)

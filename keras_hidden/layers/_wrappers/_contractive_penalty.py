@@ -15,26 +15,11 @@ from keras_hidden._core.typing import Shape, Tensor
 
 # The entries of one example's Jacobian and of its directions: 16 MB in float32.
 _LARGE_JACOBIAN = 2**22
-_ELEMENT_WISE = [
-    keras.activations.get(name)
-    for name in (
-        "linear",
-        "relu",
-        "relu6",
-        "leaky_relu",
-        "elu",
-        "selu",
-        "celu",
-        "gelu",
-        "silu",
-        "mish",
-        "softplus",
-        "softsign",
-        "sigmoid",
-        "hard_sigmoid",
-        "tanh",
-    )
-]
+# The activations that act on each unit alone.
+_RECTIFIERS = ("relu", "relu6", "leaky_relu")
+_SMOOTH_RECTIFIERS = ("elu", "selu", "celu", "gelu", "silu", "mish", "softplus")
+_SIGMOIDS = ("softsign", "sigmoid", "hard_sigmoid", "tanh")
+_ELEMENT_WISE = ("linear", *_RECTIFIERS, *_SMOOTH_RECTIFIERS, *_SIGMOIDS)
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -85,14 +70,13 @@ class ContractivePenalty(Configured, keras.layers.Wrapper):
         if not self.trainable:
             layer.trainable = False
         self.strength = checks.number("strength", strength, 0)
-        self.samples = None
         self.seed = checks.seed(seed)
+        self.samples = None
         if samples is not None:
             fix = "Leave it out for the exact penalty."
             self.samples = checks.integer("samples", samples, 1, fix=fix)
-            self._generator = keras.random.SeedGenerator(
-                seeds.make_key("contractive penalty", self.seed)
-            )
+            key = seeds.make_key("contractive penalty", self.seed)
+            self._generator = keras.random.SeedGenerator(key)
 
     def build(self, input_shape: Shape) -> None:
         if self.layer.built:
@@ -127,9 +111,10 @@ class ContractivePenalty(Configured, keras.layers.Wrapper):
         width = _example_size(outputs)
         if self.samples is None:
             self._warn_if_large(_example_size(inputs), width)
-            return _squared_norms_along(
-                self.layer, inputs, masks, _unit_directions(width)
-            )
+            # One direction for each output gives the whole Jacobian.
+            index = ops.arange(width, dtype="int32")
+            directions = ops.equal(index[None, :, None], index)
+            return _squared_norms_along(self.layer, inputs, masks, directions)
         shape = (ops.shape(tree.flatten(inputs)[0])[0], self.samples, width)
         signs = seeds.Draws.next(self._generator).below(shape, 2) * 2 - 1
         return _squared_norms_along(self.layer, inputs, masks, signs) / self.samples
@@ -190,10 +175,9 @@ class _MaskWriter(keras.layers.Layer):
 
 
 def _with_masks(inputs: Any, masks: list[Tensor]) -> Any:
-    tensors = zip(tree.flatten(inputs), masks, strict=True)
-    return tree.pack_sequence_as(
-        inputs, [x if m is None else _MaskWriter()(x, mask=m) for x, m in tensors]
-    )
+    pairs = zip(tree.flatten(inputs), masks, strict=True)
+    tensors = [x if mask is None else _MaskWriter()(x, mask=mask) for x, mask in pairs]
+    return tree.pack_sequence_as(inputs, tensors)
 
 
 def _is_float(x: Tensor) -> bool:
@@ -209,7 +193,7 @@ def _example_size(tensors: Any) -> Any:
     return sum(math.prod(ops.shape(x)[1:]) for x in _floats(tensors))
 
 
-def _real_part(x: Tensor, mask: Tensor) -> Tensor:
+def _zero_padding(x: Tensor, mask: Tensor) -> Tensor:
     """`x` in float32 at least, with 0 at its masked positions."""
     x = at_least_float32(x)
     if mask is None or len(mask.shape) > len(x.shape):
@@ -221,7 +205,7 @@ def _real_part(x: Tensor, mask: Tensor) -> Tensor:
 def _has_closed_form(layer: keras.Layer) -> bool:
     return (
         type(layer) is keras.layers.Dense
-        and layer.activation in _ELEMENT_WISE
+        and layer.activation in map(keras.activations.get, _ELEMENT_WISE)
         and layer.quantization_mode is None
     )
 
@@ -234,16 +218,9 @@ def _dense_squared_norms(
     summed = ops.matmul(ops.cast(inputs, kernel.dtype), kernel)
     if layer.use_bias:
         summed += at_least_float32(layer.bias)
-    slopes = _real_part(
-        compat.gradient(lambda z: ops.sum(layer.activation(z)), summed), mask
-    )
+    slopes = compat.gradient(lambda z: ops.sum(layer.activation(z)), summed)
+    slopes = _zero_padding(slopes, mask)
     return ops.sum(ops.square(slopes) * ops.sum(ops.square(kernel), axis=0))
-
-
-def _unit_directions(width: Any) -> Tensor:
-    """The directions that give the whole Jacobian: one for each output."""
-    index = ops.arange(width, dtype="int32")
-    return ops.equal(index[None, :, None], index)
 
 
 def _squared_norms_along(
@@ -271,7 +248,7 @@ def _squared_norms_along(
         flat = [given.get(index, x) for index, x in enumerate(tensors)]
         arguments = _with_masks(tree.pack_sequence_as(inputs, flat), masks)
         outputs = _floats(layer(arguments, training=False))
-        parts = [_real_part(h, reader.read(h)) for h in outputs]
+        parts = [_zero_padding(h, reader.read(h)) for h in outputs]
         rows = [ops.reshape(h, (ops.shape(h)[0], _example_size(h))) for h in parts]
         h = ops.reshape(ops.concatenate(rows, axis=1), (-1, count, width))
         return ops.sum(h * ops.cast(directions, h.dtype))
@@ -283,12 +260,16 @@ def _squared_norms_along(
     ]
     with keras.StatelessScope(state, initialize_variables=False):
         gradients = compat.gradient(projection, [tensors[index] for index in varied])
-    # Keras would hand `training=False` on to all later layers.
-    _MaskWriter()(ops.zeros(()), training=True)
+    _resume_training_mode()
     return sum(
-        ops.sum(ops.square(_real_part(gradient, masks[index])))
+        ops.sum(ops.square(_zero_padding(gradient, masks[index])))
         for index, gradient in zip(varied, gradients, strict=True)
     )
+
+
+def _resume_training_mode() -> None:
+    """Keras hands the last `training` that any layer got on to all later layers."""
+    keras.layers.Identity(name="training_mode")(ops.zeros(()), training=True)
 
 
 def _repeated(x: Tensor, count: Any) -> Tensor:

@@ -106,20 +106,20 @@ class DropConnect(KernelNoise):
             value = value * ops.cast(1 / (1 - rate), value.dtype)
         return ops.where(draws.many_chances((*batch, *value.shape), rate), 0, value)
 
-    def _substitutes(self, kernels: list[Tensor]) -> Substitutes:
-        """The means of the masked weights."""
-        substitutes = super()._substitutes(kernels)
+    def _mean(self, value: Tensor) -> Tensor:
+        """The mean of `_masked` over all masks."""
         if self.rescale:
-            return substitutes
-        masked = [self._is_masked(kernel) for kernel in self._layouts()]
-        if self.per_example and (bias := unwrap(self).bias) is not None:
-            substitutes.append((bias, substitution.read(bias)))
-            masked.append(True)
-        kept = 1 - self._rate_tensor()
-        return [
-            (variable, value * ops.cast(kept, value.dtype) if is_masked else value)
-            for (variable, value), is_masked in zip(substitutes, masked, strict=True)
+            return value
+        return value * ops.cast(1 - self._rate_tensor(), value.dtype)
+
+    def _substitutes(self, kernels: list[Tensor]) -> Substitutes:
+        substitutes = [
+            (layout.variable, self._mean(k) if self._is_masked(layout) else k)
+            for layout, k in zip(self._layouts(), kernels, strict=True)
         ]
+        if self.per_example and (bias := unwrap(self).bias) is not None:
+            substitutes.append((bias, self._mean(substitution.read(bias))))
+        return substitutes
 
     def _run(
         self, kernels: list[Tensor], inputs: Tensor, training: bool, **kwargs: Any

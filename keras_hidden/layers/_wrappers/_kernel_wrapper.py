@@ -9,6 +9,7 @@ from keras import layers
 from keras_hidden._core import compat, tensorflow_glue
 from keras_hidden._core.config import Configured
 from keras_hidden._core.model import copying, kernel_layout, substitution, walk
+from keras_hidden._core.model.kernel_layout import Kernel
 from keras_hidden._core.model.layer_kinds import WrapsKernels, nest, unwrap
 from keras_hidden._core.model.substitution import Substitutes
 from keras_hidden._core.typing import Shape, Tensor
@@ -68,16 +69,18 @@ class KernelWrapper(Configured, WrapsKernels):
         for part in walk.all_layers(self.layer):
             part.dtype_policy = self.dtype_policy
 
-    def _add_state(self, index: int, kernel: kernel_layout.Kernel) -> None:
-        """Creates the weights that this wrapper needs for one kernel."""
+    def _add_state(self, index: int, layout: Kernel) -> None:
+        """Creates the weights that this wrapper needs for one of `_layouts()`."""
 
-    def _transform(self, kernels: list[Tensor], training: bool) -> list[Tensor]:
-        """Takes and gives a value for each of `_layouts()`."""
-        return kernels
+    def _transform(
+        self, index: int, layout: Kernel, kernel: Tensor, training: bool
+    ) -> Tensor:
+        """The value to compute with in place of one kernel."""
+        return kernel
 
     def _substitutes(self, kernels: list[Tensor]) -> Substitutes:
         """What the plain layer computes with, given the transformed kernels."""
-        variables = [kernel.variable for kernel in self._layouts()]
+        variables = [layout.variable for layout in self._layouts()]
         return list(zip(variables, kernels, strict=True))
 
     def _check_foldable(self) -> None:
@@ -99,7 +102,7 @@ class KernelWrapper(Configured, WrapsKernels):
         with substitution.substituted(plain, changed):
             return plain(*args, **kwargs)
 
-    def _layouts(self) -> list[kernel_layout.Kernel]:
+    def _layouts(self) -> list[Kernel]:
         plain = unwrap(self)
         for part in walk.all_layers(plain):
             if getattr(part, "lora_enabled", False) or part.quantization_mode:
@@ -114,9 +117,12 @@ class KernelWrapper(Configured, WrapsKernels):
         self, wrappers: Sequence["KernelWrapper"], training: bool = False
     ) -> list[Tensor]:
         """The stored kernels after `wrappers`, which are listed from the inside out."""
-        kernels = [substitution.read(kernel.variable) for kernel in self._layouts()]
-        for wrapper in wrappers:
-            kernels = wrapper._transform(kernels, training)
+        kernels = []
+        for index, layout in enumerate(self._layouts()):
+            kernel = substitution.read(layout.variable)
+            for wrapper in wrappers:
+                kernel = wrapper._transform(index, layout, kernel, training)
+            kernels.append(kernel)
         return kernels
 
     def _incoming(self, index: int) -> Tensor:
@@ -135,8 +141,8 @@ class KernelWrapper(Configured, WrapsKernels):
                     f"'recurrent_kernel' in the cell of {unwrap(self).name!r}. Give "
                     "the cell's matrices those names."
                 )
-            for index, kernel in enumerate(layouts):
-                self._add_state(index, kernel)
+            for index, layout in enumerate(layouts):
+                self._add_state(index, layout)
 
     def call(
         self,

@@ -7,7 +7,8 @@ import numpy as np
 from keras import ops
 
 from keras_hidden._core import checks
-from keras_hidden._core.model import kernel_layout, substitution
+from keras_hidden._core.model.kernel_layout import Kernel
+from keras_hidden._core.model.substitution import at_least_float32
 from keras_hidden._core.typing import Tensor
 from keras_hidden.layers._wrappers._kernel_wrapper import KernelWrapper
 
@@ -57,9 +58,9 @@ class SpectralNormalization(KernelWrapper):
         self.power_iterations = iterations
         self._vectors: list[keras.Variable] = []
 
-    def _add_state(self, index: int, kernel: kernel_layout.Kernel) -> None:
+    def _add_state(self, index: int, layout: Kernel) -> None:
         def converged(shape: tuple[int, ...], dtype: str) -> Tensor:
-            matrix = kernel.flattened(self._incoming(index))
+            matrix = layout.flattened(self._incoming(index))
             # Any start in general position will do, so it takes no seed.
             start = np.random.default_rng(0).standard_normal(shape)
             start = ops.convert_to_tensor(start / np.linalg.norm(start), dtype)
@@ -70,7 +71,7 @@ class SpectralNormalization(KernelWrapper):
                 u = u / (ops.max(abs(u)) + _TINY)
             return _unit(u[0], start)
 
-        groups, _, units = kernel.matrix_shape
+        groups, _, units = layout.matrix_shape
         vector = self.add_weight(
             name=f"singular_vector_{index}",
             shape=(groups * units,),
@@ -81,18 +82,15 @@ class SpectralNormalization(KernelWrapper):
         )
         self._vectors.append(vector)
 
-    def _transform(self, kernels: list[Tensor], training: bool) -> list[Tensor]:
-        results = []
-        for layout, kernel, vector in zip(
-            self._layouts(), kernels, self._vectors, strict=True
-        ):
-            kernel = substitution.at_least_float32(kernel)
-            u = ops.cast(vector, kernel.dtype)
-            u, sigma = _iterate(layout.flattened(kernel), u, self.power_iterations)
-            if training and self.trainable:
-                vector.assign(u)
-            results.append(kernel * (1 / ops.where(sigma > 0, sigma, 1.0)))
-        return results
+    def _transform(
+        self, index: int, layout: Kernel, kernel: Tensor, training: bool
+    ) -> Tensor:
+        kernel, vector = at_least_float32(kernel), self._vectors[index]
+        u = ops.cast(vector, kernel.dtype)
+        u, sigma = _iterate(layout.flattened(kernel), u, self.power_iterations)
+        if training and self.trainable:
+            vector.assign(u)
+        return kernel * (1 / ops.where(sigma > 0, sigma, 1.0))
 
 
 def _iterate(matrix: Tensor, u: Tensor, iterations: int) -> tuple[Tensor, Tensor]:

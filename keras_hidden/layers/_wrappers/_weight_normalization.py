@@ -6,7 +6,8 @@ import keras
 from keras import ops
 
 from keras_hidden._core import checks
-from keras_hidden._core.model import kernel_layout, substitution
+from keras_hidden._core.model.kernel_layout import Kernel
+from keras_hidden._core.model.substitution import at_least_float32
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.layers._wrappers._kernel_wrapper import KernelWrapper
 
@@ -55,33 +56,30 @@ class WeightNormalization(KernelWrapper):
         super().__init__(layer, **kwargs)
         self.gains: list[keras.Variable] = []
 
-    def _add_state(self, index: int, kernel: kernel_layout.Kernel) -> None:
+    def _add_state(self, index: int, layout: Kernel) -> None:
         def lengths(shape: Shape, dtype: str) -> Tensor:
-            squares = _squared_lengths(kernel, self._incoming(index))
+            squares = _squared_lengths(layout, self._incoming(index))
             return ops.cast(ops.reshape(ops.sqrt(squares), shape), dtype)
 
-        sizes = enumerate(kernel.variable.shape)
+        sizes = enumerate(layout.variable.shape)
         gain = self.add_weight(
             name=f"gain_{index}",
-            shape=tuple(size for axis, size in sizes if axis not in kernel.input_axes),
+            shape=tuple(size for axis, size in sizes if axis not in layout.input_axes),
             initializer=lengths,
             autocast=False,
         )
         self.gains.append(gain)
 
-    def _transform(self, kernels: list[Tensor], training: bool) -> list[Tensor]:
-        results = []
-        for layout, kernel, gain in zip(
-            self._layouts(), kernels, self.gains, strict=True
-        ):
-            direction = substitution.at_least_float32(kernel)
-            squares = _squared_lengths(layout, direction)
-            length = ops.reshape(substitution.at_least_float32(gain), squares.shape)
-            results.append(direction * (length * ops.rsqrt(squares)))
-        return results
+    def _transform(
+        self, index: int, layout: Kernel, kernel: Tensor, training: bool
+    ) -> Tensor:
+        direction = at_least_float32(kernel)
+        squares = _squared_lengths(layout, direction)
+        length = ops.reshape(at_least_float32(self.gains[index]), squares.shape)
+        return direction * (length * ops.rsqrt(squares))
 
 
-def _squared_lengths(layout: kernel_layout.Kernel, kernel: Tensor) -> Tensor:
+def _squared_lengths(layout: Kernel, kernel: Tensor) -> Tensor:
     """Per unit, broadcastable to the kernel; 1 for a unit without weights."""
     squares = ops.sum(kernel * kernel, axis=layout.input_axes, keepdims=True)
     # The gradient holds the length to the power of -3, which must fit float32.

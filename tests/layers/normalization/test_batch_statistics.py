@@ -54,7 +54,7 @@ def test_a_training_step_moves_the_averages_by_the_momentum(kind):
 @each
 def test_forced_measuring_leaves_the_statistics_that_inference_then_uses(kind):
     layer = built(kind)
-    assert layer._uses_batch_statistics
+    assert layer._uses_batch_statistics()
     layer.momentum, layer._force_batch_statistics = 0.0, True
     measured = layer(X, training=False)
     layer._force_batch_statistics = False
