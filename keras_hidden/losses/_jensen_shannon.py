@@ -1,5 +1,6 @@
 """The Jensen-Shannon divergence."""
 
+from itertools import combinations
 from typing import Any
 
 import keras
@@ -41,13 +42,8 @@ class JensenShannon(Configured, keras.losses.Loss):
     def call(self, y_true: Tensor, y_pred: Any) -> Tensor:
         others = list(y_pred) if isinstance(y_pred, list | tuple) else [y_pred]
         shapes = [tuple(getattr(view, "shape", ())) for view in (y_true, *others)]
-        sizes = [set(column) - {None} for column in zip(*shapes, strict=False)]
-        if (
-            len(set(map(len, shapes))) > 1
-            or any(len(known) > 1 for known in sizes)
-            or shapes[0][-1:] in ((), (1,))
-            or not others
-        ):
+        agree = all(checks.shapes_agree(a, b) for a, b in combinations(shapes, 2))
+        if not others or not agree or shapes[0][-1:] in ((), (1,)):
             raise ValueError(
                 "JensenShannon needs two or more arrays of one shape, with two or more "
                 f"classes on the last axis. Received: shapes {shapes}. Make class ids "

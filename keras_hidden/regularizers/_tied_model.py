@@ -3,7 +3,7 @@
 import dataclasses
 import warnings
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import keras
 from keras import ops
@@ -162,9 +162,7 @@ class TiedModel(keras.Model):
         }
 
     @classmethod
-    def from_config(
-        cls, config: dict[str, Any], custom_objects: Any = None
-    ) -> "TiedModel":
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
         config = dict(config)
         model, target = (
             keras.saving.deserialize_keras_object(config.pop(name), custom_objects)
@@ -191,19 +189,18 @@ def _plan(model: keras.Layer, target: Any, layers: walk.Selection, live: bool) -
     if live:
         return _Ties(positions, [], target)
     ours = _parameters(model)
-    return _Ties(
-        positions, [(ours[i].shape, ours[i].dtype) for i, _ in positions], None
-    )
+    copies = [(ours[i].shape, ours[i].dtype) for i, _ in positions]
+    return _Ties(positions, copies, None)
 
 
-def _own_parameters(layers: Iterable[keras.Layer]) -> set[int]:
+def _own_parameter_ids(layers: Iterable[keras.Layer]) -> set[int]:
     # `trainable_weights` would leave out a base that is unfrozen only later.
     return {id(weight) for layer in layers for weight in compat.own_parameters(layer)}
 
 
 def _parameters(model: keras.Layer) -> list[keras.Variable]:
     """The weights that gradients train, frozen ones included; no statistics."""
-    found = _own_parameters(walk.all_layers(model))
+    found = _own_parameter_ids(walk.all_layers(model))
     return [weight for weight in model.weights if id(weight) in found]
 
 
@@ -218,7 +215,7 @@ def _tied_positions(
                 f"`{name}` must be built and have weights. Received: {name}={layer!r}. "
                 "Start it with a `keras.Input`, or call it on a batch."
             )
-    selected = _own_parameters(walk.select(model, layers))
+    selected = _own_parameter_ids(walk.select(model, layers))
     chosen = [i for i, weight in enumerate(ours) if id(weight) in selected]
     shared = {id(weight): j for j, weight in enumerate(theirs)}
     if layers is None and shared.keys() <= selected:
@@ -248,16 +245,14 @@ def _tied_positions(
 
 
 def _check_match(weight: keras.Variable, partner: keras.Variable | None) -> None:
-    if partner is None:
-        found = "it has no more weights"
-    elif (tuple(weight.shape), weight.name) != (tuple(partner.shape), partner.name):
+    found = "it has no more weights"
+    if partner is not None:
         # Keras numbers the weights that were given no name.
         unnamed = all(w.name.startswith("variable") for w in (weight, partner))
-        if unnamed and tuple(weight.shape) == tuple(partner.shape):
+        same_name = unnamed or weight.name == partner.name
+        if same_name and tuple(weight.shape) == tuple(partner.shape):
             return
         found = f"in its place is {partner.path!r} of shape {tuple(partner.shape)}"
-    else:
-        return
     raise ValueError(
         f"`target` has no match for {weight.path!r} of shape {tuple(weight.shape)}: "
         f"{found}. {_FIX}"

@@ -17,10 +17,8 @@ _SPATIAL = (
 def _swap(old: keras.layers.Dropout) -> Swap:
     shape = {"noise_shape": old.noise_shape}
     if isinstance(old, _SPATIAL):
-        shape = {
-            "spatial": True,
-            "data_format": getattr(old, "data_format", "channels_last"),
-        }
+        data_format = getattr(old, "data_format", "channels_last")
+        shape = {"spatial": True, "data_format": data_format}
     new = ScheduledDropout(old.rate, seed=old.seed, **shape, **copying.settings(old))
     return Swap(new, new)
 

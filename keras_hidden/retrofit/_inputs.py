@@ -71,22 +71,20 @@ def normalize_inputs(
             )
         values = np.asarray(tree.flatten(visit.inputs)[0], "float64")
         is_first = getattr(part, "data_format", None) == "channels_first"
-        axis = None if has_images and values.ndim == 2 else 1 if is_first else -1
+        axis: int | None = 1 if is_first else -1
+        if has_images and values.ndim == 2:
+            axis = None
         values = np.moveaxis(visit.unpadded(values), axis or -1, -1)
         values = values.reshape(-1, values.shape[-1] if axis else 1)
         # A constant feature is only centred.
         mean, variance = values.mean(0), np.where(np.ptp(values, 0), values.var(0), 1)
-        ends = (one.tolist() if axis else one.item() for one in (mean, variance))
+        moments = (one.tolist() if axis else one.item() for one in (mean, variance))
         options = {"dtype": "float32", "name": f"{member.name}_input"}
-        fronts[id(member)] = keras.layers.Normalization(axis, *ends, **options)
+        fronts[id(member)] = keras.layers.Normalization(axis, *moments, **options)
 
+    members = [member for member, _ in candidates.values()]
     with probe.Draft():
-        probe.run(
-            model,
-            inputs,
-            [member for member, _ in candidates.values()],
-            record_statistics,
-        )
+        probe.run(model, inputs, members, record_statistics)
     if not fronts:
         place = "`model`" if where is None else f"`{where=}`"
         raise ValueError(f"There is no layer with a kernel in {place}.")

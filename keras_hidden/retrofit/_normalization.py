@@ -38,11 +38,8 @@ def _is_masked(model: keras.Model) -> bool:
 def _replacement(old: Any, kind: str, most_groups: int, is_masked: bool) -> Layer:
     shape, config = copying.input_shape(old), old.get_config()
     shared = ("axis", "epsilon", "center", "scale")
-    options = {
-        k: v
-        for k, v in config.items()
-        if k in shared or k.startswith(("beta_", "gamma_"))
-    }
+    names = [k for k in config if k in shared or k.startswith(("beta_", "gamma_"))]
+    options = {name: config[name] for name in names}
     # Keras's GroupNormalization would let padding into its statistics.
     is_padded = kind == "group" and is_masked and len(shape) == 3
     if is_padded or (kind == "instance" and len(shape) < 3):

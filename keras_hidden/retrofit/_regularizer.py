@@ -41,7 +41,8 @@ def _changes(config: dict[str, Any], keys: list[str], added: Any) -> dict[str, A
             changes[key] = {**both, "config": {"parts": [config[key], added]}}
     if isinstance(cell := config.get("cell"), dict):
         own = _changes(cell["config"], keys, added)
-        changes |= {"cell": {**cell, "config": cell["config"] | own}} if own else {}
+        if own:
+            changes["cell"] = {**cell, "config": cell["config"] | own}
     return changes
 
 

@@ -59,7 +59,8 @@ class Classes:
             self.ids = _from_one_hot(labels)
             self.names = list(getattr(y, "columns", range(labels.shape[1])))
         else:
-            self.names, self.ids = _from_column(labels.ravel())
+            _check_whole(labels.ravel())
+            self.names, self.ids = encode(labels.ravel())
         self.sizes = np.bincount(self.ids, minlength=len(self.names))
 
     def rows(self, index: int) -> np.ndarray:
@@ -87,13 +88,12 @@ def _from_one_hot(labels: np.ndarray) -> np.ndarray:
     return ones.argmax(1)
 
 
-def _from_column(labels: np.ndarray) -> tuple[list[Any], np.ndarray]:
-    if labels.dtype.kind == "f" and (broken := labels != np.round(labels)).any():
+def _check_whole(labels: np.ndarray) -> None:
+    if labels.dtype.kind == "f" and (fractional := labels != np.round(labels)).any():
         raise ValueError(
             "`y` must hold classes, not the targets of a regression. Received in row "
-            f"{broken.argmax()}: {labels[broken.argmax()]}"
+            f"{fractional.argmax()}: {labels[fractional.argmax()]}"
         )
-    return encode(labels)
 
 
 def encode(values: np.ndarray) -> tuple[list[Any], np.ndarray]:

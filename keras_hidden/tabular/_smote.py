@@ -155,7 +155,7 @@ def smote_stream(
     neighbours = np.concatenate([*nearest, np.zeros((1, k), "int64")])
     lengths = np.array([*map(len, groups), 1])
     with tf.device("CPU"):
-        values, labels = _tensors(table), tf.constant(_plain(np.asarray(y)))
+        values, labels = _tensors(table), tf.constant(_without_objects(np.asarray(y)))
         starts = tf.constant(lengths.cumsum() - lengths)
         ranks = tf.constant(ranks.astype("float64"))
         sizes = tf.constant(sizes.repeat(sizes).astype("float64"))
@@ -192,7 +192,7 @@ def smote_stream(
     return passes.finish(epochs.map_seeded(numbered, fill))
 
 
-def _plain(values: np.ndarray) -> np.ndarray:
+def _without_objects(values: np.ndarray) -> np.ndarray:
     """Objects in a dtype that TensorFlow has."""
     return np.array(values.tolist()) if values.dtype.kind == "O" else values
 
@@ -214,25 +214,25 @@ def _between(
 ) -> Any:
     """`Table.between`, in a graph."""
 
-    def blend(tensor: Tensor, share: Tensor, whole: Any) -> Tensor:
+    def blend(tensor: Tensor, share: Tensor, is_whole: Any) -> Tensor:
         a, b = tf.gather(tensor, first), tf.gather(tensor, second)
         if a.dtype == tf.bool:
             return a
-        way = (tf.cast(b, tf.float64) - tf.cast(a, tf.float64)) * share
+        offset = (tf.cast(b, tf.float64) - tf.cast(a, tf.float64)) * share
         if a.dtype.is_integer:
-            return a + tf.cast(tf.cast(tf.round(way), tf.int64), a.dtype)
-        way = tf.where(whole, tf.round(way), way)
-        return tf.cast(tf.cast(a, tf.float64) + way, a.dtype)
+            return a + tf.cast(tf.cast(tf.round(offset), tf.int64), a.dtype)
+        offset = tf.where(is_whole, tf.round(offset), offset)
+        return tf.cast(tf.cast(a, tf.float64) + offset, a.dtype)
 
     if isinstance(values, list):
-        return {
-            str(name): tf.gather(column, first)
-            if index in table.copied
-            else blend(column, share, False)
-            for index, (name, column) in enumerate(
-                zip(table.names, values, strict=True)
-            )
-        }
+        result = {}
+        for index, column in enumerate(values):
+            name = str(table.names[index])
+            if index in table.copied:
+                result[name] = tf.gather(column, first)
+            else:
+                result[name] = blend(column, share, is_whole=False)
+        return result
     columns = range(len(table.names))
     moves = np.isin(columns, table.measured).astype("float64")
     whole = [table.column(index).dtype.kind != "f" for index in columns]

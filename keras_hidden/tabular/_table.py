@@ -66,8 +66,9 @@ class Table:
         if isinstance(column, str | int | np.integer) and not isinstance(column, bool):
             if column in self.names:
                 return self.names.index(column)
-            if not isinstance(column, str) and abs(column + 0.5) < len(self.names):
-                return int(column) % len(self.names)
+            count = len(self.names)
+            if not isinstance(column, str) and -count <= int(column) < count:
+                return int(column) % count
         rule = f"a list of the names or positions of columns, among {self.names[:30]}"
         raise checks.invalid("categorical", rule, column)
 
@@ -94,9 +95,8 @@ class Table:
         """A column; numbers held as objects come in a numeric dtype."""
         data = self.data
         values = data.iloc[:, index].to_numpy() if self.is_frame else data[:, index]
-        if values.dtype.kind == "O" and all(
-            isinstance(value, numbers.Real) for value in values
-        ):
+        is_object = values.dtype.kind == "O"
+        if is_object and all(isinstance(value, numbers.Real) for value in values):
             return np.array(values.tolist())
         return values
 
@@ -169,12 +169,12 @@ def _blend(
         moved = np.flatnonzero(share[part])
         if values.dtype.kind != "b":
             here = block.take(moved, axis=0)
-            way = values.take(second[part][moved], axis=0).astype(wide, copy=False)
-            way -= here
-            way *= share[part][moved, None]
+            offset = values.take(second[part][moved], axis=0).astype(wide, copy=False)
+            offset -= here
+            offset *= share[part][moved, None]
             if values.dtype.kind != "f":
                 # A step down wraps around in an unsigned dtype, and back in the sum.
-                way = np.rint(way).astype("int64").astype(values.dtype)
-            way += here
-            block[moved] = way
+                offset = np.rint(offset).astype("int64").astype(values.dtype)
+            offset += here
+            block[moved] = offset
     return result

@@ -21,7 +21,7 @@ _DEFAULTS = ("Helsinki-NLP/opus-mt-en-fr", "Helsinki-NLP/opus-mt-fr-en")
 _RULE = "take a list of strings, and give a list of as many"
 
 
-def _function(name: str, value: Any) -> Translate:
+def _translate_function(name: str, value: Any) -> Translate:
     if isinstance(value, str | os.PathLike):
         return Translator(value)
     if not callable(value):
@@ -29,7 +29,7 @@ def _function(name: str, value: Any) -> Translate:
     return value
 
 
-def _identity(function: Translate) -> str:
+def _cache_name(function: Translate) -> str:
     """What the cache knows a function by."""
     if isinstance(function, Translator):
         return repr(function)
@@ -86,8 +86,8 @@ class BackTranslation(TextAugmenter):
         if forward is None:
             forward, backward = _DEFAULTS
         self._cache, self._lock = Cache(cache), threading.Lock()
-        self.forward = _function("forward", forward)
-        self.backward = _function("backward", backward)
+        self.forward = _translate_function("forward", forward)
+        self.backward = _translate_function("backward", backward)
 
     def _variants(
         self, texts: list[str], count: int, draws: random.Random
@@ -127,7 +127,7 @@ class BackTranslation(TextAugmenter):
     ) -> dict[Request, str]:
         """Leaves out what comes back empty, so that its original stands."""
         function = getattr(self, way)
-        name = [way, _identity(function), self.seed]
+        name = [way, _cache_name(function), self.seed]
         keys = {request: [*name, *request, text] for request, text in sources.items()}
         found = {request: self._cache.get(key) for request, key in keys.items()}
         missing = [request for request, text in found.items() if text is None]
@@ -135,9 +135,8 @@ class BackTranslation(TextAugmenter):
         missing.sort(key=lambda request: (-len(sources[request]), request))
         if missing and verbose:
             print(f"Translating {way}")
-        bar = keras.utils.Progbar(
-            len(missing), verbose=checks.verbose(verbose), unit_name="sentence"
-        )
+        verbose = checks.verbose(verbose)
+        bar = keras.utils.Progbar(len(missing), verbose=verbose, unit_name="sentence")
         for start in range(0, len(missing), self.batch_size):
             batch = missing[start : start + self.batch_size]
             seed = seeds.make_key(f"{way} {batch}", self._key)

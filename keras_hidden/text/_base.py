@@ -39,11 +39,8 @@ def _all_texts(data: Source, batch_size: int | None) -> Iterator[str]:
 
 def _listed(texts: Any) -> list[str]:
     is_list = isinstance(texts, Iterable) and not isinstance(texts, bytes | dict)
-    if (
-        not is_list
-        or tensorflow_glue.is_dataset(texts)
-        or tensorflow_glue.is_tensor(texts)
-    ):
+    is_tf = tensorflow_glue.is_dataset(texts) or tensorflow_glue.is_tensor(texts)
+    if not is_list or is_tf:
         raise TypeError(
             "`texts` must be a string or a list of strings. Received: "
             f"{type(texts).__name__}. For a dataset, use `stream`."
@@ -78,7 +75,7 @@ class TextAugmenter:
         return [variant for (variant,) in self._variants(texts, 1, draws)]
 
     def _prepare(self, texts: Iterable[str]) -> None:
-        """Hears of all texts of a stream, if their number is known."""
+        """Is called with all texts of a stream, if their number is known."""
 
     def __call__(self, texts: str | Iterable[str], variants: int | None = None) -> Any:
         """Gives a list of variants for a string, and a list of those for a list.

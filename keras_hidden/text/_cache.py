@@ -52,7 +52,6 @@ class Cache:
     def put(self, pairs: Iterable[tuple[Any, str]]) -> None:
         """Commits before it returns."""
         rows = [(_key(request), json.dumps(text)) for request, text in pairs]
+        query = "INSERT OR IGNORE INTO translations VALUES (?, ?)"
         with self._database as database:
-            database.executemany(
-                "INSERT OR IGNORE INTO translations VALUES (?, ?)", rows
-            )
+            database.executemany(query, rows)

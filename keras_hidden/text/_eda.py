@@ -33,7 +33,7 @@ _STOP_WORDS = frozenset(
 )
 
 
-def _is_part(character: str) -> bool:
+def _is_word_character(character: str) -> bool:
     """Accents and the vowel signs of Indic scripts are marks, not letters."""
     return unicodedata.category(character)[0] in "LNM" and character != "\ufe0f"
 
@@ -60,7 +60,7 @@ class _Words:
             start, end = token.span()
             while start < end and not text[start].isalnum():
                 start += 1
-            while start < end and not _is_part(text[end - 1]):
+            while start < end and not _is_word_character(text[end - 1]):
                 end -= 1
             if start < end:
                 self.gaps.append(text[done:start])
@@ -123,7 +123,7 @@ class EDA(TextAugmenter):
         alpha: The share of words to change; 0 changes nothing.
         seed: Makes the sequence of calls, and every stream, repeatable.
         operations: The edits to use. `("swap", "delete")` needs no synonyms.
-        stop_words: Those that get no synonym; by default English function words.
+        stop_words: The words that get no synonym; by default English function words.
 
     Example:
         >>> eda = kh.text.EDA({"quick": ["naïve"]}, operations=["replace"])
@@ -190,19 +190,23 @@ class EDA(TextAugmenter):
 
     def _insert(self, text: _Words, count: int, draws: random.Random) -> None:
         sources = self._with_synonyms(text)
-        for _ in range(count if sources else 0):
+        if not sources:
+            return
+        for _ in range(count):
             synonym = draws.choice(self._synonyms(draws.choice(sources)))
             text.insert(draws.randint(0, len(text.words)), synonym)
 
     def _swap(self, text: _Words, count: int, draws: random.Random) -> None:
         words = text.words
-        for _ in range(count if len(words) > 1 else 0):
+        if len(words) < 2:
+            return
+        for _ in range(count):
             a, b = draws.sample(range(len(words)), 2)
             words[a], words[b] = words[b], words[a]
 
     def _delete(self, text: _Words, count: int, draws: random.Random) -> None:
-        doomed = [i for i in range(len(text.words)) if draws.random() < self.alpha]
-        if len(doomed) == len(text.words):
-            doomed.pop(draws.randrange(len(doomed)))
-        for place in reversed(doomed):
+        dropped = [i for i in range(len(text.words)) if draws.random() < self.alpha]
+        if len(dropped) == len(text.words):
+            dropped.pop(draws.randrange(len(dropped)))
+        for place in reversed(dropped):
             text.delete(place)

@@ -9,7 +9,7 @@ import numpy as np
 from keras_hidden.text._base import TextAugmenter, decode, encode
 
 
-def _follow(
+def _apply_steps(
     transformations: Sequence[Any],
     text: str,
     choices: Sequence[int],
@@ -34,19 +34,17 @@ def text_states(
     transformations: Sequence[Any], texts: Any, choices: np.ndarray, key: np.ndarray
 ) -> np.ndarray:
     """All texts as they start, then all after the first step, and so on."""
-    draws, pairs = random.Random(int(key[0])), zip(decode(texts), choices, strict=True)
-    trails = [_follow(transformations, *pair, draws) for pair in pairs]
-    return encode([text for step in zip(*trails, strict=True) for text in step], (-1,))
+    draws = random.Random(int(key[0]))
+    pairs = zip(decode(texts), choices, strict=True)
+    states = [_apply_steps(transformations, text, own, draws) for text, own in pairs]
+    return encode([text for step in zip(*states, strict=True) for text in step], (-1,))
 
 
 class TextSequences(TextAugmenter):
     """Gives each text a sequence of transformations. `TANDA.augmenter` makes one."""
 
     def __init__(
-        self,
-        transformations: Sequence[Any],
-        controller: Any,
-        seed: int | None = None,
+        self, transformations: Sequence[Any], controller: Any, seed: int | None = None
     ) -> None:
         super().__init__(seed)
         self._transformations, self._controller = list(transformations), controller
@@ -58,6 +56,6 @@ class TextSequences(TextAugmenter):
         uniform = np.random.default_rng(draws.getrandbits(64)).random(shape)
         choices = np.reshape(self._controller.sample(uniform), (-1, count, shape[1]))
         return [
-            [_follow(self._transformations, text, one, draws)[-1] for one in own]
+            [_apply_steps(self._transformations, text, one, draws)[-1] for one in own]
             for text, own in zip(texts, choices, strict=True)
         ]

@@ -22,10 +22,8 @@ def _sentences(text: str) -> list[str]:
     starts = [0]
     for match in _BREAK.finditer(text):
         before = text[max(0, match.start() - 5) : match.start() + 1]
-        goes_on = text[match.end() : match.end() + 1].islower() or _ABBREVIATION.search(
-            before
-        )
-        if "\n" in match[0] or not goes_on:
+        after = text[match.end() : match.end() + 1]
+        if "\n" in match[0] or not (after.islower() or _ABBREVIATION.search(before)):
             starts.append(match.end())
     return [text[a:b] for a, b in zip(starts, [*starts[1:], None], strict=True)]
 

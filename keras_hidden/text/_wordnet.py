@@ -15,8 +15,8 @@ SYSTEM_FOLDER = "/usr/share/wordnet"
 _HELP = (
     "Install it with `apt install wordnet-base` or `python -m nltk.downloader "
     "wordnet`, and if it lies elsewhere, pass the folder of `data.noun` as "
-    "`synonyms`. To do "
-    'without, pass a mapping as `synonyms`, or `operations=("swap", "delete")`.'
+    "`synonyms`. To do without, pass a mapping as `synonyms`, or "
+    '`operations=("swap", "delete")`.'
 )
 
 
