@@ -17,7 +17,7 @@ from keras_hidden._core.model import activations, model_outputs, probe, walk
 from keras_hidden._core.model.activations import Head
 from keras_hidden._core.model.losses import describe_loss
 from keras_hidden._core.orthonormal import orthonormal
-from keras_hidden.prefit._shared import _fitting, _options, _patches
+from keras_hidden.prefit._shared import _fitting, _linear, _options
 from keras_hidden.prefit._shared._linear import Linear, unit_stddevs
 from keras_hidden.prefit._shared._report import Report, Row
 
@@ -199,7 +199,7 @@ def _labels_of(model: keras.Layer, head: Head, labels: Any) -> np.ndarray:
 def _can_fit(linear: Linear) -> bool:
     is_one_matrix = [kernel.matrix_shape[0] for kernel in linear.kernels] == [1]
     is_grouped = getattr(linear.layer, "groups", 1) > 1
-    return is_one_matrix and not is_grouped and _patches.available(linear.layer)
+    return is_one_matrix and not is_grouped and _linear.has_patches(linear.layer)
 
 
 def _wants_classes(model: keras.Layer, head: Head) -> bool | None:
@@ -219,7 +219,7 @@ def _fit_output(
 ) -> str:
     """Sets `W = pinv(X) T` and `b = mean(T - X W)`. Returns the method's name."""
     most = max(_MOST_ROWS, 2 * _ROWS_PER_FEATURE * linear.kernels[0].matrix_shape[1])
-    (features,), rows = _patches.take(linear.layer, visit, most, rng)
+    (features,), rows = _linear.take_patches(linear.layer, visit, most, rng)
     if not np.isfinite(features).all():
         raise linear.unusable("not finite")
     targets = _targets(linear, visit, labels, rows, classes)

@@ -12,8 +12,8 @@ from keras_hidden.training._uncertainty_sampling import UncertaintySampling
 
 # isort: split
 # For the searches; not part of the API.
+from keras_hidden.training._shared._base import TrainingModel as TrainingModel
 from keras_hidden.training._shared._controller import Controller as Controller
-from keras_hidden.training._shared._wrapper import TrainingModel as TrainingModel
 
 __all__ = [
     "GMCEM",

@@ -12,9 +12,9 @@ from keras_hidden._core.model.losses import example_losses
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.augment import Augmentation, Compose, Policy, hooks, search_space
-from keras_hidden.training._shared import _trainer
+from keras_hidden.training._shared import _base
+from keras_hidden.training._shared._base import ModelWrapper
 from keras_hidden.training._shared._controller import Controller
-from keras_hidden.training._shared._trainer import ModelWrapper
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -142,7 +142,7 @@ class AdversarialAutoAugment(ModelWrapper):
     def train_step(self, data: Any) -> dict[str, Tensor]:
         element, ops = self._labeled(data), keras.ops
         self._watch_range(element[0], self.value_range)
-        copies = _trainer.repeated(element, self.policies)
+        copies = _base.repeated(element, self.policies)
         x, y, weights = hooks.apply_in_step(self._augment, copies, self._choose)
         loss, result = self._learn(x, y, weights)
         losses = example_losses(self.loss, y, result)

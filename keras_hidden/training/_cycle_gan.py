@@ -12,9 +12,9 @@ from keras_hidden._core.data.ranges import ValueRange
 from keras_hidden._core.model import copying
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.augment import Augmentation, Restyle
-from keras_hidden.training._shared import _networks, _wrapper
-from keras_hidden.training._shared._side_networks import Discriminator, SideNetwork
-from keras_hidden.training._shared._wrapper import TrainingModel
+from keras_hidden.training._shared import _base, _networks
+from keras_hidden.training._shared._base import TrainingModel
+from keras_hidden.training._shared._networks import Discriminator, SideNetwork
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -156,7 +156,7 @@ class CycleGAN(TrainingModel):
 
         if training:
             self._watch_range(x, self.value_range)
-            step = _wrapper.descend(self.optimizer, self.trainable_weights, objective)
+            step = _base.descend(self.optimizer, self.trainable_weights, objective)
             loss, (fakes, returned, error) = step
             self._log("cycle_error", error)
             for side, discriminator in enumerate(self._discriminators):

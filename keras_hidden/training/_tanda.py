@@ -17,10 +17,10 @@ from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.augment import Augmentation, ImageSequences
 from keras_hidden.text import TextSequences, text_states
-from keras_hidden.training._shared import _networks, _trainer
+from keras_hidden.training._shared import _base, _networks
+from keras_hidden.training._shared._base import TrainingModel
 from keras_hidden.training._shared._controller import Controller
-from keras_hidden.training._shared._side_networks import Discriminator
-from keras_hidden.training._shared._wrapper import TrainingModel
+from keras_hidden.training._shared._networks import Discriminator
 
 
 def _hashed_words(texts: Tensor) -> Tensor:
@@ -230,7 +230,7 @@ class TANDA(TrainingModel):
         return self._report(ops.mean(costs[-1]), count, truth, scores)
 
     def _step(self, data: Any, training: bool) -> dict[str, Tensor]:
-        x = _trainer.repeated(self._unpack(data)[0], self.sequences)
+        x = _base.repeated(self._unpack(data)[0], self.sequences)
         if training and self._images is not None:
             self._watch_range(x, self.value_range)
         # Validation always tries the same draws.

@@ -24,7 +24,7 @@ from keras_hidden.augment import (
     search_space,
 )
 from keras_hidden.text import TextAugmenter
-from keras_hidden.training._shared._trainer import ModelWrapper
+from keras_hidden.training._shared._base import ModelWrapper
 
 LABELED, UNLABELED, AUGMENTED = "labeled", "unlabeled", "augmented"
 _ANNEALINGS: dict[str, Callable[[Tensor], Tensor]] = {

@@ -12,8 +12,8 @@ from keras_hidden._core.data.ranges import ValueRange
 from keras_hidden._core.model.losses import example_losses
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.augment import Augmentation, Compose, MixUp, hooks, search_space
-from keras_hidden.training._shared import _trainer
-from keras_hidden.training._shared._trainer import ModelWrapper
+from keras_hidden.training._shared import _base
+from keras_hidden.training._shared._base import ModelWrapper
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -111,7 +111,7 @@ class UncertaintySampling(ModelWrapper):
         self._watch_range(element[0], self.value_range)
         count = keras.ops.shape(element[0])[0]
         x, y, weights = hooks.apply_in_step(
-            self._augment, _trainer.repeated(element, self.candidates)
+            self._augment, _base.repeated(element, self.candidates)
         )
         losses = example_losses(self.loss, y, self(x, training=False))
         by_image = keras.ops.transpose(keras.ops.reshape(losses, (self.candidates, -1)))

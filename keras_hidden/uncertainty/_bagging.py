@@ -16,7 +16,7 @@ from keras import tree
 from keras_hidden._core import checks, seeds
 from keras_hidden._core.data.source import Files, Source, length, rows_of
 from keras_hidden._core.model import model_outputs
-from keras_hidden.uncertainty import _metrics, _passes, _scoring
+from keras_hidden.uncertainty import _metrics, _passes
 from keras_hidden.uncertainty._ensemble import METHODS, Ensemble
 from keras_hidden.uncertainty._prediction import Prediction, RunningMoments
 from keras_hidden.uncertainty._runner import as_tensor, build
@@ -246,7 +246,7 @@ def _out_of_bag(
 
 
 def _scores(y: np.ndarray, prediction: Prediction) -> dict[str, float]:
-    scored = _scoring.score(y, prediction)
+    scored = _metrics.score(y, prediction)
     if scored.is_regression:
         return {
             "mean_squared_error": float(scored.loss.mean()),

@@ -7,7 +7,7 @@ import numpy as np
 
 from keras_hidden._core import checks, plots
 from keras_hidden.uncertainty import _metrics
-from keras_hidden.uncertainty._scoring import Scored, score
+from keras_hidden.uncertainty._metrics import Scored, score
 
 _LABELS = {
     "entropy": "Entropy (nats)",

@@ -8,7 +8,7 @@ from keras import layers
 
 from keras_hidden import augment
 from keras_hidden.training import GMCEM, CycleGAN, SmartAugmentation
-from keras_hidden.training._shared._side_networks import Discriminator
+from keras_hidden.training._shared._networks import Discriminator
 from tests.support import pixels
 from tests.training.planted import LOSS, classifier, compiled, entropies, squares
 

@@ -5,7 +5,7 @@ import tensorflow as tf
 
 import keras_hidden as kh
 from keras_hidden.training import TANDA
-from keras_hidden.training._shared._side_networks import Discriminator
+from keras_hidden.training._shared._networks import Discriminator
 from tests.training.planted import compiled, squares
 
 X = squares(64)[0]
