@@ -9,15 +9,13 @@ import keras
 import numpy as np
 from keras import tree
 
-from keras_hidden._core import seeds
-from keras_hidden._core.data import sampling
 from keras_hidden._core.data.labels import checked_ids
-from keras_hidden._core.data.source import Source
 from keras_hidden._core.model import activations, model_outputs, probe, walk
 from keras_hidden._core.model.activations import Head
 from keras_hidden._core.model.losses import describe_loss
 from keras_hidden._core.orthonormal import orthonormal
-from keras_hidden.prefit._shared import _fitting, _linear, _options
+from keras_hidden.prefit._shared import _options
+from keras_hidden.prefit._shared._fitting import drafting, fit_layers, names, prepare
 from keras_hidden.prefit._shared._linear import Linear, unit_stddevs
 from keras_hidden.prefit._shared._report import Report, Row
 
@@ -85,18 +83,10 @@ def active_fraction(
     Reference:
         Aguirre and Fuentes, 2019, https://doi.org/10.1007/978-3-030-30484-3_15
     """
-    walk.check_model(model)
-    _options.check(
-        fraction=fraction,
-        stddev=stddev,
-        output_fit=output_fit,
-        layers=layers,
-        samples=samples,
-        seed=seed,
-    )
-    rng = np.random.default_rng(seeds.make_key("active_fraction", seed))
-    inputs, labels, _ = sampling.take(
-        Source(data, model, seed=seed), samples, seed, labeled=output_fit is not None
+    _options.check(fraction=fraction, stddev=stddev, output_fit=output_fit)
+    labeled = output_fit is not None
+    (inputs, labels, _), rng = prepare(
+        "active_fraction", model, data, layers, samples, seed, labeled
     )
     if labels is None and output_fit in ("classes", "values"):
         raise ValueError(
@@ -106,7 +96,7 @@ def active_fraction(
     fitted: list[Linear] = []
 
     def fit(linear: Linear, visit: probe.Visit) -> Row:
-        names, key = _fitting.names(linear.layer), id(linear.layer)
+        fields, key = names(linear.layer), id(linear.layer)
         head = trace.heads.get(key)
         if head and labels is not None and _can_fit(linear):
             classes: bool | None = output_fit == "classes"
@@ -115,25 +105,22 @@ def active_fraction(
             own = _labels_of(model, head, labels)
             method = _fit_output(linear, visit, own, classes, rng)
             fitted.append(linear)
-            return ActiveFractionRow(**names, method=method)
+            return ActiveFractionRow(**fields, method=method)
         linear.set_kernels([orthonormal(rng, *k.matrix_shape) for k in linear.kernels])
         method, active = _scale(linear, visit, trace.slopes.get(key), fraction, stddev)
-        return ActiveFractionRow(**names, method=method, active_fraction=active)
+        return ActiveFractionRow(**fields, method=method, active_fraction=active)
 
-    with _fitting.drafting(model, inputs) as draft:
+    with drafting(model, inputs) as draft:
         trace = activations.trace(model, inputs)
-        row_type = ActiveFractionRow
-        report = _fitting.fit_layers(
-            model, inputs, draft, layers, fit, row_type, verbose
-        )
+        rows = fit_layers(model, inputs, draft, layers, fit, ActiveFractionRow, verbose)
         if output_fit in ("classes", "values") and not fitted:
             raise ValueError(
                 f"output_fit={output_fit!r} needs a trainable dense or convolution "
                 "layer that gives the model's output, directly or through a softmax "
                 "or sigmoid. Pass `output_fit=None`."
             )
-        _warn_if_no_fraction_was_set(report)
-    return report
+        _warn_if_no_fraction_was_set([str(row.method) for row in rows])
+    return Report(rows)
 
 
 def _scale(
@@ -156,15 +143,13 @@ def _scale(
         by_unit.partition(index)
         thresholds = by_unit[:, index]
     shifted = values - thresholds
-    linear.normalize(
-        unit_stddevs(np.maximum(shifted, slope * shifted)) / stddev, thresholds
-    )
+    activated = np.maximum(shifted, slope * shifted)
+    linear.normalize(unit_stddevs(activated) / stddev, thresholds)
     method = "active fraction" if linear.has_bias else "scaled: no bias"
     return method, float(np.mean(shifted > 0))
 
 
-def _warn_if_no_fraction_was_set(report: Report) -> None:
-    methods = [str(vars(row)["method"]) for row in report]
+def _warn_if_no_fraction_was_set(methods: list[str]) -> None:
     scaled = sum(method.startswith("scaled") for method in methods)
     # One of them may be an output layer without labels.
     if scaled > 1 and "active fraction" not in methods:
@@ -199,7 +184,7 @@ def _labels_of(model: keras.Layer, head: Head, labels: Any) -> np.ndarray:
 def _can_fit(linear: Linear) -> bool:
     is_one_matrix = [kernel.matrix_shape[0] for kernel in linear.kernels] == [1]
     is_grouped = getattr(linear.layer, "groups", 1) > 1
-    return is_one_matrix and not is_grouped and _linear.has_patches(linear.layer)
+    return is_one_matrix and not is_grouped and linear.has_patches()
 
 
 def _wants_classes(model: keras.Layer, head: Head) -> bool | None:
@@ -219,9 +204,7 @@ def _fit_output(
 ) -> str:
     """Sets `W = pinv(X) T` and `b = mean(T - X W)`. Returns the method's name."""
     most = max(_MOST_ROWS, 2 * _ROWS_PER_FEATURE * linear.kernels[0].matrix_shape[1])
-    (features,), rows = _linear.take_patches(linear.layer, visit, most, rng)
-    if not np.isfinite(features).all():
-        raise linear.unusable("not finite")
+    (features,), rows = linear.patches(visit, most, rng)
     targets = _targets(linear, visit, labels, rows, classes)
     left, values, right = np.linalg.svd(features, full_matrices=False)
     kept = values > values[0] * _CUTOFFS.get(linear.layer.compute_dtype, 1e-6)

@@ -77,9 +77,8 @@ def batch_statistics(
     found = list(filter(layer_kinds.uses_batch_statistics, walk.select(model, layers)))
     chosen = [layer for layer in found if layer.built and layer.trainable]
     moments: dict[int, _PooledStatistics] = {}
-    progress = keras.utils.Progbar(
-        total, verbose=checks.verbose(verbose), unit_name="batch"
-    )
+    verbose = checks.verbose(verbose)
+    progress = keras.utils.Progbar(total, verbose=verbose, unit_name="batch")
 
     def visit(visit: probe.Visit) -> None:
         if id(visit.layer) not in moments:
@@ -173,9 +172,8 @@ class _PooledStatistics:
                 "it has no statistics to take. Pass `data` in larger batches."
             )
         between = np.zeros(())
-        for variable, old, sums in zip(
-            self._variables, self._old, self._sums, strict=True
-        ):
+        entries = zip(self._variables, self._old, self._sums, strict=True)
+        for variable, old, sums in entries:
             seen = sums[0] > 0
             average, square = sums[1:] / np.where(seen, sums[0], 1)
             if "variance" in variable.name:

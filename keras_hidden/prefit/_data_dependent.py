@@ -12,12 +12,11 @@ import keras
 import numpy as np
 from keras import ops, tree
 
-from keras_hidden._core import compat, seeds
-from keras_hidden._core.data import sampling
-from keras_hidden._core.data.source import Source
+from keras_hidden._core import compat
 from keras_hidden._core.model import activations, probe, walk
 from keras_hidden._core.typing import Tensor
-from keras_hidden.prefit._shared import _fitting, _linear, _options
+from keras_hidden.prefit._shared import _options
+from keras_hidden.prefit._shared._fitting import drafting, fit_layers, names, prepare
 from keras_hidden.prefit._shared._linear import Linear
 from keras_hidden.prefit._shared._report import Report, Row
 
@@ -89,33 +88,24 @@ def data_dependent(
     Reference:
         Krähenbühl et al., 2015, https://arxiv.org/abs/1511.06856
     """
-    walk.check_model(model)
     _options.check(
         method=method,
         mean=mean,
         between_layers=between_layers,
         max_iterations=max_iterations,
-        layers=layers,
-        samples=samples,
-        seed=seed,
     )
-    rng = np.random.default_rng(seeds.make_key("data_dependent", seed))
+    (inputs, _, _), rng = prepare("data_dependent", model, data, layers, samples, seed)
     linears: list[Linear] = []
 
     def fit(linear: Linear, visit: probe.Visit) -> Row:
         found = _set_directions(linear, visit, method, rng)
         linear.standardize(visit, mean)
         linears.append(linear)
-        names = _fitting.names(linear.layer)
-        return DataDependentRow(**names, units=linear.units, units_from_data=found)
+        fields = names(linear.layer)
+        return DataDependentRow(**fields, units=linear.units, units_from_data=found)
 
-    inputs = sampling.take(Source(data, model, seed=seed), samples, seed).inputs
-    with _fitting.drafting(model, inputs) as draft:
-        rows: list[Any] = list(
-            _fitting.fit_layers(
-                model, inputs, draft, layers, fit, DataDependentRow, verbose
-            )
-        )
+    with drafting(model, inputs) as draft:
+        rows = fit_layers(model, inputs, draft, layers, fit, DataDependentRow, verbose)
         if between_layers:
             scales, rates = _balance(model, inputs, linears, max_iterations, rng)
             fitted = [index for index, row in enumerate(rows) if not row.skipped]
@@ -140,11 +130,9 @@ def _set_directions(
         for k in linear.kernels
     ]
     count = 0
-    if method != "random" and _linear.has_patches(linear.layer):
+    if method != "random" and linear.has_patches():
         most = max(_MOST_PATCHES, _PATCHES_PER_DIRECTION * matrices[-1].shape[-1])
-        patches, _ = _linear.take_patches(linear.layer, visit, most, rng)
-        if not np.isfinite(patches).all():
-            raise linear.unusable("not finite")
+        patches, _ = linear.patches(visit, most, rng)
         count = _fill(matrices[0], patches, method, rng)
         if len(matrices) == 2:
             # A separable convolution's pointwise kernel sees the depthwise outputs.
@@ -251,13 +239,13 @@ def _balance(
         steps = np.where(live, excess(state) - growth / live.sum(), 0) / 2
         # In a chain, activations change by the product of the scales so far. `carry`
         # is the share of that which was last seen: normalization layers absorb it.
-        reach = np.abs(np.cumsum(steps)).max()
-        share = damping * min(1, 0.95 * room / (carry * reach))
+        span = np.abs(np.cumsum(steps)).max()
+        share = damping * min(1, 0.95 * room / (carry * span))
         before = draft.snapshot()
         trial = network.measure(state, share * steps)
         left = np.linalg.norm(excess(trial)) / np.linalg.norm(excess(state))
         if left < 1 and drift(trial, start) <= limit:
-            carry = min(1, max(2 * drift(trial, state) / (share * reach), 1e-3))
+            carry = min(1, max(2 * drift(trial, state) / (share * span), 1e-3))
             state = trial
             if left > 1 - share / 10:
                 break
@@ -341,9 +329,7 @@ class _Network:
 
         values = [variable.value for variable in variables]
         pairs = zip(values, compat.gradient(loss, values), strict=True)
-        arrays = (
-            np.array([np.asarray(w), np.asarray(dw)], "float64") for w, dw in pairs
-        )
+        arrays = (np.array([*map(np.asarray, pair)], "float64") for pair in pairs)
         return np.array([_rate(linear, arrays) for linear in self._linears])
 
 

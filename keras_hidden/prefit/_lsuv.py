@@ -8,12 +8,10 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_hidden._core import seeds
-from keras_hidden._core.data import sampling
-from keras_hidden._core.data.source import Source
 from keras_hidden._core.model import probe, walk
 from keras_hidden._core.orthonormal import orthonormal
-from keras_hidden.prefit._shared import _fitting, _options
+from keras_hidden.prefit._shared import _options
+from keras_hidden.prefit._shared._fitting import drafting, fit_layers, names, prepare
 from keras_hidden.prefit._shared._linear import Linear
 from keras_hidden.prefit._shared._report import Report, Row
 
@@ -75,15 +73,8 @@ def lsuv(
     Reference:
         Mishkin and Matas, 2015, https://arxiv.org/abs/1511.06422
     """
-    walk.check_model(model)
-    _options.check(
-        layers=layers,
-        samples=samples,
-        tolerance=tolerance,
-        max_iterations=max_iterations,
-        seed=seed,
-    )
-    rng = np.random.default_rng(seeds.make_key("lsuv", seed))
+    _options.check(tolerance=tolerance, max_iterations=max_iterations)
+    (inputs, _, _), rng = prepare("lsuv", model, data, layers, samples, seed)
 
     def fit(linear: Linear, visit: probe.Visit) -> LSUVRow:
         linear.set_kernels([orthonormal(rng, *k.matrix_shape) for k in linear.kernels])
@@ -95,15 +86,14 @@ def lsuv(
         if abs(variance - 1) >= tolerance:
             _explain_miss(linear, variance, tolerance)
         return LSUVRow(
-            **_fitting.names(linear.layer),
+            **names(linear.layer),
             variance_before=before,
             variance=variance,
             iterations=iterations,
         )
 
-    inputs = sampling.take(Source(data, model, seed=seed), samples, seed).inputs
-    with _fitting.drafting(model, inputs) as draft:
-        return _fitting.fit_layers(model, inputs, draft, layers, fit, LSUVRow, verbose)
+    with drafting(model, inputs) as draft:
+        return Report(fit_layers(model, inputs, draft, layers, fit, LSUVRow, verbose))
 
 
 def _variance(linear: Linear, visit: probe.Visit) -> float:

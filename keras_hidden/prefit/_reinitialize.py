@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 from keras import tree
+from keras.initializers import VarianceScaling
 
 from keras_hidden._core import checks, seeds
 from keras_hidden._core.data.source import Source, rows_of
 from keras_hidden._core.model import activations, kernel_layout, probe, walk
+from keras_hidden._core.model.kernel_layout import Kernel
 from keras_hidden._core.model.layer_kinds import unwrap
 from keras_hidden._core.typing import Layer
 from keras_hidden.initializers import Fixup, He, PositiveDefinite, Saxe, Xavier
@@ -85,13 +87,11 @@ def reinitialize(
     rng = np.random.default_rng(seeds.make_key("reinitialize", checks.seed(seed)))
     found = _find_activations(model, data)
     order = {key: position for position, key in enumerate(found)}
-    targets = sorted(
-        _targets(model, layers), key=lambda x: order.get(id(x), len(order))
-    )
+    targets = _targets(model, layers)
+    targets.sort(key=lambda layer: order.get(id(layer), len(order)))
     around = _fitting.wrappers_around(model)
-    progress = keras.utils.Progbar(
-        len(targets), verbose=checks.verbose(verbose), unit_name="layer"
-    )
+    verbose = checks.verbose(verbose)
+    progress = keras.utils.Progbar(len(targets), verbose=verbose, unit_name="layer")
     rows: list[SchemeRow] = []
     with probe.Draft() as draft:
         for layer in targets:
@@ -248,9 +248,7 @@ class _Drawn(NamedTuple):
     values: list[tuple[keras.Variable, np.ndarray]]
 
 
-def _for_activation(
-    activation: activations.Activation,
-) -> tuple[str, keras.initializers.VarianceScaling]:
+def _for_activation(activation: activations.Activation) -> tuple[str, VarianceScaling]:
     if activation.name in _RECTIFIERS:
         slope = activation.slope
         return f"He({slope:g})" if slope else "He", He(slope)
@@ -261,7 +259,7 @@ def _for_activation(
     return "Xavier", Xavier()
 
 
-def _fans(layer: Layer, kernel: kernel_layout.Kernel) -> tuple[float, float]:
+def _fans(layer: Layer, kernel: Kernel) -> tuple[float, float]:
     """How many values feed one output, and how many outputs one value feeds.
 
     Keras reads these off the kernel's shape, which misleads for depthwise, grouped
@@ -270,19 +268,15 @@ def _fans(layer: Layer, kernel: kernel_layout.Kernel) -> tuple[float, float]:
     _, fan_in, units = kernel.matrix_shape
     if not hasattr(layer, "kernel_size"):
         return fan_in, units
-    fan_out = (
-        units * math.prod(kernel.variable.shape[:-2]) / getattr(layer, "groups", 1)
-    )
+    window = math.prod(kernel.variable.shape[:-2])
+    fan_out = units * window / getattr(layer, "groups", 1)
     if isinstance(layer, kernel_layout.TRANSPOSED):
         return fan_in / math.prod(layer.strides), fan_out
     return fan_in, fan_out
 
 
 def _draw_kernel(
-    initializer: keras.initializers.VarianceScaling,
-    layer: Layer,
-    kernel: kernel_layout.Kernel,
-    rng: np.random.Generator,
+    initializer: VarianceScaling, layer: Layer, kernel: Kernel, rng: np.random.Generator
 ) -> np.ndarray:
     shape = tuple(kernel.variable.shape)
     if isinstance(initializer, Fixup) and initializer.zero:
@@ -309,7 +303,7 @@ def _draw_linear(
 ) -> _Drawn:
     """For a dense or convolution layer."""
     scheme, last = _for_activation(activation)
-    roles: dict[str, keras.initializers.VarianceScaling] = {"kernel": last}
+    roles: dict[str, VarianceScaling] = {"kernel": last}
     if isinstance(layer, kernel_layout.DEPTHWISE):
         roles = {"depthwise": last}
     elif isinstance(layer, kernel_layout.SEPARABLE):
@@ -333,14 +327,10 @@ def _known_cells(layer: keras.layers.RNN) -> list[Any]:
 
 def _draw_recurrent(layer: keras.layers.RNN, rng: np.random.Generator) -> _Drawn:
     """For a recurrent layer with `_known_cells`."""
-    names, schemes, values = zip(
-        *(_draw_cell(c, rng) for c in _known_cells(layer)), strict=True
-    )
-    return _Drawn(
-        ", ".join(dict.fromkeys(names)),
-        ", ".join(dict.fromkeys(schemes)),
-        [pair for pairs in values for pair in pairs],
-    )
+    cells = [_draw_cell(cell, rng) for cell in _known_cells(layer)]
+    activation = ", ".join(dict.fromkeys(cell.activation for cell in cells))
+    scheme = ", ".join(dict.fromkeys(cell.scheme for cell in cells))
+    return _Drawn(activation, scheme, [pair for cell in cells for pair in cell.values])
 
 
 def _draw_cell(cell: Any, rng: np.random.Generator) -> _Drawn:
@@ -357,7 +347,7 @@ def _draw_cell(cell: Any, rng: np.random.Generator) -> _Drawn:
         kernel = gain * rng.normal(0, units**-0.5, shape)
     else:
         name, initializer = _for_activation(activation)
-        layout = kernel_layout.Kernel(cell.kernel, (1,))
+        layout = Kernel(cell.kernel, (1,))
         scheme, kernel = f"{name} + Saxe", _draw_kernel(initializer, cell, layout, rng)
     values = [
         (cell.kernel, np.asarray(kernel)),

@@ -6,12 +6,10 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_hidden._core import seeds
-from keras_hidden._core.data import sampling
-from keras_hidden._core.data.source import Source
 from keras_hidden._core.model import probe, walk
 from keras_hidden.layers import WeightNormalization
-from keras_hidden.prefit._shared import _fitting, _options
+from keras_hidden.prefit._shared import _fitting
+from keras_hidden.prefit._shared._fitting import drafting, fit_layers, names, prepare
 from keras_hidden.prefit._shared._linear import Linear
 from keras_hidden.prefit._shared._report import Report, Row
 
@@ -69,30 +67,21 @@ def weight_norm(
     Reference:
         Salimans and Kingma, 2016, https://arxiv.org/abs/1602.07868
     """
-    walk.check_model(model)
-    _options.check(layers=layers, samples=samples, seed=seed)
-    rng = np.random.default_rng(seeds.make_key("weight_norm", seed))
+    (inputs, _, _), rng = prepare("weight_norm", model, data, layers, samples, seed)
 
     def fit(linear: Linear, visit: probe.Visit) -> Row:
-        names = _fitting.names(linear.layer)
         if not linear.gains:
-            return WeightNormRow(**names, skipped="not weight-normalized")
+            return WeightNormRow(**names(linear.layer), skipped="not weight-normalized")
         shapes = [kernel.matrix_shape for kernel in linear.kernels]
-        linear.set_kernels(
-            [_STDDEV * rng.standard_normal(s, "float32") for s in shapes]
-        )
+        matrices = [_STDDEV * rng.standard_normal(shape, "float32") for shape in shapes]
+        linear.set_kernels(matrices)
         linear.standardize(visit)
-        gains = linear.draft.read(linear.gains[-1])
-        return WeightNormRow(**names, gain=float(np.sqrt(np.mean(gains**2))))
+        gain = float(np.sqrt(np.mean(linear.draft.read(linear.gains[-1]) ** 2)))
+        return WeightNormRow(**names(linear.layer), gain=gain)
 
-    inputs = sampling.take(Source(data, model, seed=seed), samples, seed).inputs
-    with _fitting.drafting(model, inputs) as draft:
-        rows = [
-            *_fitting.fit_layers(
-                model, inputs, draft, layers, fit, WeightNormRow, verbose
-            ),
-            *_unsupported(model, layers),
-        ]
+    with drafting(model, inputs) as draft:
+        rows = fit_layers(model, inputs, draft, layers, fit, WeightNormRow, verbose)
+        rows += _unsupported(model, layers)
         if all(row.skipped for row in rows):
             needed = "dense or convolution layer in `kh.layers.WeightNormalization`"
             raise _fitting.nothing_to_do(needed, layers, rows)
@@ -102,7 +91,7 @@ def weight_norm(
 def _unsupported(model: keras.Model, selection: walk.Selection) -> list[Row]:
     around = _fitting.wrappers_around(model)
     return [
-        WeightNormRow(**_fitting.names(layer), skipped="not dense or convolutional")
+        WeightNormRow(**names(layer), skipped="not dense or convolutional")
         for layer in walk.select(model, selection)
         if isinstance(layer, keras.layers.Embedding | keras.layers.RNN)
         and any(isinstance(w, WeightNormalization) for w in around[id(layer)])

@@ -5,15 +5,19 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 
-from keras_hidden._core import checks
+from keras_hidden._core import checks, seeds
+from keras_hidden._core.data import sampling
+from keras_hidden._core.data.source import Examples, Source
 from keras_hidden._core.model import kernel_layout, probe, walk
 from keras_hidden._core.model.layer_kinds import WrapsKernels
 from keras_hidden._core.typing import Layer
 from keras_hidden.initializers import Fixup
 from keras_hidden.layers import SpectralNormalization
+from keras_hidden.prefit._shared import _options
 from keras_hidden.prefit._shared._linear import Linear
-from keras_hidden.prefit._shared._report import Report, Row
+from keras_hidden.prefit._shared._report import Row
 
 _SPECTRAL = (SpectralNormalization, keras.layers.SpectralNormalization)
 
@@ -33,7 +37,7 @@ def wrappers_around(model: Layer) -> dict[int, list[Layer]]:
     return around
 
 
-def reason_to_skip(layer: Layer, wrappers: Sequence[Layer] = ()) -> str | None:
+def reason_to_skip(layer: Layer, wrappers: Sequence[Layer]) -> str | None:
     """Why the kernels of a layer, within these `wrappers`, must stay as they are."""
     if not layer.built:
         return "never called"
@@ -63,6 +67,23 @@ def nothing_to_do(
     )
 
 
+def prepare(
+    purpose: str,
+    model: Layer,
+    data: Any,
+    selection: walk.Selection,
+    samples: int | None,
+    seed: int | None,
+    labeled: bool = False,
+) -> tuple[Examples, np.random.Generator]:
+    """Checks the common arguments. Gives the sample, and the source of new weights."""
+    walk.check_model(model)
+    _options.check(layers=selection, samples=samples, seed=seed)
+    rng = np.random.default_rng(seeds.make_key(purpose, seed))
+    source = Source(data, model, seed=seed)
+    return sampling.take(source, samples, seed, labeled=labeled), rng
+
+
 def drafting(model: Layer, inputs: Any) -> probe.Draft:
     """Builds the model, and gives a block that changes it only if it ends well."""
     probe.build(model, inputs)
@@ -77,8 +98,8 @@ def fit_layers(
     fit: Callable[[Linear, probe.Visit], Row],
     row_type: type[Row],
     verbose: int,
-) -> Report:
-    """Calls `fit` on each selected dense or convolution layer, in execution order."""
+) -> list[Any]:
+    """The rows from `fit` for each selected linear layer, in execution order."""
     around = wrappers_around(model)
     selected = walk.select(model, selection)
     layers = [layer for layer in selected if isinstance(layer, kernel_layout.LINEAR)]
@@ -87,9 +108,8 @@ def fit_layers(
     layer_at = dict(zip(map(id, stops), layers, strict=True))
     rows: dict[int, Row] = {}
     fitted_kernels: set[int] = set()
-    progress = keras.utils.Progbar(
-        len(layers), verbose=checks.verbose(verbose), unit_name="layer"
-    )
+    verbose = checks.verbose(verbose)
+    progress = keras.utils.Progbar(len(layers), verbose=verbose, unit_name="layer")
 
     def visit(visit: probe.Visit) -> None:
         layer = layer_at[id(visit.layer)]
@@ -112,4 +132,4 @@ def fit_layers(
         needed = "Dense, EinsumDense or convolution layer"
         raise nothing_to_do(needed, selection, rows.values())
     progress.update(len(layers), finalize=True)
-    return Report(rows.values())
+    return list(rows.values())

@@ -79,9 +79,8 @@ class Linear:
         """Multiplies the weights of all units, or of each, but not the bias."""
         variable = self.gains[-1] if self.gains else self.kernels[-1].variable
         if isinstance(factors, np.ndarray):
-            factors = factors.reshape(
-                variable.shape if self.gains else self._unit_shape
-            )
+            shape = variable.shape if self.gains else self._unit_shape
+            factors = factors.reshape(shape)
         self.draft.write(variable, self.draft.read(variable) * factors)
 
     def set_bias(self, values: float | np.ndarray) -> None:
@@ -135,50 +134,51 @@ class Linear:
         values = self.measure(visit)
         self.normalize(unit_stddevs(values), values.mean(axis=0, dtype="float64"), mean)
 
+    def has_patches(self) -> bool:
+        """Whether each output position is one kernel matrix times one patch."""
+        if not isinstance(self.layer, keras.layers.EinsumDense):
+            return not isinstance(self.layer, kernel_layout.TRANSPOSED)
+        inputs, kernel, outputs = kernel_layout.subscripts(self.layer)
+        positions = [letter for letter in inputs if letter not in kernel]
+        return positions == [letter for letter in outputs if letter not in kernel]
+
+    def patches(
+        self, visit: probe.Visit, most: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Draws up to `most` of the output positions that are not padding.
+
+        Returns:
+            Their patches as `(groups, count, fan_in)`, and their flat indices.
+        """
+        layer, inputs = self.layer, np.asarray(visit.inputs)
+        if isinstance(layer, keras.layers.Dense):
+            view, rank, window, groups = inputs, inputs.ndim - 1, 1, 1
+        elif isinstance(layer, keras.layers.EinsumDense):
+            view, rank = _contracted_last(layer, inputs)
+            window, groups = 1, self.kernels[0].matrix_shape[0]
+        else:
+            view, rank = _windows(layer, inputs), inputs.ndim - 1
+            window = math.prod(layer.kernel_size)
+            is_plain = isinstance(layer, kernel_layout.CONVOLUTIONS)
+            groups = layer.groups if is_plain else view.shape[rank]
+        positions = view.shape[:rank]
+        indices = np.arange(math.prod(positions)).reshape(positions)
+        rows = visit.unpadded(indices).ravel()
+        if len(rows) > most:
+            rows = np.sort(rng.choice(rows, most, replace=False))
+        picked = view[np.unravel_index(rows, positions)].astype("float64")
+        if not np.isfinite(picked).all():
+            raise self.unusable("not finite")
+        # A kernel has its window before its channels.
+        patches = picked.reshape(len(rows), groups, -1, window).transpose(1, 0, 3, 2)
+        return patches.reshape(groups, len(rows), -1), rows
+
     def unusable(self, fault: str) -> ValueError:
         return ValueError(
             f"The output of layer {self.layer.name!r} is {fault} on `data`, so it "
             "cannot be scaled. Check the data and the layers before it, or leave it "
             "out with `layers=`."
         )
-
-
-def has_patches(layer: Layer) -> bool:
-    """Whether each output position is one kernel matrix times one patch."""
-    if not isinstance(layer, keras.layers.EinsumDense):
-        return not isinstance(layer, kernel_layout.TRANSPOSED)
-    inputs, kernel, outputs = kernel_layout.subscripts(layer)
-    positions = [[c for c in side if c not in kernel] for side in (inputs, outputs)]
-    return positions[0] == positions[1]
-
-
-def take_patches(
-    layer: Layer, visit: probe.Visit, most: int, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Draws up to `most` of the output positions that are not padding.
-
-    Returns:
-        Their patches as `(groups, count, fan_in)`, and their flat indices.
-    """
-    inputs = np.asarray(visit.inputs)
-    if isinstance(layer, keras.layers.Dense):
-        view, rank, window, groups = inputs, inputs.ndim - 1, 1, 1
-    elif isinstance(layer, keras.layers.EinsumDense):
-        view, rank = _contracted_last(layer, inputs)
-        window, groups = 1, kernel_layout.kernels(layer)[0].matrix_shape[0]
-    else:
-        view, rank = _windows(layer, inputs), inputs.ndim - 1
-        window = math.prod(layer.kernel_size)
-        is_plain = isinstance(layer, kernel_layout.CONVOLUTIONS)
-        groups = layer.groups if is_plain else view.shape[rank]
-    positions = view.shape[:rank]
-    rows = visit.unpadded(np.arange(math.prod(positions)).reshape(positions)).ravel()
-    if len(rows) > most:
-        rows = np.sort(rng.choice(rows, most, replace=False))
-    picked = view[np.unravel_index(rows, positions)].astype("float64")
-    # A kernel has its window before its channels.
-    patches = picked.reshape(len(rows), groups, -1, window).transpose(1, 0, 3, 2)
-    return patches.reshape(groups, len(rows), -1), rows
 
 
 def _contracted_last(layer: Layer, inputs: np.ndarray) -> tuple[np.ndarray, int]:
@@ -194,14 +194,9 @@ def _windows(layer: Layer, inputs: np.ndarray) -> np.ndarray:
     if layer.data_format == "channels_first":
         inputs = np.moveaxis(inputs, 1, -1)
     spans, margins = [], []
-    for size, width, stride, dilation in zip(
-        inputs.shape[1:-1],
-        layer.kernel_size,
-        layer.strides,
-        layer.dilation_rate,
-        strict=True,
-    ):
-        span = (width - 1) * dilation + 1
+    for axis, size in enumerate(inputs.shape[1:-1]):
+        stride = layer.strides[axis]
+        span = (layer.kernel_size[axis] - 1) * layer.dilation_rate[axis] + 1
         total = max((size - 1) // stride * stride + span - size, 0)
         margin = {"same": (total // 2, total - total // 2), "causal": (span - 1, 0)}
         spans.append(span)
