@@ -7,8 +7,9 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_hidden._core import checks, tensorflow_glue
+from keras_hidden._core import checks
 from keras_hidden._core.data.ranges import ValueRange
+from keras_hidden._core.tensorflow_glue import as_graph
 from keras_hidden.augment import Augmentation, Policy, search_space
 from keras_hidden.search import _search
 from keras_hidden.search._result import Result, Trial
@@ -26,19 +27,13 @@ class _Learner:
     def __init__(self, names: tuple[str, ...], learning_rate: float, key: int) -> None:
         self._names, self._baseline = names, None
         sizes = (len(names), _PROBABILITIES, search_space.MAGNITUDES)
-        self._controller = controller = Controller(
-            sizes, search_space.SUB_POLICIES * search_space.STEPS, seed=key
-        )
+        repeats = search_space.SUB_POLICIES * search_space.STEPS
+        self._controller = controller = Controller(sizes, repeats, seed=key)
         optimizer = keras.optimizers.Adam(learning_rate)
         optimizer.build(controller.weights)
-        self._sample, self._log_probabilities, self._improve = map(
-            tensorflow_glue.as_graph,
-            (
-                controller.sample,
-                controller.log_probabilities,
-                lambda *experience: controller.improve(optimizer, *experience),
-            ),
-        )
+        self._sample = as_graph(controller.sample)
+        self._log_probabilities = as_graph(controller.log_probabilities)
+        self._improve = as_graph(lambda *batch: controller.improve(optimizer, *batch))
 
     def propose(self, count: int, random: np.random.RandomState) -> list[Policy]:
         uniform = random.rand(count, self._controller.length).astype("float32")
@@ -145,7 +140,6 @@ def auto_augment(
                 learner.learn(history[-round_size:])
             policies = learner.propose(round_size, search.random(first))
             numbered = enumerate(policies[: trials - first], first)
-            history += search.run(
-                [Job(Trial(i, 0, p), epochs, rows) for i, p in numbered]
-            )
+            jobs = [Job(Trial(i, 0, policy), epochs, rows) for i, policy in numbered]
+            history += search.run(jobs)
         return search.result(_search.pooled(search.successes(history)[:top]))

@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterable
 from typing import Self
 
 import numpy as np
@@ -36,9 +35,8 @@ class LabeledImages:
             raise TypeError(
                 f"The labels of `{data.name}` must be class ids or rows of shares."
             )
-        if not np.isfinite(
-            [one.sum(dtype="float64") for one in (images, labels)]
-        ).all():
+        sums = [array.sum(dtype="float64") for array in (images, labels)]
+        if not np.isfinite(sums).all():
             raise ValueError(f"`{data.name}` contains NaN or infinity.")
         if are_ids(labels.shape[1:]) and (labels != np.round(labels)).any():
             raise ValueError(
@@ -46,10 +44,10 @@ class LabeledImages:
                 "regression."
             )
         result = cls((images, *examples.for_fit()[1:]))
+        if data.is_arrays:
+            return result
         # A dataset that shuffles must still give the same search.
-        return (
-            result if data.is_arrays else result.take(np.argsort([*result._hashes()]))
-        )
+        return result.take(np.argsort(result._hashes()))
 
     def __len__(self) -> int:
         return len(self.arrays[0])
@@ -57,9 +55,10 @@ class LabeledImages:
     def take(self, rows: np.ndarray) -> Self:
         return type(self)(tuple(array[rows] for array in self.arrays))
 
-    def _hashes(self) -> Iterable[bytes]:
-        for row in zip(*self.arrays, strict=True):
-            yield hashlib.sha256(b"".join(part.tobytes() for part in row)).digest()
+    def _hashes(self) -> list[bytes]:
+        rows = zip(*self.arrays, strict=True)
+        contents = (b"".join(part.tobytes() for part in row) for row in rows)
+        return [hashlib.sha256(content).digest() for content in contents]
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(b"".join(self._hashes())).hexdigest()

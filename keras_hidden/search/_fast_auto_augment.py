@@ -116,13 +116,12 @@ def fast_auto_augment(
         Lim, Kim, Kim, Kim and Kim, 2019, https://arxiv.org/abs/1905.00397
     """
     trials, top = checks.integer("trials", trials, 1), checks.integer("top", top, 1)
-    counts = {
-        "epochs": epochs,
-        "folds": folds,
-        "draws": draws,
-        "random_trials": random_trials,
+    settings = {
+        "epochs": checks.integer("epochs", epochs, 1),
+        "folds": checks.integer("folds", folds, 1),
+        "draws": checks.integer("draws", draws, 1),
+        "random_trials": checks.integer("random_trials", random_trials, 1),
     }
-    settings = {name: checks.integer(name, count, 1) for name, count in counts.items()}
     total = folds * (1 + trials)
     with (
         _quiet_optuna() as optuna,
@@ -145,9 +144,8 @@ def fast_auto_augment(
         ) as search,
     ):
         rows = [search.split(_HELD_OUT, fold) for fold in range(folds)]
-        jobs = [
-            Job(Trial(0, i, None), epochs, rows[i], is_kept=True) for i in range(folds)
-        ]
+        plain = [Trial(0, fold, None) for fold in range(folds)]
+        jobs = [Job(trial, epochs, rows[trial.group], is_kept=True) for trial in plain]
         models = sorted(search.successes(search.run(jobs)), key=lambda one: one.group)
         studies = {m.group: _Study(optuna, search.ops, random_trials) for m in models}
         history: list[Trial] = []
@@ -162,7 +160,7 @@ def fast_auto_augment(
                 studies[trial.group].learn(trial)
                 history.append(trial)
         good = sorted(search.successes(history), key=lambda trial: trial.rank()[1])
-        best = [
-            [trial for trial in good if trial.group == fold][:top] for fold in studies
-        ]
-        return search.result(_search.pooled([trial for own in best for trial in own]))
+        best = []
+        for fold in studies:
+            best += [trial for trial in good if trial.group == fold][:top]
+        return search.result(_search.pooled(best))

@@ -9,12 +9,7 @@ import numpy as np
 
 from keras_hidden._core import checks
 from keras_hidden._core.data.ranges import ValueRange
-from keras_hidden.augment import (
-    Augmentation,
-    Policy,
-    PolicySchedule,
-    search_space,
-)
+from keras_hidden.augment import Augmentation, Policy, PolicySchedule, search_space
 from keras_hidden.search import _search
 from keras_hidden.search._result import Result, Trial
 from keras_hidden.search._search import Search
@@ -101,24 +96,18 @@ def population_based_augment(
     if population is not None and trials is not None:
         raise TypeError("`trials` is another name for `population`. Pass one of them.")
     if trials is None:
-        trials = checks.integer(
-            "population", 8 if population is None else population, 2
-        )
+        size = checks.integer("population", 8 if population is None else population, 2)
+    else:
+        size = checks.integer("trials", trials, 2, fix="It is the population's size.")
     interval = checks.integer("interval", interval, 1)
     fix = "No policy changes before the first `interval` is over."
-    settings = {
-        "trials": checks.integer(
-            "trials", trials, 2, fix="It is the population's size."
-        ),
-        "epochs": checks.integer("epochs", epochs, interval + 1, fix=fix),
-        "interval": interval,
-    }
+    epochs = checks.integer("epochs", epochs, interval + 1, fix=fix)
+    settings = {"trials": size, "epochs": epochs, "interval": interval}
     starts = range(0, epochs, interval)
-    total = trials * len(starts)
     with Search(
         "population_based_augment",
         settings,
-        total,
+        size * len(starts),
         build_model=build_model,
         data=data,
         validation_data=validation_data,
@@ -138,7 +127,7 @@ def population_based_augment(
         schedules: list[Any] = []
         for start in starts:
             end = min(start + interval, epochs)
-            planned = [Trial(end, member, none) for member in range(trials)]
+            planned = [Trial(end, member, none) for member in range(size)]
             planned = _offspring(search, last, end) if last else planned
             jobs = []
             for trial in planned:

@@ -65,9 +65,8 @@ class Result:
         by_loss = self.method == "fast_auto_augment"
         score = "loss" if by_loss else "accuracy"
         xlabel = "Epoch" if self.method == "population_based_augment" else "Trial"
-        ax = plots.axes(
-            ax, title=self.method, xlabel=xlabel, ylabel=f"Validation {score}"
-        )
+        ylabel = f"Validation {score}"
+        ax = plots.axes(ax, title=self.method, xlabel=xlabel, ylabel=ylabel)
         scored = [t for t in self.history if t.error is None and t.policy is not None]
         # The folds' models differ, so their losses cannot be compared.
         for fold in sorted({trial.group for trial in scored}) if by_loss else [0]:

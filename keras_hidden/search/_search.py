@@ -165,7 +165,7 @@ class Search:
             if (trial := self._load(job.trial)) is None:
                 waiting.append(job)
             else:
-                trials[trial.name] = self._counted(trial)
+                trials[trial.name] = self._record_progress(trial)
         arguments = ((job, self.key, self._weights(job.start)) for job in waiting)
         if self._cluster is None:
             outcomes: Any = (self._worker.run(*one) for one in arguments)
@@ -173,7 +173,7 @@ class Search:
             outcomes = self._cluster.run(list(arguments))
         for trial, state in outcomes:
             self._save(trial, state)
-            trials[trial.name] = self._counted(trial)
+            trials[trial.name] = self._record_progress(trial)
         ordered = [trials[job.trial.name] for job in jobs]
         self._history += ordered
         return ordered
@@ -196,16 +196,14 @@ class Search:
         policy = trial.policy and trial.policy.get_config()
         self._store.write(f"trial-{trial.name}.json", {**vars(trial), "policy": policy})
 
-    def _counted(self, trial: Trial) -> Trial:
+    def _record_progress(self, trial: Trial) -> Trial:
         self._done, self._best = self._done + 1, max(self._best, trial.accuracy or 0)
         self._bar.update(self._done, [("best_accuracy", self._best)])
         return trial
 
     def successes(self, trials: Sequence[Trial]) -> list[Trial]:
         """Those that did not fail, best first. There must be one."""
-        good = sorted(
-            (trial for trial in trials if trial.error is None), key=Trial.rank
-        )
+        good = [trial for trial in trials if trial.error is None]
         if not good:
             # So that they run again once the cause is mended.
             for trial in trials:
@@ -213,7 +211,7 @@ class Search:
             raise RuntimeError(
                 f"All {len(trials)} trials failed, the first with {trials[0].error}"
             )
-        return good
+        return sorted(good, key=Trial.rank)
 
     def drop_weights(self, trials: Sequence[Trial]) -> None:
         for trial in trials:

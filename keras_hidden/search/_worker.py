@@ -62,10 +62,9 @@ class Child:
     def _new(self, key: int) -> keras.Model:
         with seeds.global_seed(key):
             model = self._build_model()
-            is_plain = isinstance(model, keras.Model) and not isinstance(
-                model, TrainingModel
-            )
-            if not is_plain or not model.compiled or model.loss is None:
+            is_model = isinstance(model, keras.Model)
+            is_compiled = is_model and model.compiled and model.loss is not None
+            if not is_compiled or isinstance(model, TrainingModel):
                 raise ArgumentError(
                     "`build_model` must return a plain Keras model, compiled with an "
                     f"optimizer and a loss. Received: {model!r}"
@@ -109,7 +108,7 @@ class Child:
         return f"{type(optimizer).__name__} at {rate:.4g} on weights of {shapes}"
 
 
-NO_POLICY = Policy([[]])
+_NO_POLICY = Policy([[]])
 _SCORING_BATCH = 256
 
 
@@ -154,13 +153,13 @@ class Worker:
 
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
-        every_op = Policy(
-            [[(op, 1.0, 0)] for op in setup.ops], mapping=search_space.MAPPING
-        )
+        every_op = [[(op, 1.0, 0)] for op in setup.ops]
+        self._layer = AutoAugment(Policy(every_op, mapping=search_space.MAPPING))
         form = {"value_range": setup.value_range, "data_format": setup.data_format}
-        self._layer = AutoAugment(every_op)
-        self._stages = Compose([self._layer, *filter(None, [setup.then])], **form)
-        policy_alone = Compose([self._layer], **self._form())
+        self._stages = Compose([self._layer, *hooks.check_then(setup.then)], **form)
+        # What was left open has now been settled, perhaps by `then`.
+        form = {name: getattr(self._stages, name) for name in form}
+        policy_alone = Compose([self._layer], **form)
         first = setup.data.take(np.arange(len(setup.data))[:_SCORING_BATCH]).arrays
         # Eagerly, this can refuse the data or warn of its range.
         policy_alone(first)
@@ -185,9 +184,6 @@ class Worker:
         self._plain = traced(plain, self._scored)
         self._under_policy = traced(under_policy, self._scored)
 
-    def _form(self) -> dict[str, Any]:
-        return {n: getattr(self._stages, n) for n in ("value_range", "data_format")}
-
     def check(self) -> None:
         """Lets a model that does not fit the data fail before the first trial."""
         self.child.renew(0)
@@ -203,7 +199,7 @@ class Worker:
                 self.child.renew(key)
             if state is not None:
                 self.child.restore(state)
-            self._layer.policy = job.trial.policy or NO_POLICY
+            self._layer.policy = job.trial.policy or _NO_POLICY
             self._train(job.rows[0], job.epochs, key)
             rows = np.arange(len(self._scored)) if setup.validation else job.rows[1]
             outcome: dict[str, Any] = self._score(rows, job.draws, key)
@@ -224,10 +220,9 @@ class Worker:
         for start in range(0, len(rows), size):
             # The policy kernels loop over the images, which suits a CPU.
             with tf.device("CPU"):
-                own = tf.constant([seed, start], tf.int64)
-                images, *others = change(
-                    data.take(rows[start : start + size]).arrays, own
-                )
+                batch_seed = tf.constant([seed, start], tf.int64)
+                batch = data.take(rows[start : start + size]).arrays
+                images, *others = change(batch, batch_seed)
             yield np.asarray(images, "float32"), *map(np.asarray, others)
 
     def _train(self, rows: np.ndarray, epochs: int, key: int) -> None:
@@ -250,7 +245,7 @@ class Worker:
             hit, loss = map(np.concatenate, zip(*parts, strict=True))
             hits.append(hit)
             losses.append(loss)
-        weights = data.arrays[2][rows].ravel() if data.arrays[2:] else None
+        weights = data.arrays[2][rows].ravel() if len(data.arrays) > 2 else None
         return {
             "accuracy": float(np.average(np.any(hits, 0), weights=weights)),
             "loss": float(np.average(np.min(losses, 0), weights=weights)),
@@ -263,9 +258,8 @@ class Worker:
         result = model.predict_on_batch(images)
         losses = example_losses(model.loss, labels, result)
         if result.ndim != 2:
-            raise ArgumentError(
-                f"A search needs a classifier. Its output is {result.shape}."
-            )
+            message = f"A search needs a classifier. Its output is {result.shape}."
+            raise ArgumentError(message)
         guesses = result.argmax(1)
         if result.shape[1] == 1:
             reading = model_outputs.read_one(model, result)

@@ -5,6 +5,7 @@ from typing import Any
 
 import keras
 import numpy as np
+from keras import ops
 
 from keras_hidden._core import checks, seeds, tensorflow_glue
 from keras_hidden._core.data.ranges import ValueRange
@@ -74,17 +75,15 @@ class AdversarialAutoAugment(ModelWrapper):
         self.policies = checks.integer("policies", policies, 2, 1024, fix=fix)
         self.learning_rate = checks.positive("learning_rate", learning_rate)
         self.ops = search_space.check_names(ops)
-        own = search_space.SampledOps(
-            self.ops, range(search_space.MAGNITUDES), search_space.STEPS
-        )
+        magnitudes = range(search_space.MAGNITUDES)
+        own = search_space.SampledOps(self.ops, magnitudes, search_space.STEPS)
         options = {"value_range": value_range, "data_format": data_format, "seed": seed}
         self._augment = augment = Compose([own, *hooks.check_then(then)], **options)
         self.then, self.seed = then, augment.seed
         self.value_range, self.data_format = augment.value_range, augment.data_format
         sizes = (len(self.ops), search_space.MAGNITUDES)
-        self._controller = Controller(
-            sizes, search_space.SUB_POLICIES * search_space.STEPS, seed=self.seed
-        )
+        repeats = search_space.SUB_POLICIES * search_space.STEPS
+        self._controller = Controller(sizes, repeats, seed=self.seed)
         self._controller_optimizer = keras.optimizers.Adam(self.learning_rate)
         self._controller_optimizer.build(self._controller.weights)
         self._choices = self._add_state("choices", self._sample())
@@ -94,14 +93,14 @@ class AdversarialAutoAugment(ModelWrapper):
     @property
     def policy(self) -> Policy:
         """The sub-policies of all policies that are now in force, for `AutoAugment`."""
-        choices = (
-            self._choices.numpy()
-            .astype(int)
-            .reshape(-1, search_space.STEPS, 2)
-            .tolist()
-        )
+        choices = np.asarray(self._sub_policies()).tolist()
         steps = [[(self.ops[op], 1.0, level) for op, level in one] for one in choices]
         return Policy(steps, mapping=search_space.MAPPING)
+
+    def _sub_policies(self) -> Tensor:
+        """The op and the magnitude of each step: int32 `(sub-policies, steps, 2)`."""
+        choices = ops.cast(self._choices, "int32")
+        return ops.reshape(choices, (-1, search_space.STEPS, 2))
 
     def build(self, input_shape: Shape) -> None:
         super().build(input_shape)
@@ -129,18 +128,13 @@ class AdversarialAutoAugment(ModelWrapper):
 
     def _choose(self, count: Tensor, draws: Draws) -> list[Tensor]:
         """Each copy of the batch follows one policy, and each image a sub-policy."""
-        ops = keras.ops
         policy = ops.arange(count) // ops.maximum(count // self.policies, 1)
-        rows = policy * search_space.SUB_POLICIES + draws.below(
-            (count,), search_space.SUB_POLICIES
-        )
-        table = ops.reshape(
-            ops.cast(self._choices, "int32"), (-1, search_space.STEPS, 2)
-        )
-        return ops.unstack(ops.take(table, rows, axis=0), 2, axis=-1)
+        sub_policy = draws.below((count,), search_space.SUB_POLICIES)
+        rows = policy * search_space.SUB_POLICIES + sub_policy
+        return ops.unstack(ops.take(self._sub_policies(), rows, axis=0), 2, axis=-1)
 
     def train_step(self, data: Any) -> dict[str, Tensor]:
-        element, ops = self._labeled(data), keras.ops
+        element = self._labeled(data)
         self._watch_range(element[0], self.value_range)
         copies = _base.repeated(element, self.policies)
         x, y, weights = hooks.apply_in_step(self._augment, copies, self._choose)

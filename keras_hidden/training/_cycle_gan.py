@@ -118,15 +118,12 @@ class CycleGAN(TrainingModel):
         shape, form = self._image_shape(input_shape)[1:], self.data_format
         for network in self._translators:
             network.prepare(lambda: _networks.translator(shape, form), shape, shape)
-        for discriminator in self._discriminators:
-            discriminator.prepare(
-                lambda: _networks.patch_discriminator(shape, form), shape
-            )
+        for network in self._discriminators:
+            network.prepare(lambda: _networks.patch_discriminator(shape, form), shape)
 
     def call(self, images: Tensor, training: bool = False) -> Tensor:
-        styled = self._translators[0].run(
-            ranges.to_unit(images, self.value_range), training
-        )
+        images = ranges.to_unit(images, self.value_range)
+        styled = self._translators[0].run(images, training)
         return ranges.from_unit(styled, self.value_range)
 
     def _step(self, data: Any, training: bool) -> dict[str, Tensor]:
@@ -148,10 +145,8 @@ class CycleGAN(TrainingModel):
                 fakes.append(there.run(real[side], training))
                 returns.append(back.run(fakes[side], training))
                 error += ops.mean(ops.abs(returns[side] - real[side]))
-                loss += (
-                    ops.mean(self._discriminators[side].cost(fakes[side]))
-                    + there.penalty()
-                )
+                costs = self._discriminators[side].cost(fakes[side])
+                loss += ops.mean(costs) + there.penalty()
             return loss + self.cycle_weight * error, (fakes, returns[0], error)
 
         if training:
@@ -160,10 +155,8 @@ class CycleGAN(TrainingModel):
             loss, (fakes, returned, error) = step
             self._log("cycle_error", error)
             for side, discriminator in enumerate(self._discriminators):
-                self._log(
-                    "discriminator_loss",
-                    discriminator.learn(real[1 - side], fakes[side]),
-                )
+                own_loss = discriminator.learn(real[1 - side], fakes[side])
+                self._log("discriminator_loss", own_loss)
         else:
             loss, (_, returned, _) = objective()
         returned = ranges.from_unit(returned, self.value_range)

@@ -125,8 +125,8 @@ class GMCEM(ModelWrapper):
             fakes, labels = self._fakes(like)
             result = self(ranges.from_unit(fakes, self.value_range), training=False)
             self._log_probabilities(result)
-            misread = example_losses(self.loss, labels, result)
-            return ops.mean(self._discriminator.cost(fakes) + misread)
+            losses = example_losses(self.loss, labels, result)
+            return ops.mean(self._discriminator.cost(fakes) + losses)
 
         return self._generator.descend(loss)
 
@@ -136,15 +136,12 @@ class GMCEM(ModelWrapper):
         fakes, labels = self._fakes(y)
         real = ranges.to_unit(x, self.value_range)
         self._log("discriminator_loss", self._discriminator.learn(real, fakes))
-        loss, result = self._learn(
-            ops.concatenate(
-                [ops.cast(x, "float32"), ranges.from_unit(fakes, self.value_range)]
-            ),
-            ops.concatenate([y, labels]),
-            None
-            if weights is None
-            else ops.concatenate([weights, ops.ones_like(weights)]),
-        )
+        fakes = ranges.from_unit(fakes, self.value_range)
+        images = ops.concatenate([ops.cast(x, "float32"), fakes])
+        all_weights = None
+        if weights is not None:
+            all_weights = ops.concatenate([weights, ops.ones_like(weights)])
+        loss, result = self._learn(images, ops.concatenate([y, labels]), all_weights)
         self._log("generator_loss", self._train_generator(y))
         count = ops.shape(x)[0]
         return self._report(loss, count, y, result[:count], weights)

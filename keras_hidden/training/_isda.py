@@ -140,15 +140,14 @@ class ClassStatistics(keras.layers.Layer):
         self.spreads.assign(kept + share * spread)
 
     def variances(self, kernel: Tensor, ids: Tensor) -> Tensor:
-        """`(count, classes)`: that of each logit less the true class's."""
+        """`(count, classes)`: the variance of each logit less the true class's."""
         rows, spreads = ops.transpose(kernel), ops.convert_to_tensor(self.spreads)
         own = ops.take(rows, ids, axis=0)
         if not self.is_full:
             # Multiplied out, so that no `(count, classes, features)` array is needed.
             spread = ops.take(spreads, ids, axis=0)
-            result = ops.matmul(spread, kernel**2) - 2 * ops.matmul(
-                spread * own, kernel
-            )
+            cross = ops.matmul(spread * own, kernel)
+            result = ops.matmul(spread, kernel**2) - 2 * cross
             return ops.maximum(result + ops.sum(spread * own**2, 1, keepdims=True), 0)
         by_class = rows.shape[0] <= _FEW_CLASSES
         gaps = rows - (rows if by_class else own)[:, None]
@@ -208,10 +207,8 @@ class ISDA(ModelWrapper):
         self._recorder = _HeadRecorder()
         self._build_like_model()
         if self.built:
-            inputs = (
-                model.inputs[0] if isinstance(model, keras.Sequential) else model.input
-            )
-            self.compute_output_spec(inputs)
+            is_sequential = isinstance(model, keras.Sequential)
+            self.compute_output_spec(model.inputs[0] if is_sequential else model.input)
 
     @property
     def covariances(self) -> np.ndarray:
@@ -261,10 +258,9 @@ class ISDA(ModelWrapper):
         return super().compute_loss(x, y, y_pred, sample_weight, training)
 
     def get_build_config(self) -> dict[str, Any] | None:
-        statistics = self._statistics
-        if not statistics.built:
+        if not self._statistics.built:
             return None
-        return {"shape": list(statistics.means.shape)}
+        return {"shape": list(self._statistics.means.shape)}
 
     def build_from_config(self, config: dict[str, Any]) -> None:
         if not self._statistics.built:

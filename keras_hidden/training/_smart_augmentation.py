@@ -1,6 +1,7 @@
 """Smart Augmentation: a network that blends images of one class into a new one."""
 
 import warnings
+from functools import partial
 from typing import Any
 
 import keras
@@ -68,10 +69,8 @@ class SmartAugmentation(ModelWrapper):
     ) -> None:
         super().__init__(model, outputs, **kwargs)
         self.sources = checks.integer("sources", sources, 1, 64)
-        self.alpha, self.beta = (
-            checks.number("alpha", alpha, 0),
-            checks.positive("beta", beta),
-        )
+        self.alpha = checks.number("alpha", alpha, 0)
+        self.beta = checks.positive("beta", beta)
         self.value_range = ranges.check_value_range(value_range)
         self.data_format, self.seed = checks.data_format(data_format), checks.seed(seed)
         self._axis = 1 if self.data_format == "channels_first" else 3
@@ -88,13 +87,11 @@ class SmartAugmentation(ModelWrapper):
 
     def build(self, input_shape: Shape) -> None:
         super().build(input_shape)
-        shape, stacked = tuple(input_shape[1:]), list(input_shape)
-        stacked[self._axis] *= self.sources  # type: ignore[operator]
-        self._blender.prepare(
-            lambda: _networks.blender(shape, self.sources, self.data_format),
-            tuple(stacked[1:]),
-            shape,
-        )
+        shape, axis = tuple(input_shape[1:]), self._axis - 1
+        channels: Any = shape[axis]
+        stacked = (*shape[:axis], channels * self.sources, *shape[axis + 1 :])
+        default = partial(_networks.blender, stacked, channels, self.data_format)
+        self._blender.prepare(default, stacked, shape)
 
     def _end_epoch(self, logs: dict[str, float]) -> None:
         if logs["blended"] < 0.25:
@@ -109,12 +106,12 @@ class SmartAugmentation(ModelWrapper):
         count = ops.shape(ids)[0]
         rows = ops.arange(count)
         fits = ops.equal(ids[:, None], ids) & ops.not_equal(rows[:, None], rows)
-        luck = ops.where(fits, Draws.next(self._draws).uniform((count, count)), -1.0)
+        keys = ops.where(fits, Draws.next(self._draws).uniform((count, count)), -1.0)
         # The padding is for a batch with fewer images than sources.
-        luck = ops.pad(luck, [[0, 0], [0, self.sources]], constant_values=-2.0)
-        luck, chosen = ops.top_k(luck, self.sources)
+        keys = ops.pad(keys, [[0, 0], [0, self.sources]], constant_values=-2.0)
+        keys, chosen = ops.top_k(keys, self.sources)
         chosen = ops.unstack(ops.minimum(chosen, count - 1), self.sources, axis=1)
-        return chosen, ops.cast(luck[:, -1] >= 0, "float32")
+        return chosen, ops.cast(keys[:, -1] >= 0, "float32")
 
     def compute_loss(
         self,
@@ -130,10 +127,8 @@ class SmartAugmentation(ModelWrapper):
         self._watch_range(x, self.value_range)
         real = ranges.to_unit(x, self.value_range)
         partners, enough = self._partners(class_ids(y))
-        stack = ops.concatenate(
-            [ops.take(real, one, axis=0) for one in partners], self._axis
-        )
-        blends = self._blender.run(stack, True)
+        sources = [ops.take(real, rows, axis=0) for rows in partners]
+        blends = self._blender.run(ops.concatenate(sources, self._axis), True)
         # On the scale of 0 to 1.
         errors = enough * ops.mean(ops.square(blends - real), (1, 2, 3)) / 4
         error = ops.sum(errors) / ops.maximum(ops.sum(enough), 1)
@@ -144,9 +139,8 @@ class SmartAugmentation(ModelWrapper):
         weights = ops.ones_like(enough) if sample_weight is None else sample_weight
         weights = ops.cast(ops.reshape(weights, (-1,)), "float32")
         # The mean runs over the real images and the blends that count.
-        weights = (
-            ops.concatenate([weights, weights * enough]) * 2 / (1 + ops.mean(enough))
-        )
+        weights = ops.concatenate([weights, weights * enough])
+        weights = weights * 2 / (1 + ops.mean(enough))
         both = ops.concatenate([y, y]), ops.concatenate([y_pred, result])
         loss = super().compute_loss(None, *both, weights)
         return self.beta * loss + self.alpha * error / tensorflow_glue.replicas()

@@ -24,9 +24,8 @@ from keras_hidden.training._shared._networks import Discriminator
 
 
 def _hashed_words(texts: Tensor) -> Tensor:
-    ids = tf.strings.to_hash_bucket_fast(
-        tf.strings.split(texts), _networks.WORD_IDS - 1
-    )
+    words = tf.strings.split(texts)
+    ids = tf.strings.to_hash_bucket_fast(words, _networks.WORD_IDS - 1)
     return (ids + 1).to_tensor(shape=(None, _networks.WORDS))
 
 
@@ -163,18 +162,11 @@ class TANDA(TrainingModel):
     def build(self, input_shape: Shape) -> None:
         if tuple(input_shape[1:]) in ((), (1,)):
             ids = self._encoded(tf.constant(["a"]))
-            length = None if self.vectorize else ids.shape[1]
-            size = (
-                self.vectorize.vocabulary_size()
-                if self.vectorize
-                else _networks.WORD_IDS
-            )
-            self._discriminator.prepare(
-                lambda: _networks.text_discriminator(length, size),
-                (length,),
-                None,
-                "int64",
-            )
+            length, size = ids.shape[1], _networks.WORD_IDS
+            if self.vectorize:
+                length, size = None, self.vectorize.vocabulary_size()
+            default = functools.partial(_networks.text_discriminator, length, size)
+            self._discriminator.prepare(default, (length,), dtype="int64")
             return
         shape, form = self._image_shape(input_shape)[1:], self.data_format
         self._images = ImageSequences(list(self.transformations), **self._options())
@@ -207,10 +199,10 @@ class TANDA(TrainingModel):
     ) -> dict[str, Tensor]:
         """All of a step that can compile."""
         count, steps = ops.shape(choices)[0], self.length + 1
-        trail = ops.reshape(states, (steps, count, -1))
-        gaps = ops.not_equal(trail, trail[:1])
+        by_step = ops.reshape(states, (steps, count, -1))
+        gaps = ops.not_equal(by_step, by_step[:1])
         if self._images is not None:
-            gaps = ops.square(trail - trail[:1]) / 4
+            gaps = ops.square(by_step - by_step[:1]) / 4
         distances = ops.mean(ops.cast(gaps, "float32"), 2)
         costs = ops.reshape(self._discriminator.cost(states), (steps, count))
         costs += self.diversity / (distances + 1e-6)

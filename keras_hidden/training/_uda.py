@@ -96,6 +96,7 @@ class UDA(ModelWrapper):
         self._progress = self._add_state("progress", np.array([1.0, 0.0]))
         self._build_like_model()
 
+    @tensorflow_glue.without_autograph
     def stream(
         self,
         labeled: Any,
@@ -121,9 +122,37 @@ class UDA(ModelWrapper):
             preprocess: Applied to all inputs afterwards, such as `TextVectorization`.
             seed: Makes the order, and the default augmentation, repeatable.
         """
-        return _stream(
-            self.model, labeled, unlabeled, augment, batch_size, ratio, preprocess, seed
-        )
+        batch_size = checks.batch_size(batch_size)
+        ratio, seed = checks.integer("ratio", ratio, 1), checks.seed(seed)
+        if not (preprocess is None or callable(preprocess)):
+            raise checks.invalid("preprocess", "a layer or a function", preprocess)
+        is_generator = isinstance(labeled, Iterator)
+        labeled_leads = is_generator and not isinstance(unlabeled, Iterator)
+        labeled = _dataset(labeled, self.model, batch_size, LABELED, seed)
+        if not isinstance(labeled.element_spec, tuple) or len(labeled.element_spec) < 2:
+            raise checks.invalid("labeled", "`(x, y)` or a dataset of those", labeled)
+        examples = _dataset(unlabeled, self.model, batch_size * ratio, UNLABELED, seed)
+        examples = examples.map(lambda first, *_: first)
+        if not isinstance(examples.element_spec, tf.TensorSpec):
+            rule = "one array, or a dataset of them"
+            raise checks.invalid("unlabeled", rule, examples)
+        augment = augment or _default_augmentation(examples.element_spec, seed)
+        pairs = _pairs(examples, augment)
+
+        @tensorflow_glue.without_autograph
+        def join(batch: tuple[Tensor, ...], pair: tuple[Tensor, Tensor]) -> tuple:
+            inputs = {LABELED: batch[0], AUGMENTED: pair[0], UNLABELED: pair[1]}
+            if preprocess is not None:
+                inputs = {name: preprocess(value) for name, value in inputs.items()}
+            return (inputs, *batch[1:])
+
+        # Where a length is unknown, the unlabeled data sets the epoch, unless it alone
+        # can start again.
+        if labeled_leads or 0 < pairs.cardinality() < labeled.cardinality():
+            joined = tf.data.Dataset.zip(labeled, pairs.repeat())
+        else:
+            joined = tf.data.Dataset.zip(labeled.repeat(), pairs)
+        return epochs.prefetched(joined.map(join))
 
     def _begin_epoch(self, epoch: int, epochs: int, steps: int | None) -> None:
         self._progress.assign([epoch / epochs, 1 / (epochs * steps) if steps else 0])
@@ -132,9 +161,8 @@ class UDA(ModelWrapper):
         self._progress.assign([self._progress.numpy()[0], 0])
 
     def call(self, inputs: Any, training: bool = False) -> Tensor:
-        return super().call(
-            inputs[LABELED] if _is_streamed(inputs) else inputs, training
-        )
+        inputs = inputs[LABELED] if _is_streamed(inputs) else inputs
+        return super().call(inputs, training)
 
     def _annealed(self, y: Tensor, result: Tensor, weights: Tensor) -> Tensor:
         logs = ops.stop_gradient(self._log_probabilities(result))
@@ -167,13 +195,9 @@ class UDA(ModelWrapper):
         loss = super().compute_loss(x, y, y_pred, sample_weight, training)
         if not training:
             return loss
-        clean, logs = (
-            self._log_probabilities(
-                self.model(self._cast_pixels(x[name]), training=True)
-            )
-            for name in (UNLABELED, AUGMENTED)
-        )
-        clean = ops.stop_gradient(clean)
+        unlabeled = super().call(x[UNLABELED], training=True)
+        clean = ops.stop_gradient(self._log_probabilities(unlabeled))
+        logs = self._log_probabilities(super().call(x[AUGMENTED], training=True))
         counts = ops.cast(ops.exp(ops.max(clean, 1)) > self.confidence, "float32")
         target = ops.log_softmax(clean / self.temperature)
         divergence = counts * ops.sum(ops.exp(target) * (target - logs), 1)
@@ -203,20 +227,16 @@ def _default_augmentation(spec: tf.TensorSpec, seed: int | None) -> Augmentation
         )
     is_first = checks.data_format(None) == "channels_first"
     sides = [side or 32 for side in (spec.shape[2:] if is_first else spec.shape[1:3])]
-    stages = [
-        search_space.SampledOps(search_space.SEARCHED, range(1, 10), 2),
-        Cutout(max(2, min(sides) // 2)),
-    ]
-    return Compose(stages, seed=seed)
+    two_ops = search_space.SampledOps(search_space.SEARCHED, range(1, 10), 2)
+    return Compose([two_ops, Cutout(max(2, min(sides) // 2))], seed=seed)
 
 
 def _pairs(examples: tf.data.Dataset, augment: Any) -> tf.data.Dataset:
     """Each batch's augmentation, and the batch."""
     if isinstance(augment, TextAugmenter):
         return augment.stream(examples.map(lambda u: (u, u)), probability=1.0)
-    if not isinstance(augment, Augmentation) or hooks.has_trait(
-        augment, Trait.MIXES_EXAMPLES
-    ):
+    is_layer = isinstance(augment, Augmentation)
+    if not is_layer or hooks.has_trait(augment, Trait.MIXES_EXAMPLES):
         rule = "a `kh.augment` layer that mixes no examples, or a `kh.text` augmenter"
         raise checks.invalid("augment", rule, augment)
     pairs = augment.stream(examples.map(lambda u: {"images": u, "clean": u}))
@@ -227,46 +247,3 @@ def _pairs(examples: tf.data.Dataset, augment: Any) -> tf.data.Dataset:
         return pair["images"], augment(pair["clean"], training=False)
 
     return pairs.map(unpack)
-
-
-@tensorflow_glue.without_autograph
-def _stream(
-    model: keras.Model,
-    labeled: Any,
-    unlabeled: Any,
-    augment: Any,
-    batch_size: int,
-    ratio: int,
-    preprocess: Callable[[Tensor], Tensor] | None,
-    seed: int | None,
-) -> tf.data.Dataset:
-    batch_size = checks.batch_size(batch_size)
-    ratio, seed = checks.integer("ratio", ratio, 1), checks.seed(seed)
-    if not (preprocess is None or callable(preprocess)):
-        raise checks.invalid("preprocess", "a layer or a function", preprocess)
-    is_generator = isinstance(labeled, Iterator) and not isinstance(unlabeled, Iterator)
-    labeled = _dataset(labeled, model, batch_size, LABELED, seed)
-    if not isinstance(labeled.element_spec, tuple) or len(labeled.element_spec) < 2:
-        raise checks.invalid("labeled", "`(x, y)` or a dataset of those", labeled)
-    examples = _dataset(unlabeled, model, batch_size * ratio, UNLABELED, seed)
-    examples = examples.map(lambda first, *_: first)
-    if not isinstance(examples.element_spec, tf.TensorSpec):
-        raise checks.invalid("unlabeled", "one array, or a dataset of them", examples)
-    pairs = _pairs(
-        examples, augment or _default_augmentation(examples.element_spec, seed)
-    )
-
-    @tensorflow_glue.without_autograph
-    def join(batch: tuple[Tensor, ...], pair: tuple[Tensor, Tensor]) -> tuple[Any, ...]:
-        inputs = {LABELED: batch[0], AUGMENTED: pair[0], UNLABELED: pair[1]}
-        if preprocess is not None:
-            inputs = {name: preprocess(value) for name, value in inputs.items()}
-        return (inputs, *batch[1:])
-
-    # Where a length is unknown, the unlabeled data sets the epoch, unless it alone can
-    # start again.
-    if is_generator or 0 < pairs.cardinality() < labeled.cardinality():
-        joined = tf.data.Dataset.zip(labeled, pairs.repeat())
-    else:
-        joined = tf.data.Dataset.zip(labeled.repeat(), pairs)
-    return epochs.prefetched(joined.map(join))

@@ -5,7 +5,7 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras import tree
+from keras import ops, tree
 
 from keras_hidden._core import checks
 from keras_hidden._core.data.ranges import ValueRange
@@ -81,21 +81,17 @@ class UncertaintySampling(ModelWrapper):
         fix = "With all candidates kept, there is nothing to choose."
         self.keep = checks.integer("keep", keep, 1, self.candidates - 1, fix=fix)
         self.num_ops = checks.integer("num_ops", num_ops, int(then is None), 16)
-        self.ops, self.mixup = (
-            search_space.check_names(ops),
-            checks.flag("mixup", mixup),
-        )
+        self.ops = search_space.check_names(ops)
+        self.mixup = checks.flag("mixup", mixup)
         stages: list[Augmentation] = []
         if self.num_ops:
             # MixUp takes its share of the draws, and leaves the others an Identity.
             names = (*self.ops, "Identity") if self.mixup else self.ops
-            stages.append(
-                search_space.SampledOps(names, np.linspace(0, 10, 51).tolist(), num_ops)
-            )
+            magnitudes = np.linspace(0, 10, 51).tolist()
+            stages.append(search_space.SampledOps(names, magnitudes, num_ops))
             if self.mixup:
-                stages.append(
-                    MixUp(1.0, probability=1 - (1 - 0.5 / len(names)) ** num_ops)
-                )
+                probability = 1 - (1 - 0.5 / len(names)) ** num_ops
+                stages.append(MixUp(1.0, probability=probability))
         options = {"value_range": value_range, "data_format": data_format, "seed": seed}
         self._augment = augment = Compose([*stages, *hooks.check_then(then)], **options)
         self.then, self.seed = then, augment.seed
@@ -109,16 +105,15 @@ class UncertaintySampling(ModelWrapper):
     def train_step(self, data: Any) -> dict[str, Tensor]:
         element = self._labeled(data)
         self._watch_range(element[0], self.value_range)
-        count = keras.ops.shape(element[0])[0]
-        x, y, weights = hooks.apply_in_step(
-            self._augment, _base.repeated(element, self.candidates)
-        )
+        count = ops.shape(element[0])[0]
+        copies = _base.repeated(element, self.candidates)
+        x, y, weights = hooks.apply_in_step(self._augment, copies)
         losses = example_losses(self.loss, y, self(x, training=False))
-        by_image = keras.ops.transpose(keras.ops.reshape(losses, (self.candidates, -1)))
-        rows = keras.ops.top_k(by_image, self.keep)[1] * count
-        rows = keras.ops.reshape(rows + keras.ops.arange(count)[:, None], (-1,))
+        by_image = ops.transpose(ops.reshape(losses, (self.candidates, -1)))
+        rows = ops.top_k(by_image, self.keep)[1] * count
+        rows = ops.reshape(rows + ops.arange(count)[:, None], (-1,))
         x, y, weights = tree.map_structure(
-            lambda one: None if one is None else keras.ops.take(one, rows, axis=0),
+            lambda one: None if one is None else ops.take(one, rows, axis=0),
             (x, y, weights),
         )
         loss, result = self._learn(x, y, weights)

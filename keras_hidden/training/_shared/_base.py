@@ -97,10 +97,8 @@ class TrainingModel(Configured, keras.Model):
             self._extremes.assign(ops.stop_gradient(ops.cast(ends, "float32")))
 
     def _image_shape(self, shape: Any) -> Shape:
-        is_flat = isinstance(shape, list | tuple) and not any(
-            map(tree.is_nested, shape)
-        )
-        if not is_flat or len(shape) != 4:
+        is_sequence = isinstance(shape, list | tuple)
+        if not is_sequence or len(shape) != 4 or any(map(tree.is_nested, shape)):
             raise ValueError(
                 f"{type(self).__name__} takes one batch of images, of rank 4. "
                 f"Received: shape={shape}. Grey images need a channel axis."
@@ -218,7 +216,7 @@ class ModelWrapper(TrainsModel, TrainingModel):
         """Ends `__init__`. If the model knows its inputs, checkpoints can then load."""
         if inputs := getattr(self.model, "inputs", None):
             shapes = [tuple(one.shape) for one in inputs]
-            self.build(shapes if shapes[1:] else shapes[0])
+            self.build(shapes if len(shapes) > 1 else shapes[0])
 
     def build(self, input_shape: Any) -> None:
         if self._TAKES_IMAGES:

@@ -8,6 +8,7 @@ import numpy as np
 from keras import ops
 
 from keras_hidden._core import compat, seeds, tensorflow_glue
+from keras_hidden._core.config import Configured
 from keras_hidden._core.typing import Tensor
 
 _UNITS, _EMBEDDING = 100, 32
@@ -16,7 +17,7 @@ _ENTROPY, _CLIP = 1e-5, 0.2
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
-class Controller(keras.layers.Layer):
+class Controller(Configured, keras.layers.Layer):
     """An LSTM that makes a sequence of choices, and reads each before the next.
 
     Args:
@@ -25,6 +26,8 @@ class Controller(keras.layers.Layer):
         recurrent: With `False`, all choices are independent.
         seed: Fixes the initial weights.
     """
+
+    _ARGUMENTS = ("sizes", "repeats", "recurrent")
 
     def __init__(
         self,
@@ -66,11 +69,9 @@ class Controller(keras.layers.Layer):
             if self.recurrent:
                 embeddings, gates, heads = others
                 inputs = ops.matmul(ops.concatenate([last, hidden, one], 1), gates)
-                input_gate, forget_gate, candidate, output_gate = ops.split(
-                    inputs, 4, axis=1
-                )
+                input_gate, forget_gate, update, output_gate = ops.split(inputs, 4, 1)
                 cell *= ops.sigmoid(forget_gate)
-                cell += ops.sigmoid(input_gate) * ops.tanh(candidate)
+                cell += ops.sigmoid(input_gate) * ops.tanh(update)
                 hidden = ops.sigmoid(output_gate) * ops.tanh(cell)
                 logits += ops.matmul(hidden, heads[:, part])
             logs = ops.log_softmax(logits)
@@ -78,9 +79,8 @@ class Controller(keras.layers.Layer):
             hot = ops.one_hot(choice, self.sizes[kind], dtype="float32")
             if self.recurrent:
                 last = ops.matmul(hot, embeddings[part])
-            steps.append(
-                (choice, ops.sum(hot * logs, 1), -ops.sum(ops.exp(logs) * logs, 1))
-            )
+            entropy = -ops.sum(ops.exp(logs) * logs, 1)
+            steps.append((choice, ops.sum(hot * logs, 1), entropy))
         return [ops.stack(column, 1) for column in zip(*steps, strict=True)]
 
     def _values(self) -> list[Tensor]:
@@ -133,7 +133,3 @@ class Controller(keras.layers.Layer):
     def improve(self, optimizer: keras.Optimizer, *experience: Tensor) -> None:
         """One step on the arguments of `gradients`."""
         optimizer.apply(self.gradients(*experience), self.weights)
-
-    def get_config(self) -> dict[str, Any]:
-        names = ("sizes", "repeats", "recurrent")
-        return {**super().get_config(), **{name: getattr(self, name) for name in names}}

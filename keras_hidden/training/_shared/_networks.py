@@ -48,9 +48,7 @@ class SideNetwork(keras.layers.Layer):
             self.network = default()
         result = self.network(keras.KerasTensor((None, *takes), dtype))
         shape = None if tree.is_nested(result) else tuple(result.shape[1:])
-        if shape is None or (
-            gives is not None and not checks.shapes_agree(shape, gives)
-        ):
+        if shape is None or (gives and not checks.shapes_agree(shape, gives)):
             raise ValueError(
                 f"`{self.name}` must turn examples of the shape {takes} into one output"
                 f"{f' of the shape {gives}' if gives else ''}, but it gives {result}."
@@ -119,28 +117,27 @@ class Discriminator(SideNetwork):
 
 # What a default discriminator of text reads: this many words, hashed to these many ids.
 WORDS, WORD_IDS = 64, 8192
-_LAST = {"padding": "same", "data_format": "channels_last"}
+_SAME = {"padding": "same", "data_format": "channels_last"}
 
 
 def _convolutions(x: Tensor, *widths: int, size: int = 3, strides: int = 1) -> Tensor:
     for width in widths:
-        x = layers.Conv2D(width, size, strides, activation="leaky_relu", **_LAST)(x)
+        x = layers.Conv2D(width, size, strides, activation="leaky_relu", **_SAME)(x)
     return x
 
 
-def _picture(x: Tensor, channels: int, data_format: str) -> Tensor:
-    x = layers.Conv2D(channels, 3, activation="tanh", **_LAST)(x)
+def _to_image(x: Tensor, channels: int, data_format: str) -> Tensor:
+    x = layers.Conv2D(channels, 3, activation="tanh", **_SAME)(x)
     return layers.Permute((3, 1, 2))(x) if data_format == "channels_first" else x
 
 
-def _on_images(
+def _image_model(
     shape: Shape, data_format: str, body: Callable[[Tensor], Tensor]
 ) -> keras.Model:
     inputs = keras.Input(shape)
     is_first = data_format == "channels_first"
-    return keras.Model(
-        inputs, body(layers.Permute((2, 3, 1))(inputs) if is_first else inputs)
-    )
+    x = layers.Permute((2, 3, 1))(inputs) if is_first else inputs
+    return keras.Model(inputs, body(x))
 
 
 def _channels_last(shape: Shape, data_format: str) -> tuple:
@@ -159,16 +156,16 @@ def discriminator(shape: Shape, data_format: str) -> keras.Model:
         x = layers.Flatten("channels_last")(x)
         return layers.Dense(1)(layers.Dense(64, "leaky_relu")(x))
 
-    return _on_images(shape, data_format, body)
+    return _image_model(shape, data_format, body)
 
 
 def patch_discriminator(shape: Shape, data_format: str) -> keras.Model:
     """A score for each patch of 18 pixels."""
 
     def body(x: Tensor) -> Tensor:
-        return layers.Conv2D(1, 3, **_LAST)(_convolutions(x, 16, 32, size=4, strides=2))
+        return layers.Conv2D(1, 3, **_SAME)(_convolutions(x, 16, 32, size=4, strides=2))
 
-    return _on_images(shape, data_format, body)
+    return _image_model(shape, data_format, body)
 
 
 def text_discriminator(length: int | None, ids: int) -> keras.Model:
@@ -176,7 +173,7 @@ def text_discriminator(length: int | None, ids: int) -> keras.Model:
         [
             keras.Input((length,), dtype="int64"),
             layers.Embedding(ids, 32),
-            layers.Conv1D(64, 3, activation="leaky_relu", **_LAST),
+            layers.Conv1D(64, 3, activation="leaky_relu", **_SAME),
             layers.GlobalMaxPooling1D("channels_last"),
             layers.Dense(1),
         ]
@@ -192,21 +189,17 @@ def generator(features: int, shape: Shape, data_format: str) -> keras.Model:
     inputs = keras.Input((features,))
     x = layers.Reshape(start)(layers.Dense(math.prod(start), "leaky_relu")(inputs))
     for _ in range(doublings):
-        x = layers.Conv2DTranspose(32, 4, 2, activation="leaky_relu", **_LAST)(x)
-    return keras.Model(inputs, _picture(x[:, :height, :width], channels, data_format))
+        x = layers.Conv2DTranspose(32, 4, 2, activation="leaky_relu", **_SAME)(x)
+    return keras.Model(inputs, _to_image(x[:, :height, :width], channels, data_format))
 
 
-def blender(shape: Shape, sources: int, data_format: str) -> keras.Model:
+def blender(stacked: Shape, channels: int, data_format: str) -> keras.Model:
     """Five layers of 16 channels, from a stack of images to one."""
-    height, width, channels = _channels_last(shape, data_format)
-    stacked = (height, width, channels * sources)
-    if data_format == "channels_first":
-        stacked = (stacked[2], height, width)
-    return _on_images(
-        stacked,
-        data_format,
-        lambda x: _picture(_convolutions(x, 16, 16, 16, 16), channels, data_format),
-    )
+
+    def body(x: Tensor) -> Tensor:
+        return _to_image(_convolutions(x, 16, 16, 16, 16), channels, data_format)
+
+    return _image_model(stacked, data_format, body)
 
 
 def translator(shape: Shape, data_format: str) -> keras.Model:
@@ -216,9 +209,9 @@ def translator(shape: Shape, data_format: str) -> keras.Model:
     def body(x: Tensor) -> Tensor:
         x = _convolutions(x, 16, size=5)
         for _ in range(2):
-            x = x + layers.Conv2D(16, 3, **_LAST)(_convolutions(x, 16))
-        return _picture(x, channels, data_format)
+            x = x + layers.Conv2D(16, 3, **_SAME)(_convolutions(x, 16))
+        return _to_image(x, channels, data_format)
 
     is_first = data_format == "channels_first"
     free = (channels, None, None) if is_first else (None, None, channels)
-    return _on_images(free, data_format, body)
+    return _image_model(free, data_format, body)
