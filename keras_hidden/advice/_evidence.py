@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 import math
 from typing import Any
 
@@ -95,10 +94,13 @@ class Data:
 
 
 def count_non_finite(structure: Any) -> int:
-    floats = (
-        a for a in tree.flatten(structure) if a is not None and a.dtype.kind in "fV"
-    )
+    arrays = (array for array in tree.flatten(structure) if array is not None)
+    floats = (array for array in arrays if array.dtype.kind in "fV")
     return sum(a.size - np.count_nonzero(np.isfinite(a)) for a in floats)
+
+
+def see_also(problem: str) -> str:
+    return f' See also `kh.recommend("{problem}", model)`.'
 
 
 def architecture(model: keras.Layer) -> str:
@@ -126,23 +128,19 @@ class Evidence:
         """The first layer with a kernel, and any other that gets an input as it is."""
         inputs = tree.flatten(self.data.first(self.probed)[0])
         sizes = [statistics_of(x).size for x in inputs if x.dtype.kind in "fiu"]
-        return [
-            row
-            for index, row in enumerate(self.kernels)
-            if row.received
-            and (
-                not index
-                or any(math.isclose(row.received.size, s, rel_tol=1e-5) for s in sizes)
-            )
-        ]
+        found = [row for row in self.kernels[:1] if row.received]
+        for row in self.kernels[1:]:
+            got = row.received
+            if got and any(math.isclose(got.size, s, rel_tol=1e-5) for s in sizes):
+                found.append(row)
+        return found
 
     @functools.cached_property
     def hidden(self) -> list[Signals]:
         """The layers before the last one with a kernel, which gives predictions."""
-        last = self.kernels[-1] if self.kernels else None
-        return list(
-            itertools.takewhile(lambda row: row is not last, self.measured.layers)
-        )
+        rows = self.measured.layers
+        with_kernels = [index for index, row in enumerate(rows) if row.has_kernel]
+        return rows[: with_kernels[-1]] if with_kernels else rows
 
     @functools.cached_property
     def is_trained(self) -> bool:
@@ -195,6 +193,5 @@ class Evidence:
                 "fine-tune, give it only your new layers, with `layers=`."
             )
         names = tuple(row.name for row in rows)
-        return Finding(
-            problem, message, fix, names, {k: float(v) for k, v in numbers.items()}
-        )
+        numbers = {name: float(value) for name, value in numbers.items()}
+        return Finding(problem, message, fix, names, numbers)

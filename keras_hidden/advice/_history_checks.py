@@ -8,7 +8,7 @@ from keras import tree
 
 from keras_hidden._core import checks
 from keras_hidden._core.model.losses import example_losses
-from keras_hidden.advice._evidence import Evidence, architecture
+from keras_hidden.advice._evidence import Evidence, architecture, see_also
 from keras_hidden.advice._report import Finding
 
 FEWEST_EPOCHS = 3
@@ -18,15 +18,12 @@ _FEW_EXAMPLES = 5000
 def read(history: Any) -> tuple[np.ndarray, np.ndarray | None]:
     """The training loss of each epoch, and the validation loss if there is one."""
     logs = getattr(history, "history", history)
-    if (
-        not (isinstance(logs, Mapping) or hasattr(logs, "columns"))
-        or "loss" not in logs
-    ):
+    is_table = isinstance(logs, Mapping) or hasattr(logs, "columns")
+    if not is_table or "loss" not in logs:
         rule = 'what `fit` returned, or a dict with "loss" for each epoch'
         raise checks.invalid("history", rule, history)
-    loss, held_out = (
-        np.ravel(np.asarray(logs.get(n, ()), float)) for n in ("loss", "val_loss")
-    )
+    loss = np.ravel(np.asarray(logs["loss"], float))
+    held_out = np.ravel(np.asarray(logs.get("val_loss", ()), float))
     return loss, held_out if len(held_out) else None
 
 
@@ -41,13 +38,8 @@ def _guessing_loss(case: Evidence) -> float:
     if getattr(case.model, "loss", None) is None:
         return 0
     labels = labels.reshape(-1, *outputs.shape[1:])
-    return float(
-        np.mean(example_losses(case.model.loss, labels, 0 * labels + labels.mean(0)))
-    )
-
-
-def _see(problem: str) -> str:
-    return f' See also `kh.recommend("{problem}", model)`.'
+    guesses = 0 * labels + labels.mean(0)
+    return float(np.mean(example_losses(case.model.loss, labels, guesses)))
 
 
 def _slow_learning(case: Evidence, loss: np.ndarray) -> Iterator[Finding]:
@@ -63,7 +55,7 @@ def _slow_learning(case: Evidence, loss: np.ndarray) -> Iterator[Finding]:
         fix = case.retrofit(line, "add normalization layers")
         if architecture(case.model) == "recurrent":
             fix = '# Use `kh.layers.LSTM` or `GRU` with `normalization="layer"`.'
-        message += _see("slow_learning")
+        message += see_also("slow_learning")
         yield case.finding("slow_learning", message, fix, first=loss[0], last=loss[-1])
 
 
@@ -79,19 +71,27 @@ def _overfitting(
         message = (
             f"The validation loss rose from {held_out[best]:.3g} to {last:.3g} while "
             f"the training loss fell from {then:.3g} to {loss[-1]:.3g}. Stop earlier, "
-            "or "
-            "train again with a penalty." + _see("overfitting")
+            "or train again with a penalty." + see_also("overfitting")
         )
         line = "add_regularizer(model, keras.regularizers.L2(1e-3))"
         fix = case.retrofit(line, "add dropout or a `kernel_regularizer`")
-        yield case.finding(
-            "overfitting",
-            message,
-            fix,
-            best=held_out[best],
-            last=last,
-            training=loss[-1],
-        )
+        numbers = {"best": held_out[best], "last": last, "training": loss[-1]}
+        yield case.finding("overfitting", message, fix, **numbers)
+
+
+def _augmenting(case: Evidence) -> str:
+    x = case.data.inputs
+    is_images = getattr(x, "ndim", 0) == 4 and x.shape[-1] in (1, 3)
+    if is_images and architecture(case.model) == "convolutional":
+        is_raw = x.dtype == "uint8" or x.max() > 16
+        ends = "" if is_raw else f", value_range=({x.min():.3g}, {x.max():.3g})"
+        wrap = f"model = kh.training.UncertaintySampling(model{ends})"
+        return f'{wrap}; model.compile("adam", model.model.loss)'
+    if isinstance(x, np.ndarray) and (x.dtype.kind == "f" or x.dtype == "uint8"):
+        noise = 0.3 * np.sqrt(x.var(0, dtype="float64").mean())
+        shuffle = ", shuffle=True" if case.data.batch_size is None else ""
+        return f"data = kh.augment.GaussianNoise({noise:.2g}).stream(data{shuffle})"
+    return "# For text, stream through `kh.text.BackTranslation`."
 
 
 def _too_little_data(
@@ -99,42 +99,16 @@ def _too_little_data(
 ) -> Iterator[Finding]:
     count, best = case.data.count, held_out.min()
     is_few = count is not None and count < min(_FEW_EXAMPLES, case.model.count_params())
-    if (
-        is_few
-        and loss[-1] < 0.15 * loss[0]
-        and best > max(3 * loss[-1], 0.25 * loss[0])
-    ):
+    has_learned = loss[-1] < 0.15 * loss[0]
+    if is_few and has_learned and best > max(3 * loss[-1], 0.25 * loss[0]):
         message = (
             f"The model learned its {count} examples to a loss of {loss[-1]:.2g}, but "
             f"its validation loss never fell below {best:.3g}. More data would help "
-            "most, then "
-            "a pretrained model, then augmentation." + _see("too_little_data")
+            "most, then a pretrained model, then augmentation."
         )
-        x, fix = (
-            case.data.inputs,
-            "# For text, stream through `kh.text.BackTranslation`.",
-        )
-        if (
-            getattr(x, "ndim", 0) == 4
-            and x.shape[-1] in (1, 3)
-            and architecture(case.model) == "convolutional"
-        ):
-            is_raw = x.dtype == "uint8" or x.max() > 16
-            ends = "" if is_raw else f", value_range=({x.min():.3g}, {x.max():.3g})"
-            fix = f"model = kh.training.UncertaintySampling(model{ends}); "
-            fix += 'model.compile("adam", model.model.loss)'
-        elif isinstance(x, np.ndarray) and (x.dtype.kind == "f" or x.dtype == "uint8"):
-            noise = 0.3 * np.sqrt(x.var(0, dtype="float64").mean())
-            shuffle = ", shuffle=True" if case.data.batch_size is None else ""
-            fix = f"data = kh.augment.GaussianNoise({noise:.2g}).stream(data{shuffle})"
-        yield case.finding(
-            "too_little_data",
-            message,
-            fix,
-            examples=count or 0,
-            training=loss[-1],
-            validation=best,
-        )
+        message += see_also("too_little_data")
+        numbers = {"examples": count, "training": loss[-1], "validation": best}
+        yield case.finding("too_little_data", message, _augmenting(case), **numbers)
 
 
 def findings(

@@ -13,7 +13,8 @@ from keras_hidden._core.data.labels import are_ids, class_ids
 from keras_hidden._core.data.source import length, rows_of
 from keras_hidden._core.model import model_outputs, probe
 from keras_hidden._core.model.losses import describe_loss
-from keras_hidden.advice._evidence import Evidence
+from keras_hidden._core.model.model_outputs import are_probabilities
+from keras_hidden.advice._evidence import Evidence, see_also
 from keras_hidden.advice._report import Finding
 
 _IMBALANCE, _OVERCONFIDENCE = 10, 0.1
@@ -24,16 +25,13 @@ def _with_logits(loss: Any, from_logits: bool) -> str:
     """The code for a stock loss like this one."""
     known = describe_loss(loss)
     assert known is not None
-    is_subclass = (
-        isinstance(loss, keras.Loss) and type(loss).__name__ != known.class_name
-    )
-    usual = (
-        {} if is_subclass else getattr(keras.losses, known.class_name)().get_config()
-    )
+    name = known.class_name
+    is_subclass = isinstance(loss, keras.Loss) and type(loss).__name__ != name
+    usual = {} if is_subclass else getattr(keras.losses, name)().get_config()
     options = {k: v for k, v in known.config.items() if v != usual.get(k) and k != "fn"}
     options["from_logits"] = from_logits
     arguments = ", ".join(f"{key}={value!r}" for key, value in options.items())
-    kind = type(loss).__name__ if is_subclass else f"keras.losses.{known.class_name}"
+    kind = type(loss).__name__ if is_subclass else f"keras.losses.{name}"
     return f"{kind}({arguments})"
 
 
@@ -42,41 +40,32 @@ def unstable_loss(case: Evidence) -> Iterator[Finding]:
     for index, (path, values) in enumerate(leaves):
         loss = model_outputs.loss_of(model, index, path)
         wanted = model_outputs.reading_by_loss(loss)
-        if (
-            wanted is None
-            or wanted.kind == "regression"
-            or not np.isfinite(values).all()
-        ):
+        if wanted is None or wanted.kind == "regression":
+            continue
+        if not np.isfinite(values).all():
             continue
         values = np.moveaxis(values.astype("float64"), wanted.axis, -1)
         ending = model_outputs.reading_by_activation(model, index, bool(path))
         is_squashed = ending is not None and ending.kind != "logits"
-        is_softmax = values.shape[-1] > 1 and model_outputs.are_probabilities(
-            values, "softmax"
-        )
+        is_softmax = values.shape[-1] > 1 and are_probabilities(values, "softmax")
+        is_sigmoid = is_squashed and are_probabilities(values, "sigmoid")
+        fits_loss = is_squashed or is_softmax or are_probabilities(values, wanted.kind)
         wants_logits = wanted.kind.endswith("logits")
         better = _with_logits(loss, not wants_logits)
         fix = f"model.compile(model.optimizer, {better})  # Add your metrics."
-        if leaves[1:]:
+        if len(leaves) > 1:
             fix = f"# Compile output {index} with {better}."
         if values.shape[-1] == 1 and ending and ending.kind == "softmax":
             message = (
                 "A softmax over one unit always gives 1, so nothing can be learned."
             )
             fix = '# Give the last layer `activation="sigmoid"`, and a binary loss.'
-        elif wants_logits and (
-            is_softmax
-            or (is_squashed and model_outputs.are_probabilities(values, "sigmoid"))
-        ):
+        elif wants_logits and (is_softmax or is_sigmoid):
             message = (
                 "The model gives probabilities, but the loss takes them for logits. "
                 "Unless Keras can undo the activation, they are squashed twice."
             )
-        elif (
-            not wants_logits
-            and not (is_squashed or is_softmax)
-            and not model_outputs.are_probabilities(values, wanted.kind)
-        ):
+        elif not wants_logits and not fits_loss:
             message = (
                 f"The loss takes probabilities, but the model gives values from "
                 f"{values.min():.3g} to {values.max():.3g}. Keras clips them, and "
@@ -101,19 +90,13 @@ def _rebalancing(case: Evidence, masses: np.ndarray, fewest: float) -> str:
         ids = "data[1].argmax(1)" if is_hot else "np.ravel(data[1]).astype(int)"
         return f"data = (*data[:2], np.take({weights}, {ids}))  # Sample weights."
     if case.data.is_files:
-        size = (
-            x.shape[2:]
-            if checks.data_format(None) == "channels_first"
-            else x.shape[1:3]
-        )
+        is_first = checks.data_format(None) == "channels_first"
+        size = x.shape[2:] if is_first else x.shape[1:3]
         options = f"shuffle=True, class_weight={dict(enumerate(weights))}"
         return f"data = kh.augment.Resize({size}).stream(data, {options})"
     if case.data.is_mappable and tensorflow_glue.is_backend():
-        ids = (
-            "keras.ops.argmax(y, 1)"
-            if is_hot
-            else 'keras.ops.cast(keras.ops.ravel(y), "int32")'
-        )
+        as_ids = 'keras.ops.cast(keras.ops.ravel(y), "int32")'
+        ids = "keras.ops.argmax(y, 1)" if is_hot else as_ids
         each = f"keras.ops.take({weights}, {ids})"
         return f"data = data.map(lambda x, y, *_: (x, y, {each}))"
     return f"model.fit(data, class_weight={dict(enumerate(weights))})"
@@ -124,7 +107,7 @@ def class_imbalance(case: Evidence) -> Iterator[Finding]:
         return
     present = np.flatnonzero(masses)
     most, fewest = masses.max(), masses[present].min()
-    # With room for the luck of a small sample.
+    # With room for the noise of a small sample.
     if most >= _IMBALANCE * (fewest + math.sqrt(fewest)):
         message = (
             f"Class {masses.argmax()} is {most / fewest:.0f} times as common as class "
@@ -156,21 +139,16 @@ def overconfident(case: Evidence) -> Iterator[Finding]:
     chances = np.concatenate([first, *rest])[:count]
     ids = np.asarray(class_ids(case.data.labels))
     accuracy, confidence = np.mean(chances.argmax(1) == ids), chances.max(1).mean()
-    luck = 1.5 / math.sqrt(count)
-    is_above_chance = (
-        accuracy > np.unique(ids, return_counts=True)[1].max() / count + luck
-    )
+    majority = np.unique(ids, return_counts=True)[1].max() / count
+    is_above_chance = accuracy > majority + 1.5 / math.sqrt(count)
     error = 3 * math.sqrt(accuracy * (1 - accuracy) / count)
     if is_above_chance and confidence - accuracy > max(_OVERCONFIDENCE, error):
         message = (
             f"The model is {confidence:.0%} sure on average, but right {accuracy:.0%} "
             "of the time. Train it with the line, and predict with "
-            "`kh.uncertainty.mc_predict`"
-            '. See also `kh.recommend("overconfident", model)`.'
+            "`kh.uncertainty.mc_predict`." + see_also("overconfident")
         )
-        fix = case.retrofit(
-            "wrap(model, kh.layers.DropConnect)", "add dropout or DropConnect"
-        )
-        yield case.finding(
-            "overconfident", message, fix, confidence=confidence, accuracy=accuracy
-        )
+        line = "wrap(model, kh.layers.DropConnect)"
+        fix = case.retrofit(line, "add dropout or DropConnect")
+        numbers = {"confidence": confidence, "accuracy": accuracy}
+        yield case.finding("overconfident", message, fix, **numbers)

@@ -42,11 +42,6 @@ def classifier(*hidden):
 
 """
 
-
-def _script(architecture: str, body: str) -> str:
-    return _HEADER.format(_STAND_INS[architecture]) + textwrap.dedent(body)
-
-
 # The technique, the reason and the code.
 _CELLS = {
     ("vanishing_gradient", "dense"): (
@@ -229,24 +224,17 @@ _CELLS = {
 # The findings of `diagnose`, and other names, that stand for a row or a column.
 _ROWS = {
     **{row: row for row in _SOLUTIONS},
-    **dict.fromkeys(
-        (
-            "exploding_gradient",
-            "vanishing_signal",
-            "exploding_signal",
-            "dead_units",
-            "saturated_units",
-        ),
-        "vanishing_gradient",
-    ),
-    **dict.fromkeys(("unscaled_input", "small_batch_normalization"), "slow_learning"),
+    "exploding_gradient": "vanishing_gradient",
+    "vanishing_signal": "vanishing_gradient",
+    "exploding_signal": "vanishing_gradient",
+    "dead_units": "vanishing_gradient",
+    "saturated_units": "vanishing_gradient",
+    "unscaled_input": "slow_learning",
+    "small_batch_normalization": "slow_learning",
     "class_imbalance": "too_little_data",
     "overconfident": "high_uncertainty",
 }
-_COLUMNS = {
-    **{column: column for column in _STAND_INS},
-    "fully_connected": "dense",
-}
+_COLUMNS = {column: column for column in _STAND_INS} | {"fully_connected": "dense"}
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -273,10 +261,8 @@ class Recommendation:
         return f"{self.solution}: {self.technique}\n\n{reason}\n\n{self.code}"
 
     def _repr_html_(self) -> str:
-        parts = map(
-            html.escape, (self.solution, self.technique, self.reason, self.code)
-        )
-        return "<h4>{}: {}</h4><p>{}</p><pre>{}</pre>".format(*parts)
+        parts = (self.solution, self.technique, self.reason, self.code)
+        return "<h4>{}: {}</h4><p>{}</p><pre>{}</pre>".format(*map(html.escape, parts))
 
 
 def recommend(
@@ -304,5 +290,5 @@ def recommend(
         architecture = _evidence.architecture(architecture)
     column = _COLUMNS[checks.choice("architecture", architecture, _COLUMNS)]
     technique, reason, body = _CELLS[row, column]
-    code = _script(column, body)
+    code = _HEADER.format(_STAND_INS[column]) + textwrap.dedent(body)
     return Recommendation(row, column, _SOLUTIONS[row], technique, reason, code)

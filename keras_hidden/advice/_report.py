@@ -35,10 +35,8 @@ class Finding:
     numbers: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
     def __str__(self) -> str:
-        text = textwrap.fill(
-            f"{self.problem}: {self.message}", 88, subsequent_indent="  "
-        )
-        return f"{text}\n    {self.fix}"
+        text = f"{self.problem}: {self.message}"
+        return textwrap.fill(text, 88, subsequent_indent="  ") + f"\n    {self.fix}"
 
 
 def _cells(row: Signals) -> list[str]:
@@ -47,21 +45,13 @@ def _cells(row: Signals) -> list[str]:
 
     sizes = (shown(value, ".3g") for value in (row.output.mean, row.output.deviation))
     shares = (shown(value, ".0%") for value in (row.inactive, row.saturated))
-    return [
-        row.name,
-        row.kind,
-        *sizes,
-        *shares,
-        shown(row.gradient.size if row.gradient else None, ".3g"),
-    ]
+    gradient = shown(row.gradient.size if row.gradient else None, ".3g")
+    return [row.name, row.kind, *sizes, *shares, gradient]
 
 
 def _spaced(rows: Sequence[Signals], count: int) -> list[Signals]:
-    return [
-        rows[i]
-        for i in sorted(set(np.linspace(0, len(rows) - 1, count).round().astype(int)))
-        if rows
-    ]
+    indices = np.linspace(0, len(rows) - 1, count).round().astype(int)
+    return [rows[index] for index in np.unique(indices)] if rows else []
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -82,9 +72,8 @@ class Report:
         """All layers, or these, in aligned columns."""
         lines = [_COLUMNS, *map(_cells, self.layers if rows is None else rows)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        form = "  ".join(
-            f"{{:{'<' if i < 2 else '>'}{w}}}" for i, w in enumerate(widths)
-        )
+        fields = (f"{{:{'<' if i < 2 else '>'}{w}}}" for i, w in enumerate(widths))
+        form = "  ".join(fields)
         return "\n".join(form.format(*line).rstrip() for line in lines)
 
     def __repr__(self) -> str:
@@ -108,9 +97,8 @@ class Report:
             for one in self.findings
         ] or [tag("p", "No findings.")]
         parts += [tag("p", f"Not checked: {reason}") for reason in self.skipped]
-        rows = line("th", _COLUMNS) + "".join(
-            line("td", _cells(r)) for r in self.layers
-        )
+        rows = line("th", _COLUMNS)
+        rows += "".join(line("td", _cells(row)) for row in self.layers)
         summary = tag("summary", f"{len(self.layers)} layers")
         return "".join(parts) + f"<details>{summary}<table>{rows}</table></details>"
 
@@ -139,18 +127,15 @@ class Report:
             plots.axes(top, title=title, xlabel="Value", ylabel="Share of values")
             samples = [getattr(row, part).sample for row in chosen]
             samples = [values[np.isfinite(values)] for values in samples]
-            reach = max(
-                (np.quantile(abs(v), 0.99) for v in samples if v.size), default=0
-            )
-            edges = np.linspace(-1, 1, 62) * (reach or 1)
+            limits = [np.quantile(abs(v), 0.99) for v in samples if v.size]
+            edges = np.linspace(-1, 1, 62) * (max(limits, default=0) or 1)
             for row, values, colour in zip(chosen, samples, colours, strict=True):
                 shares = np.histogram(values, edges)[0] / max(values.size, 1)
                 top.stairs(shares, edges, color=colour, label=row.name, linewidth=1.4)
             top.set_yscale("symlog", linthresh=0.01)
             plots.legend(top)
-            plots.axes(
-                bottom, title="", xlabel="Layer with a kernel", ylabel="Deviation"
-            )
+            xlabel = "Layer with a kernel"
+            plots.axes(bottom, title="", xlabel=xlabel, ylabel="Deviation")
             sizes = [getattr(row, part).deviation or np.nan for row in rows]
             bottom.semilogy(range(1, len(rows) + 1), sizes, ".-")
             bottom.xaxis.get_major_locator().set_params(integer=True)

@@ -1,5 +1,6 @@
 """The checks of what flows through the layers. docs/diagnosis.md has the thresholds."""
 
+import itertools
 import math
 from collections.abc import Iterator
 
@@ -37,9 +38,8 @@ def non_finite(case: Evidence) -> Iterator[Finding]:
                 fix = _REDRAW
             elif has_bad_weights:
                 fix = "# Build the model anew, or load an earlier checkpoint."
-            yield case.finding(
-                "non_finite", message, fix, [row], largest=row.output.largest
-            )
+            largest = row.output.largest
+            yield case.finding("non_finite", message, fix, [row], largest=largest)
             return
     broken = [
         r for r in case.kernels if r.gradient and not math.isfinite(r.gradient.largest)
@@ -56,14 +56,13 @@ def non_finite(case: Evidence) -> Iterator[Finding]:
 
 def off_scale(case: Evidence) -> list[Signals]:
     """The first layers whose inputs are far from the scale of 1, frozen ones too."""
-    rows, faulty = case.measured.layers, []
+    pairs = itertools.pairwise(case.measured.layers)
+    following, faulty = {id(row): after for row, after in pairs}, []
     for row in case.entries:
         assert row.received is not None
-        after = rows[[id(one) for one in rows].index(id(row)) + 1 :][:1]
+        after = following.get(id(row))
         # Normalizing right after a convolution takes out the scale of all its pixels.
-        is_undone = (
-            hasattr(row.layer, "kernel_size") and after and "Norm" in after[0].kind
-        )
+        is_undone = hasattr(row.layer, "kernel_size") and after and "Norm" in after.kind
         is_large = row.received.size > _LARGE_INPUT and not is_undone
         if is_large or 0 < row.received.largest < _SMALL_INPUT:
             faulty.append(row)
@@ -84,14 +83,8 @@ def unscaled_input(case: Evidence) -> Iterator[Finding]:
             message += " Are they rescaled twice?"
         line = f"normalize_inputs(model, data, layers={names})"
         fix = case.retrofit(line, "start with an adapted `keras.layers.Normalization`")
-        yield case.finding(
-            "unscaled_input",
-            message,
-            fix,
-            faulty,
-            mean=got.mean,
-            deviation=got.deviation,
-        )
+        numbers = {"mean": got.mean, "deviation": got.deviation}
+        yield case.finding("unscaled_input", message, fix, faulty, **numbers)
 
 
 def _rescaling(case: Evidence) -> str:
@@ -109,10 +102,8 @@ def exploding_signal(case: Evidence) -> Iterator[Finding]:
             f"Activations grow from layer to layer, to a size of {peak:.3g}, and are "
             f"too large from {large[0][0].name} on. The first steps will overshoot."
         )
-        rows = [row for row, _ in large]
-        yield case.finding(
-            "exploding_signal", message, _rescaling(case), rows, size=peak
-        )
+        rows, fix = [row for row, _ in large], _rescaling(case)
+        yield case.finding("exploding_signal", message, fix, rows, size=peak)
 
 
 def _has_vanished(row: Signals) -> bool:
@@ -154,10 +145,8 @@ def _recentring(feeders: list[Signals]) -> str:
     """A line that sets the biases too, where it can."""
     if not feeders or not all(isinstance(unwrap(r.layer), LINEAR) for r in feeders):
         return _REDRAW
-    names = [row.name for row in feeders]
-    return (
-        f"kh.prefit.data_dependent(model, data, between_layers=False, layers={names})"
-    )
+    options = f"between_layers=False, layers={[row.name for row in feeders]}"
+    return f"kh.prefit.data_dependent(model, data, {options})"
 
 
 def dead_units(case: Evidence) -> Iterator[Finding]:
@@ -170,12 +159,11 @@ def dead_units(case: Evidence) -> Iterator[Finding]:
     rows = list(filter(is_dead, case.hidden))
     feeders = _feeders(case, rows)
     if feeders and not _has_vanished(feeders[0]):
-        share = max(row.inactive or 0 for row in rows)
+        worst = max(rows, key=lambda row: row.inactive or 0)
+        share = worst.inactive or 0
         message = (
-            f"{share:.0%} of the units of "
-            f"{max(rows, key=lambda r: r.inactive or 0).name} are 0 for every "
-            "example, so they get no gradient. If training did that, lower the "
-            "learning rate too."
+            f"{share:.0%} of the units of {worst.name} are 0 for every example, so "
+            "they get no gradient. If training did that, lower the learning rate too."
         )
         fix = _recentring(feeders)
         yield case.finding("dead_units", message, fix, rows, share=share)
@@ -204,9 +192,8 @@ def _never_training(model: layers.Layer) -> set[int]:
 
 def small_batch_normalization(case: Evidence) -> Iterator[Finding]:
     fixed = _never_training(case.model)
-    replicas = getattr(
-        getattr(case.model, "distribute_strategy", None), "num_replicas_in_sync", 1
-    )
+    strategy = getattr(case.model, "distribute_strategy", None)
+    replicas = getattr(strategy, "num_replicas_in_sync", 1)
     sizes = {
         id(row): case.batch_size // (1 if row.layer.synchronized else replicas)
         for row in case.measured.layers
@@ -221,9 +208,8 @@ def small_batch_normalization(case: Evidence) -> Iterator[Finding]:
             f"Batch normalization sees {size} examples at a time, so its statistics "
             "are noisy, and inference will differ from training."
         )
-        fix = case.retrofit(
-            'replace_normalization(model, "group")', "use GroupNormalization"
-        )
+        line = 'replace_normalization(model, "group")'
+        fix = case.retrofit(line, "use GroupNormalization")
         if any(layer_kinds.has_seen_data(row.layer) for row in rows):
             message += (
                 " The statistics are trained, so for fine-tuning freeze them. Only for "
@@ -237,13 +223,14 @@ def small_batch_normalization(case: Evidence) -> Iterator[Finding]:
 
 def findings(case: Evidence) -> list[Finding]:
     """Of the faults in the signal, those that are not just the effects of another."""
-    broken, unscaled, exploding, dead = (
-        list(check(case))
-        for check in (non_finite, unscaled_input, exploding_signal, dead_units)
-    )
+    broken, unscaled = list(non_finite(case)), list(unscaled_input(case))
+    exploding = list(exploding_signal(case))
     found = [*unscaled, *exploding, *broken]
     if not broken:
+        dead = list(dead_units(case))
         found += dead
-        found += [] if unscaled or dead else vanishing_signal(case)
-        found += [] if unscaled or exploding else saturated_units(case)
+        if not (unscaled or dead):
+            found += vanishing_signal(case)
+        if not (unscaled or exploding):
+            found += saturated_units(case)
     return [*found, *small_batch_normalization(case)]

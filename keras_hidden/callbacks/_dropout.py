@@ -63,11 +63,8 @@ class _RateSchedule(keras.callbacks.Callback):
             raise ValueError("To use `layers=`, build the model before `fit`.")
         known = {id(schedule.layer) for schedule in self._schedules}
         for layer in walk.select(self.model, selection):
-            if (
-                isinstance(layer, DropRate)
-                and layer.trainable
-                and id(layer) not in known
-            ):
+            is_new = id(layer) not in known
+            if isinstance(layer, DropRate) and layer.trainable and is_new:
                 steps, gamma = drop_rate.schedule_weights(layer)
                 schedule = _Schedule(layer, steps, gamma, int(steps.numpy()))
                 self._start(schedule, self._first_epoch or 0)

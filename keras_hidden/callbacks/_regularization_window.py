@@ -132,13 +132,13 @@ class RegularizationWindow(keras.callbacks.Callback):
         """1 within the window, else 0, as a tensor of the step being traced."""
         assert self._bounds is not None
         optimizer = self._trainer.optimizer
-        scope: Callable[[], Any] = contextlib.nullcontext
+        scope: Any = contextlib.nullcontext()
         if keras.backend.backend() == "jax":
             # There the step takes `(state, data)`, and variables hold no values.
             state = compat.optimizer_values(arguments[0])
             values = list(zip(optimizer.variables, state, strict=True))
-            scope = functools.partial(keras.StatelessScope, values)
-        with scope():
+            scope = keras.StatelessScope(values)
+        with scope:
             updates = ops.convert_to_tensor(optimizer.iterations)
         first, last = self._bounds
         return ops.cast((updates >= first) & (updates < last), keras.config.floatx())
@@ -146,15 +146,13 @@ class RegularizationWindow(keras.callbacks.Callback):
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         if not self._is_checked and self._trainer.built:
             self._is_checked = True
-            self._check_for_penalties()
+            if not _settings(self._trainer):
+                raise ValueError(
+                    "RegularizationWindow found nothing to confine. Give the optimizer "
+                    "a `weight_decay`, or a layer that is not frozen a "
+                    "`kernel_regularizer`."
+                )
         self._training.announce_call()
-
-    def _check_for_penalties(self) -> None:
-        if not _settings(self._trainer):
-            raise ValueError(
-                "RegularizationWindow found nothing to confine. Give the optimizer a "
-                "`weight_decay`, or a layer that is not frozen a `kernel_regularizer`."
-            )
 
     def _was_open(self) -> bool:
         first, last = self._bounds or (0, _NEVER)

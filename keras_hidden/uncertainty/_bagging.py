@@ -111,12 +111,8 @@ def bagging(
     vote = checks.choice("method", method, METHODS) == "vote"
     for name in _NOT_FOR_FIT.keys() & fit_options.keys():
         raise checks.invalid(name, "left out", fit_options[name], _NOT_FOR_FIT[name])
-    predict = functools.partial(
-        _passes.summarize,
-        outputs=model_outputs.check(outputs),
-        batch_size=None,
-        vote=vote,
-    )
+    model_outputs.check(outputs)
+    predict = functools.partial(_passes.summarize, outputs=outputs, vote=vote)
     if batch_size is not None:
         batch_size = checks.integer("batch_size", batch_size, 1)
     rng = np.random.default_rng(seeds.make_key("bagging", checks.seed(seed)))
@@ -144,11 +140,12 @@ def bagging(
     ensemble = Ensemble(models, method=method, outputs=outputs)
 
     callbacks = tree.flatten(fit_options.pop("callbacks", None) or [])
-    progress = keras.utils.Progbar(members, unit_name="member")
+    progress = keras.utils.Progbar(
+        members, verbose=int(verbose == 1), unit_name="member"
+    )
     draws = np.zeros((members, count), "int32")
     for index, model in enumerate(models):
-        if verbose == 1:
-            progress.update(index)
+        progress.update(index)
         rows = rng.integers(count, size=count)
         draws[index] = np.bincount(rows, minlength=count)
         resample = _Resample(arrays, rows, batch_size, rng.spawn(1)[0])
@@ -160,8 +157,7 @@ def bagging(
                 verbose=2 if verbose == 2 else 0,
                 **fit_options,
             )
-    if verbose == 1:
-        progress.update(members)
+    progress.update(members)
     ensemble.out_of_bag = _out_of_bag(models, arrays, draws, predict)
     build(ensemble, first_rows)
     return ensemble

@@ -77,9 +77,8 @@ class Ensemble(CombinesModels, keras.Model):
             self._read([_symbolic_outputs(model) for model in models])
             # `export` takes its signature from the shapes given here.
             first = models[0]
-            inputs = (
-                first.inputs[0] if isinstance(first, keras.Sequential) else first.input
-            )
+            is_sequential = isinstance(first, keras.Sequential)
+            inputs = first.inputs[0] if is_sequential else first.input
             self.build(tree.map_structure(lambda x: x.shape, inputs))
 
     @property
@@ -94,9 +93,8 @@ class Ensemble(CombinesModels, keras.Model):
         return self._members[0], self._kinds
 
     def _read(self, results: list[Any]) -> list[list[model_outputs.Reading]]:
-        return model_outputs.read(
-            self.members, results, self._kinds, self.method == "vote"
-        )
+        vote = self.method == "vote"
+        return model_outputs.read(self.members, results, self._kinds, vote)
 
     def call(self, inputs: Any, training: bool = False) -> Any:
         results = [model(inputs, training=training) for model in self._members]

@@ -77,9 +77,9 @@ def score(y_true: Any, prediction: Any) -> Scored:
         kind, mean = _probabilities(prediction, y)
     disagreement = {name: values.ravel() for name, values in disagreement.items()}
     if kind == "regression":
-        loss = (_like(mean, y) - mean) ** 2
+        loss = (_shaped_like(mean, y) - mean) ** 2
         return Scored(loss.shape, loss.ravel(), None, disagreement)
-    right, surprise = (_one_of_many if kind == "softmax" else _yes_or_no)(y, mean)
+    right, surprise = (_score_softmax if kind == "softmax" else _score_sigmoid)(y, mean)
     confidence = mean.max(-1) if kind == "softmax" else np.maximum(mean, 1 - mean)
     measures = {
         "entropy": entropy(mean, kind).ravel(),
@@ -93,11 +93,8 @@ def _probabilities(prediction: Any, y: np.ndarray) -> tuple[str, np.ndarray]:
     p = None if isinstance(prediction, dict) else np.asarray(prediction)
     if p is not None and p.dtype.kind in "biufV" and p.ndim and p.size:
         p = p.astype("float64")
-        if (
-            p.ndim > 1
-            and p.shape[-1] > 1
-            and model_outputs.are_probabilities(p, "softmax")
-        ):
+        has_classes = p.ndim > 1 and p.shape[-1] > 1
+        if has_classes and model_outputs.are_probabilities(p, "softmax"):
             return "softmax", p
         fits_labels = p.size == y.size or p.ndim == 1 or p.shape[-1] == 1
         if fits_labels and model_outputs.are_probabilities(p, "sigmoid"):
@@ -110,7 +107,7 @@ def _probabilities(prediction: Any, y: np.ndarray) -> tuple[str, np.ndarray]:
     )
 
 
-def _like(mean: np.ndarray, y: np.ndarray) -> np.ndarray:
+def _shaped_like(mean: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Labels in the shape of `mean`. Only a last axis of size 1 may differ."""
     if y.shape not in (mean.shape, (*mean.shape, 1)) and (*y.shape, 1) != mean.shape:
         raise _mismatch(y, str(mean.shape))
@@ -128,14 +125,14 @@ def _log(p: np.ndarray) -> np.ndarray:
     return np.log(np.maximum(p, _FLOOR))
 
 
-def _yes_or_no(y: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    y = _like(p, y)
+def _score_sigmoid(y: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    y = _shaped_like(p, y)
     if not model_outputs.are_probabilities(y, "sigmoid"):
         raise checks.invalid("y_true", "from 0 to 1 for a sigmoid", np.unique(y))
     return np.where(p > 0.5, y, 1 - y), -y * _log(p) - (1 - y) * _log(1 - p)
 
 
-def _one_of_many(y: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _score_softmax(y: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     best, classes = p.argmax(-1)[..., None], p.shape[-1]
     if y.shape == p.shape:
         if not model_outputs.are_probabilities(y, "softmax"):
@@ -207,9 +204,8 @@ def curve(loss: np.ndarray, uncertainty: np.ndarray) -> RiskCoverage:
     ordered = np.repeat(np.bincount(group, loss) / sizes, sizes)
     kept = np.arange(1, loss.size + 1)
     risk = np.cumsum(ordered) / kept
-    return RiskCoverage(
-        kept / loss.size, risk, np.repeat(values, sizes), float(risk.mean())
-    )
+    threshold = np.repeat(values, sizes)
+    return RiskCoverage(kept / loss.size, risk, threshold, float(risk.mean()))
 
 
 def calibration_error(

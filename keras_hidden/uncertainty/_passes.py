@@ -79,7 +79,7 @@ def summarize(
     data: Any,
     *,
     outputs: model_outputs.Outputs,
-    batch_size: int | None,
+    batch_size: int | None = None,
     vote: bool = False,
     samples: int | None = None,
     key: int = 0,
@@ -105,9 +105,8 @@ def summarize(
         selection = set(map(id, walk.select(root, layers)))
     runners = [Runner(model, batches.shapes, selection) for model in models]
     rng = np.random.default_rng(key)
-    progress = keras.utils.Progbar(
-        batches.count, verbose=checks.verbose(verbose), unit_name="batch"
-    )
+    verbose = checks.verbose(verbose)
+    progress = keras.utils.Progbar(batches.count, verbose=verbose, unit_name="batch")
     parts: list[list[Prediction]] = []
     for inputs in batches:
         streams = [r.passes(inputs, batches.size, samples or 1, rng) for r in runners]
@@ -122,19 +121,16 @@ def summarize(
                 for index, y in enumerate(tree.flatten(result)):
                     values = own[index].array(y, vote)
                     if index == len(moments):
-                        moments.append(
-                            RunningMoments(own[index].result, values.shape, keep)
-                        )
+                        kind = own[index].result
+                        moments.append(RunningMoments(kind, values.shape, keep))
                     moments[index].add(values)
         if samples and not parts:
             _check_randomness(runners, varies)
         parts.append([part.result() for part in moments])
         _check_shapes(parts[0], parts[-1])
-        if verbose:
-            progress.update(len(parts), finalize=False)
-    if verbose:
-        progress.target = len(parts)
-        progress.update(len(parts), finalize=True)
+        progress.update(len(parts), finalize=False)
+    progress.target = len(parts)
+    progress.update(len(parts), finalize=True)
     return tree.pack_sequence_as(firsts[0], list(map(join, zip(*parts, strict=True))))
 
 
@@ -168,7 +164,7 @@ def _check_randomness(runners: list[Runner], varies: bool) -> None:
         )
     dropping = sum(len(runner.switch.on) for runner in runners) - len(unreached)
     if not dropping and not varies:
-        if runners[1:]:
+        if len(runners) > 1:
             notes.append("For the members' spread, call `predict_uncertainty(data)`.")
         raise ValueError(
             "Nothing in the model is random, so all passes are the same: no dropout "

@@ -143,12 +143,7 @@ class Runner:
         specs = tree.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), arguments)
         # Once a size has changed, one trace serves all its values.
         inputs = tree.flatten(specs[0])
-        self._shapes = [
-            tuple(
-                a if a == b else None for a, b in zip(old, new.shape[1:], strict=True)
-            )
-            for old, new in zip(self._shapes, inputs, strict=True)
-        ]
+        self._shapes = list(map(_common_shape, self._shapes, inputs))
         loose = [
             tf.TensorSpec((spec.shape[0], *shape), spec.dtype)
             for spec, shape in zip(inputs, self._shapes, strict=True)
@@ -179,6 +174,11 @@ class Runner:
             outputs = self.model(inputs, training=False)
         self._compiled.unreached = unreached
         return outputs, [scope.get_current_value(state) for state in self._states]
+
+
+def _common_shape(shape: Shape, batch: Any) -> Shape:
+    sizes = zip(shape, batch.shape[1:], strict=True)
+    return tuple(old if old == new else None for old, new in sizes)
 
 
 def _counting(
