@@ -10,7 +10,7 @@ from keras_hidden.prefit._weight_norm import weight_norm
 
 # isort: split
 # For the callbacks; not part of the API.
-from keras_hidden.prefit._shared._options import check as check_options  # noqa: F401
+from keras_hidden.prefit._shared._fitting import check_options as check_options
 
 __all__ = [
     "Report",

@@ -14,8 +14,8 @@ from keras_hidden._core.model import activations, model_outputs, probe, walk
 from keras_hidden._core.model.activations import Head
 from keras_hidden._core.model.losses import describe_loss
 from keras_hidden._core.orthonormal import orthonormal
-from keras_hidden.prefit._shared import _options
-from keras_hidden.prefit._shared._fitting import drafting, fit_layers, names, prepare
+from keras_hidden.prefit._shared import _fitting
+from keras_hidden.prefit._shared._fitting import fit_layers, prepare
 from keras_hidden.prefit._shared._linear import Linear, unit_stddevs
 from keras_hidden.prefit._shared._report import Report, Row
 
@@ -83,7 +83,7 @@ def active_fraction(
     Reference:
         Aguirre and Fuentes, 2019, https://doi.org/10.1007/978-3-030-30484-3_15
     """
-    _options.check(fraction=fraction, stddev=stddev, output_fit=output_fit)
+    _fitting.check_options(fraction=fraction, stddev=stddev, output_fit=output_fit)
     labeled = output_fit is not None
     (inputs, labels, _), rng = prepare(
         "active_fraction", model, data, layers, samples, seed, labeled
@@ -96,7 +96,7 @@ def active_fraction(
     fitted: list[Linear] = []
 
     def fit(linear: Linear, visit: probe.Visit) -> Row:
-        fields, key = names(linear.layer), id(linear.layer)
+        fields, key = _fitting.names(linear.layer), id(linear.layer)
         head = trace.heads.get(key)
         if head and labels is not None and _can_fit(linear):
             classes: bool | None = output_fit == "classes"
@@ -110,7 +110,7 @@ def active_fraction(
         method, active = _scale(linear, visit, trace.slopes.get(key), fraction, stddev)
         return ActiveFractionRow(**fields, method=method, active_fraction=active)
 
-    with drafting(model, inputs) as draft:
+    with _fitting.drafting(model, inputs) as draft:
         trace = activations.trace(model, inputs)
         rows = fit_layers(model, inputs, draft, layers, fit, ActiveFractionRow, verbose)
         if output_fit in ("classes", "values") and not fitted:

@@ -12,7 +12,7 @@ from keras_hidden._core import checks
 from keras_hidden._core.data import sampling
 from keras_hidden._core.data.source import Source
 from keras_hidden._core.model import layer_kinds, overrides, probe, walk
-from keras_hidden.prefit._shared import _fitting, _options
+from keras_hidden.prefit._shared import _fitting
 from keras_hidden.prefit._shared._report import Report, Row
 
 
@@ -69,7 +69,9 @@ def batch_statistics(
         Luo et al., 2018, https://arxiv.org/abs/1806.10779 (the "batch average")
     """
     walk.check_model(model)
-    _options.check(layers=layers, samples=samples, batch_size=batch_size, seed=seed)
+    _fitting.check_options(
+        layers=layers, samples=samples, batch_size=batch_size, seed=seed
+    )
     data = Source(data, model, batch_size=batch_size, seed=seed)
     batches, total = sampling.in_batches(data, samples, batch_size, seed)
     first = next(batches)

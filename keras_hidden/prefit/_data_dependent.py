@@ -15,8 +15,8 @@ from keras import ops, tree
 from keras_hidden._core import compat
 from keras_hidden._core.model import activations, probe, walk
 from keras_hidden._core.typing import Tensor
-from keras_hidden.prefit._shared import _options
-from keras_hidden.prefit._shared._fitting import drafting, fit_layers, names, prepare
+from keras_hidden.prefit._shared import _fitting
+from keras_hidden.prefit._shared._fitting import fit_layers, prepare
 from keras_hidden.prefit._shared._linear import Linear
 from keras_hidden.prefit._shared._report import Report, Row
 
@@ -88,7 +88,7 @@ def data_dependent(
     Reference:
         Krähenbühl et al., 2015, https://arxiv.org/abs/1511.06856
     """
-    _options.check(
+    _fitting.check_options(
         method=method,
         mean=mean,
         between_layers=between_layers,
@@ -101,10 +101,10 @@ def data_dependent(
         found = _set_directions(linear, visit, method, rng)
         linear.standardize(visit, mean)
         linears.append(linear)
-        fields = names(linear.layer)
+        fields = _fitting.names(linear.layer)
         return DataDependentRow(**fields, units=linear.units, units_from_data=found)
 
-    with drafting(model, inputs) as draft:
+    with _fitting.drafting(model, inputs) as draft:
         rows = fit_layers(model, inputs, draft, layers, fit, DataDependentRow, verbose)
         if between_layers:
             scales, rates = _balance(model, inputs, linears, max_iterations, rng)
@@ -178,7 +178,7 @@ def _centroids(points: np.ndarray, count: int, rng: np.random.Generator) -> np.n
     lengths = np.linalg.norm(points, axis=1, keepdims=True)
     points = (points / np.maximum(lengths, 1e-12)).astype("float32")
     # Unlike `KMeans`, this gives the same result on any number of threads.
-    clustering = _options.clustering().MiniBatchKMeans(
+    clustering = _fitting.clustering().MiniBatchKMeans(
         count, n_init=1, max_iter=10, random_state=rng.integers(2**31)
     )
     centroids = clustering.fit(points).cluster_centers_

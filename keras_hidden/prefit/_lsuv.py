@@ -10,8 +10,8 @@ import numpy as np
 
 from keras_hidden._core.model import probe, walk
 from keras_hidden._core.orthonormal import orthonormal
-from keras_hidden.prefit._shared import _options
-from keras_hidden.prefit._shared._fitting import drafting, fit_layers, names, prepare
+from keras_hidden.prefit._shared import _fitting
+from keras_hidden.prefit._shared._fitting import fit_layers, prepare
 from keras_hidden.prefit._shared._linear import Linear
 from keras_hidden.prefit._shared._report import Report, Row
 
@@ -73,7 +73,7 @@ def lsuv(
     Reference:
         Mishkin and Matas, 2015, https://arxiv.org/abs/1511.06422
     """
-    _options.check(tolerance=tolerance, max_iterations=max_iterations)
+    _fitting.check_options(tolerance=tolerance, max_iterations=max_iterations)
     (inputs, _, _), rng = prepare("lsuv", model, data, layers, samples, seed)
 
     def fit(linear: Linear, visit: probe.Visit) -> LSUVRow:
@@ -86,13 +86,13 @@ def lsuv(
         if abs(variance - 1) >= tolerance:
             _explain_miss(linear, variance, tolerance)
         return LSUVRow(
-            **names(linear.layer),
+            **_fitting.names(linear.layer),
             variance_before=before,
             variance=variance,
             iterations=iterations,
         )
 
-    with drafting(model, inputs) as draft:
+    with _fitting.drafting(model, inputs) as draft:
         return Report(fit_layers(model, inputs, draft, layers, fit, LSUVRow, verbose))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from keras_hidden._core.model import probe, walk
 from keras_hidden.layers import WeightNormalization
 from keras_hidden.prefit._shared import _fitting
-from keras_hidden.prefit._shared._fitting import drafting, fit_layers, names, prepare
+from keras_hidden.prefit._shared._fitting import fit_layers, prepare
 from keras_hidden.prefit._shared._linear import Linear
 from keras_hidden.prefit._shared._report import Report, Row
 
@@ -71,15 +71,17 @@ def weight_norm(
 
     def fit(linear: Linear, visit: probe.Visit) -> Row:
         if not linear.gains:
-            return WeightNormRow(**names(linear.layer), skipped="not weight-normalized")
+            return WeightNormRow(
+                **_fitting.names(linear.layer), skipped="not weight-normalized"
+            )
         shapes = [kernel.matrix_shape for kernel in linear.kernels]
         matrices = [_STDDEV * rng.standard_normal(shape, "float32") for shape in shapes]
         linear.set_kernels(matrices)
         linear.standardize(visit)
         gain = float(np.sqrt(np.mean(linear.draft.read(linear.gains[-1]) ** 2)))
-        return WeightNormRow(**names(linear.layer), gain=gain)
+        return WeightNormRow(**_fitting.names(linear.layer), gain=gain)
 
-    with drafting(model, inputs) as draft:
+    with _fitting.drafting(model, inputs) as draft:
         rows = fit_layers(model, inputs, draft, layers, fit, WeightNormRow, verbose)
         rows += _unsupported(model, layers)
         if all(row.skipped for row in rows):
@@ -91,7 +93,7 @@ def weight_norm(
 def _unsupported(model: keras.Model, selection: walk.Selection) -> list[Row]:
     around = _fitting.wrappers_around(model)
     return [
-        WeightNormRow(**names(layer), skipped="not dense or convolutional")
+        WeightNormRow(**_fitting.names(layer), skipped="not dense or convolutional")
         for layer in walk.select(model, selection)
         if isinstance(layer, keras.layers.Embedding | keras.layers.RNN)
         and any(isinstance(w, WeightNormalization) for w in around[id(layer)])

@@ -1,4 +1,4 @@
-"""The frame of a pre-fitting function: select, visit in order, report, commit."""
+"""The frame of a pre-fitting function: check, select, visit in order, and commit."""
 
 import collections
 from collections.abc import Callable, Iterable, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_hidden._core import checks, seeds
+from keras_hidden._core import checks, extras, seeds
 from keras_hidden._core.data import sampling
 from keras_hidden._core.data.source import Examples, Source
 from keras_hidden._core.model import kernel_layout, probe, walk
@@ -15,11 +15,56 @@ from keras_hidden._core.model.layer_kinds import WrapsKernels
 from keras_hidden._core.typing import Layer
 from keras_hidden.initializers import Fixup
 from keras_hidden.layers import SpectralNormalization
-from keras_hidden.prefit._shared import _options
 from keras_hidden.prefit._shared._linear import Linear
 from keras_hidden.prefit._shared._report import Row
 
 _SPECTRAL = (SpectralNormalization, keras.layers.SpectralNormalization)
+
+
+def clustering() -> Any:
+    return extras.require("sklearn.cluster", "kmeans", 'method="kmeans"')
+
+
+def _check_fraction(name: str, value: Any) -> None:
+    if not (checks.is_number(value) and 0 < value <= 1):
+        raise checks.invalid(name, "a share of outputs, above 0 and at most 1", value)
+
+
+def _check_method(name: str, value: Any) -> None:
+    if checks.choice(name, value, ("random", "pca", "kmeans")) == "kmeans":
+        clustering()
+
+
+def _check_output_fit(name: str, value: Any) -> None:
+    if value is not None and value not in ("auto", "classes", "values"):
+        raise checks.invalid(name, '"auto", "classes", "values" or None', value)
+
+
+def _check_count(name: str, value: Any) -> int:
+    return checks.integer(name, value, 1)
+
+
+# An option's name means the same in every pre-fitting function.
+_RULES: dict[str, Callable[[str, Any], object]] = {
+    "batch_size": lambda name, value: checks.integer(name, value, 2),
+    "between_layers": checks.flag,
+    "fraction": _check_fraction,
+    "layers": lambda name, value: walk.check_selection(value),
+    "max_iterations": _check_count,
+    "mean": checks.number,
+    "method": _check_method,
+    "output_fit": _check_output_fit,
+    "samples": lambda name, value: value is None or _check_count(name, value),
+    "seed": lambda name, value: checks.seed(value),
+    "stddev": checks.positive,
+    "tolerance": checks.positive,
+}
+
+
+def check_options(**options: Any) -> None:
+    for name, value in options.items():
+        if name in _RULES:
+            _RULES[name](name, value)
 
 
 def names(layer: Layer) -> dict[str, Any]:
@@ -78,7 +123,7 @@ def prepare(
 ) -> tuple[Examples, np.random.Generator]:
     """Checks the common arguments. Gives the sample, and the source of new weights."""
     walk.check_model(model)
-    _options.check(layers=selection, samples=samples, seed=seed)
+    check_options(layers=selection, samples=samples, seed=seed)
     rng = np.random.default_rng(seeds.make_key(purpose, seed))
     source = Source(data, model, seed=seed)
     return sampling.take(source, samples, seed, labeled=labeled), rng
