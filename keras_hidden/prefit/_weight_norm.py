@@ -70,16 +70,15 @@ def weight_norm(
     (inputs, _, _), rng = prepare("weight_norm", model, data, layers, samples, seed)
 
     def fit(linear: Linear, visit: probe.Visit) -> Row:
+        fields = _fitting.names(linear.layer)
         if not linear.gains:
-            return WeightNormRow(
-                **_fitting.names(linear.layer), skipped="not weight-normalized"
-            )
+            return WeightNormRow(**fields, skipped="not weight-normalized")
         shapes = [kernel.matrix_shape for kernel in linear.kernels]
         matrices = [_STDDEV * rng.standard_normal(shape, "float32") for shape in shapes]
         linear.set_kernels(matrices)
         linear.standardize(visit)
-        gain = float(np.sqrt(np.mean(linear.draft.read(linear.gains[-1]) ** 2)))
-        return WeightNormRow(**_fitting.names(linear.layer), gain=gain)
+        gains = linear.draft.read(linear.gains[-1])
+        return WeightNormRow(**fields, gain=float(np.sqrt(np.mean(gains**2))))
 
     with _fitting.drafting(model, inputs) as draft:
         rows = fit_layers(model, inputs, draft, layers, fit, WeightNormRow, verbose)
