@@ -93,7 +93,7 @@ def draw_masks(
         masks.hidden = per_gate(state_source, units)
     elif method.startswith("rnndrop"):
         # An inverted mask would compound, and overflow within some hundred steps.
-        masks.memory = state_source.draw((batch, units), dtype, inverted=False)
+        masks.memory = state_source.draw((batch, units), dtype, False)
         masks.output = masks.memory
     elif method == "semeniuta":
         masks.candidate = state_source.draw((steps, batch, units), dtype)
