@@ -70,13 +70,9 @@ def run(
     if not size.is_fully_defined() or not _worth_compiling(kernel, examples):
         loose = tf.TensorSpec([None] * (size.rank + 1), examples.dtype)
         # A second batch of images goes with the first.
-        specs = (
-            tuple(
-                loose if index == 0 or (size.rank == 2 and spec == specs[0]) else spec
-                for index, spec in enumerate(specs[:batched])
-            )
-            + specs[batched:]
-        )
+        first, *others = specs[:batched]
+        others = [loose if size.rank == 2 and s == first else s for s in others]
+        specs = (loose, *others, *specs[batched:])
         plain = _function(kernel, fixed, specs, False)
         if not tensorflow_glue.in_dataset():
             return plain(*arguments)
@@ -155,14 +151,11 @@ def _chunked_function(
         def one_chunk(start: Tensor, results: tf.TensorArray) -> tuple[Tensor, Any]:
             end = start + chunk
             missing = tf.maximum(end - count, 0)
-            result = compiled(
-                *(
-                    tf.ensure_shape(_pad(t[start:end], missing), spec.shape)
-                    for t, spec in zip(tensors, pieces, strict=True)
-                ),
-                *shared,
-            )
-            return end, results.write(start // chunk, result)
+            padded = [
+                tf.ensure_shape(_pad(t[start:end], missing), spec.shape)
+                for t, spec in zip(tensors, pieces, strict=True)
+            ]
+            return end, results.write(start // chunk, compiled(*padded, *shared))
 
         # One chunk at a time: tf.data already runs several batches at once.
         output = compiled.get_concrete_function().structured_outputs

@@ -23,5 +23,5 @@ class Configured:
     @classmethod
     def from_config(cls, config: dict[str, Any], *custom_objects: Any) -> Self:
         load = keras.saving.deserialize_keras_object
-        config = config | {name: load(config[name]) for name in cls._PARTS}
-        return super().from_config(config, *custom_objects)  # type: ignore[misc]
+        parts = {name: load(config[name]) for name in cls._PARTS if name in config}
+        return super().from_config(config | parts, *custom_objects)  # type: ignore[misc]

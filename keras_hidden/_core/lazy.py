@@ -1,7 +1,6 @@
-"""TensorFlow, imported when it is first used. Other backends need it for tf.data only.
+"""Imports the optional dependencies, and TensorFlow, when they are first used.
 
-A module that names its types in annotations defers those too, by
-`from __future__ import annotations`.
+A module that names TensorFlow's types needs `from __future__ import annotations`.
 """
 
 import importlib
@@ -25,3 +24,14 @@ else:
 def has_tensorflow() -> bool:
     """Whether it has been imported. If not, none of its tensors or graphs exist."""
     return sys.modules.get("tensorflow") is not None
+
+
+def require(module: str, extra: str, purpose: str) -> Any:
+    """Imports `module`, or says which extra of this package brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f"{purpose} needs {module.partition('.')[0]}, which the `{extra}` extra "
+            f'installs. In a clone of keras_hidden, run: pip install ".[{extra}]"'
+        ) from error

@@ -2,7 +2,7 @@
 
 from typing import Any, TypeAlias
 
-from keras_hidden._core import extras
+from keras_hidden._core import lazy
 
 Axes: TypeAlias = Any
 
@@ -13,7 +13,7 @@ REFERENCE = {"color": "0.45", "linestyle": "--", "linewidth": 1, "zorder": 1}
 def axes(ax: Axes | None, *, title: str, xlabel: str, ylabel: str) -> Axes:
     """Labels the given axes, or those of a new figure."""
     if ax is None:
-        pyplot = extras.require("matplotlib.pyplot", "plots", "Plotting")
+        pyplot = lazy.require("matplotlib.pyplot", "plots", "Plotting")
         ax = pyplot.subplots(figsize=(5.2, 4.2), layout="constrained")[1]
     elif not hasattr(ax, "set_xlabel"):
         raise TypeError(f"`ax` must be one Matplotlib Axes. Received: ax={ax!r}")

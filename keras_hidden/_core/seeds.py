@@ -11,7 +11,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_hidden._core import tensorflow_glue
+from keras_hidden._core import checks, tensorflow_glue
 from keras_hidden._core.typing import Tensor
 
 # Every multiple of 1 / RESOLUTION below 1 is a float32.
@@ -29,6 +29,11 @@ def make_key(purpose: str, *seeds: int | None) -> int:
         return random.randrange(_KEYS)
     digest = hashlib.sha256(repr((purpose, *seeds)).encode()).digest()
     return int.from_bytes(digest[:8]) % _KEYS
+
+
+def generator(purpose: str, seed: int | None) -> np.random.Generator:
+    """NumPy's, from a seed of the user's."""
+    return np.random.default_rng(make_key(purpose, checks.seed(seed)))
 
 
 @contextlib.contextmanager

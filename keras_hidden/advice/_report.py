@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_hidden._core import checks, extras, plots
+from keras_hidden._core import checks, lazy, plots
 from keras_hidden._core.model.signals import Signals
 
 _COLUMNS = ("Layer", "Kind", "Mean", "Deviation", "Inactive", "Saturated", "Gradient")
@@ -112,7 +112,7 @@ class Report:
         Returns:
             A Matplotlib figure.
         """
-        pyplot = extras.require("matplotlib.pyplot", "plots", "Plotting")
+        pyplot = lazy.require("matplotlib.pyplot", "plots", "Plotting")
         rows = [row for row in self.layers if row.has_kernel]
         by_name = {row.name: row for row in rows}
         # The last layer's output is a prediction, on a scale of its own.

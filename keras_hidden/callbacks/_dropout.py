@@ -10,8 +10,8 @@ import keras
 import numpy as np
 
 from keras_hidden._core import checks
-from keras_hidden._core.model import drop_rate, walk
-from keras_hidden._core.model.drop_rate import DropRate
+from keras_hidden._core.model import layer_kinds, walk
+from keras_hidden._core.model.layer_kinds import DropRate
 
 
 @dataclasses.dataclass
@@ -65,7 +65,7 @@ class _RateSchedule(keras.callbacks.Callback):
         for layer in walk.select(self.model, selection):
             is_new = id(layer) not in known
             if isinstance(layer, DropRate) and layer.trainable and is_new:
-                steps, gamma = drop_rate.schedule_weights(layer)
+                steps, gamma = layer_kinds.schedule_weights(layer)
                 schedule = _Schedule(layer, steps, gamma, int(steps.numpy()))
                 self._start(schedule, self._first_epoch or 0)
                 self._schedules.append(schedule)

@@ -43,7 +43,7 @@ class PositiveDefinite(keras.initializers.Initializer):
                 "For an LSTM or a GRU use `kh.initializers.Saxe`."
             )
             raise checks.invalid("shape", "that of a square matrix", shape, fix)
-        rng = np.random.default_rng(seeds.make_key("PositiveDefinite", self.seed))
+        rng = seeds.generator("PositiveDefinite", self.seed)
         noise = rng.standard_normal(shape)
         matrix = noise.T @ noise / len(noise) + np.eye(len(noise))
         matrix /= np.linalg.eigvalsh(matrix)[-1]

@@ -9,7 +9,7 @@ import numpy as np
 from keras import ops
 
 from keras_hidden._core import checks, seeds
-from keras_hidden._core.orthonormal import orthonormal
+from keras_hidden._core.model.kernel_layout import orthonormal
 from keras_hidden._core.typing import Tensor
 
 
@@ -59,7 +59,7 @@ class Saxe(keras.initializers.Initializer):
         if width % gates:
             rule = f"a divisor of the last axis of the kernel's shape {shape}"
             raise checks.invalid("gates", rule, gates, "An LSTM has 4, a GRU 3.")
-        rng = np.random.default_rng(seeds.make_key("Saxe", self.seed))
+        rng = seeds.generator("Saxe", self.seed)
         blocks = orthonormal(rng, gates, fan_in, width // gates)
         kernel = self.gain * np.concatenate(blocks, axis=1).reshape(shape)
         return ops.cast(kernel, dtype or keras.config.floatx())

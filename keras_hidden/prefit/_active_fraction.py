@@ -12,8 +12,8 @@ from keras import tree
 from keras_hidden._core.data.labels import checked_ids
 from keras_hidden._core.model import activations, model_outputs, probe, walk
 from keras_hidden._core.model.activations import Head
+from keras_hidden._core.model.kernel_layout import orthonormal
 from keras_hidden._core.model.losses import describe_loss
-from keras_hidden._core.orthonormal import orthonormal
 from keras_hidden.prefit._shared import _fitting
 from keras_hidden.prefit._shared._fitting import fit_layers, prepare
 from keras_hidden.prefit._shared._linear import Linear, unit_stddevs

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 from keras_hidden._core.model import probe, walk
-from keras_hidden._core.orthonormal import orthonormal
+from keras_hidden._core.model.kernel_layout import orthonormal
 from keras_hidden.prefit._shared import _fitting
 from keras_hidden.prefit._shared._fitting import fit_layers, prepare
 from keras_hidden.prefit._shared._linear import Linear

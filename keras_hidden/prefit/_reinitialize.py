@@ -84,7 +84,7 @@ def reinitialize(
     """
     walk.check_model(model)
     walk.check_selection(layers)
-    rng = np.random.default_rng(seeds.make_key("reinitialize", checks.seed(seed)))
+    rng = seeds.generator("reinitialize", seed)
     found = _find_activations(model, data)
     order = {key: position for position, key in enumerate(found)}
     targets = _targets(model, layers)

@@ -7,7 +7,7 @@ from typing import Any
 
 import keras
 
-from keras_hidden._core import checks, extras
+from keras_hidden._core import checks, lazy
 from keras_hidden._core.data.ranges import ValueRange
 from keras_hidden.augment import Augmentation, Policy, search_space
 from keras_hidden.search import _search
@@ -22,7 +22,7 @@ _PARTS = ("op", "probability", "magnitude")
 
 @contextlib.contextmanager
 def _quiet_optuna() -> Iterator[Any]:
-    optuna = extras.require("optuna", "search", "Fast AutoAugment")
+    optuna = lazy.require("optuna", "search", "Fast AutoAugment")
     before = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:

@@ -7,7 +7,7 @@ from typing import Any
 
 import keras
 
-from keras_hidden._core import extras
+from keras_hidden._core import lazy
 from keras_hidden.search._result import State, Trial
 from keras_hidden.search._worker import Job, Setup, Worker
 
@@ -27,7 +27,7 @@ def _trial(name: str, shared: Any, *arguments: Any) -> tuple[Trial, State | None
 
 class Cluster:
     def __init__(self, setup: Setup, options: Mapping[str, Any]) -> None:
-        self._ray = ray = extras.require("ray", "ray", "Running trials on Ray")
+        self._ray = ray = lazy.require("ray", "ray", "Running trials on Ray")
         if not ray.is_initialized():
             ray.init()
         # Ray would end a GPU task's process, and with it the compiled model.

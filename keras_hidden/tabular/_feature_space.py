@@ -53,7 +53,7 @@ def augment_features(
     if method == "interpolation":
         checks.number("strength", strength, 0, 1, fix="More would pass the neighbour.")
     k, copies = checks.integer("k", k, 1), checks.integer("copies", copies, 1)
-    random = np.random.default_rng(seeds.make_key("features", checks.seed(seed)))
+    random = seeds.generator("features", seed)
     x, y = _labels.unpack(x, y)
     x = np.asarray(x)
     if x.dtype.name == "bfloat16":

@@ -78,7 +78,7 @@ def smote(
     Reference:
         Chawla, Bowyer, Hall and Kegelmeyer, 2002, https://arxiv.org/abs/1106.1813
     """
-    random = np.random.default_rng(seeds.make_key("smote", checks.seed(seed)))
+    random = seeds.generator("smote", seed)
     x, y = _labels.unpack(x, y)
     table = Table(x, categorical)
     classes = _labels.Classes(y, len(table))

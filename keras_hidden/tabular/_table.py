@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from keras_hidden._core import checks, extras
+from keras_hidden._core import checks, lazy
 from keras_hidden.tabular import _labels
 
 Columns: TypeAlias = Sequence[int | str] | int | str | None
@@ -102,7 +102,7 @@ class Table:
 
     def neighbours(self, rows: np.ndarray, k: int) -> np.ndarray:
         """For each of `rows`, the `k` nearest of the others, as rows of the table."""
-        library = extras.require("sklearn.neighbors", "tabular", "Finding neighbours")
+        library = lazy.require("sklearn.neighbors", "tabular", "Finding neighbours")
         jobs = -1 if len(rows) > _WORTH_THREADS else 1
         search = library.NearestNeighbors(n_neighbors=k, n_jobs=jobs)
         # With no query, a row is left out by its position, so duplicates do no harm.

@@ -78,7 +78,7 @@ class BackTranslation(TextAugmenter):
         super().__init__(seed)
         self.variants = checks.integer("variants", variants, 1)
         self.batch_size = checks.integer("batch_size", batch_size, 1)
-        self.verbose = verbose
+        self.verbose = checks.verbose(verbose)
         if not isinstance(cache, str | os.PathLike | None):
             raise checks.invalid("cache", "a folder", cache)
         if (forward is None) != (backward is None):
@@ -135,7 +135,6 @@ class BackTranslation(TextAugmenter):
         missing.sort(key=lambda request: (-len(sources[request]), request))
         if missing and verbose:
             print(f"Translating {way}")
-        verbose = checks.verbose(verbose)
         bar = keras.utils.Progbar(len(missing), verbose=verbose, unit_name="sentence")
         for start in range(0, len(missing), self.batch_size):
             batch = missing[start : start + self.batch_size]

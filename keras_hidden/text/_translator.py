@@ -5,7 +5,7 @@ import random
 import re
 from collections.abc import Sequence
 
-from keras_hidden._core import checks, extras
+from keras_hidden._core import checks, lazy
 
 _PURPOSE = "Translating with a Hugging Face model"
 # Translation models read 512 tokens, and drop what they cannot hold.
@@ -66,8 +66,8 @@ class Translator:
             raise checks.invalid("prefix", "a string", prefix)
         self.model, self.prefix = os.fspath(model), prefix
         self.temperature = checks.positive("temperature", temperature)
-        self._torch = torch = extras.require("torch", "translation", _PURPOSE)
-        library = extras.require("transformers", "translation", _PURPOSE)
+        self._torch = torch = lazy.require("torch", "translation", _PURPOSE)
+        library = lazy.require("transformers", "translation", _PURPOSE)
         device = device or ("cuda" if torch.cuda.is_available() else "cpu")
         self._tokenizer = library.AutoTokenizer.from_pretrained(self.model)
         network = library.AutoModelForSeq2SeqLM.from_pretrained(self.model)

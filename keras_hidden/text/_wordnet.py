@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from keras_hidden._core import extras
+from keras_hidden._core import lazy
 
 # Where Debian's and Ubuntu's package puts it.
 SYSTEM_FOLDER = "/usr/share/wordnet"
@@ -23,7 +23,7 @@ _HELP = (
 def load(folder: str | os.PathLike | None) -> Callable[[str], list[str]]:
     """A function from a word, in any inflection, to the words of all its senses."""
     try:
-        nltk = extras.require("nltk", "wordnet", "Reading WordNet")
+        nltk = lazy.require("nltk", "wordnet", "Reading WordNet")
     except ImportError as error:
         raise ImportError(f"{error}. It also needs WordNet itself. {_HELP}") from error
     given = os.environ.get("WNSEARCHDIR") if folder is None else folder

@@ -103,7 +103,7 @@ class GMCEM(ModelWrapper):
         if ids.ndim != 1 or ids.dtype.kind not in "iu" or (ids // self._classes).any():
             rule = f"a list of class ids from 0 to {self._classes - 1}"
             raise checks.invalid("labels", rule, labels)
-        random = np.random.default_rng(seeds.make_key("generate", checks.seed(seed)))
+        random = seeds.generator("generate", seed)
         noise = random.standard_normal((len(ids), self.noise))
         codes = np.hstack([noise, ids[:, None] == np.arange(self._classes)])
         images = self._generator.network.predict(codes, verbose=0)

@@ -115,7 +115,7 @@ def bagging(
     predict = functools.partial(_passes.summarize, outputs=outputs, vote=vote)
     if batch_size is not None:
         batch_size = checks.integer("batch_size", batch_size, 1)
-    rng = np.random.default_rng(seeds.make_key("bagging", checks.seed(seed)))
+    rng = seeds.generator("bagging", seed)
 
     @functools.cache
     def new_model() -> keras.Model:

@@ -14,8 +14,8 @@ import keras
 from keras import layers as stock
 
 from keras_hidden._core import checks
-from keras_hidden._core.model import drop_rate, layer_kinds, overrides, walk
-from keras_hidden._core.model.drop_rate import DropRate
+from keras_hidden._core.model import layer_kinds, overrides, walk
+from keras_hidden._core.model.layer_kinds import DropRate
 from keras_hidden._core.typing import Layer
 
 _PLAIN = (stock.Dropout, stock.GaussianDropout, stock.AlphaDropout)
@@ -71,7 +71,7 @@ class Switch:
         with contextlib.ExitStack() as stack:
             for layer in self.layers:
                 if isinstance(layer, DropRate) and id(layer) in active:
-                    stack.enter_context(drop_rate.dropping(layer))
+                    stack.enter_context(layer_kinds.dropping(layer))
                 if _takes_training(layer) or isinstance(layer, _PLAIN):
                     function = functools.partial(run, layer)
                     stack.enter_context(overrides.intercepted(layer, function))

@@ -1,6 +1,7 @@
 """What holds for every export, whatever its kind."""
 
 import doctest
+import functools
 import inspect
 import operator
 
@@ -117,3 +118,45 @@ def test_1_7_9_function_repeats_its_reference_in_numpy_arrays(case):
     assert all(isinstance(part, np.ndarray | np.generic | float) for part in result)
     case.reference(result)
     assert_same_arrays(result, case.call())
+
+
+@pytest.mark.parametrize("verbose", ["auto", True, "loud"])
+def test_one_rule_holds_for_verbose(verbose):
+    x = np.random.default_rng(0).normal(size=(8, 2))
+    stages = keras.layers.Dense(2), keras.layers.BatchNormalization()
+    model = keras.Sequential([keras.Input((2,)), *stages, keras.layers.Dropout(0.5)])
+    model.compile(loss="mse", run_eagerly=True)
+    functions = (kh.prefit.lsuv, kh.prefit.reinitialize, kh.prefit.batch_statistics)
+    calls = [
+        *(
+            functools.partial(f, model, x)
+            for f in (*functions, kh.uncertainty.mc_predict)
+        ),
+        functools.partial(kh.callbacks.Prefit, kh.prefit.lsuv, x),
+    ]
+    for call in calls:
+        if verbose == "loud":
+            with pytest.raises(ValueError, match="verbose='loud'"):
+                call(verbose=verbose)
+        else:
+            assert call(verbose=verbose) is not None
+
+
+def test_the_other_names_of_arguments_mean_the_same():
+    model = keras.Sequential(
+        [keras.Input((2,)), *(keras.layers.Dropout(0.5, name=name) for name in "ab")]
+    )
+    for name in ("layers", "where"):
+        copy = kh.retrofit.replace_dropout(model, **{name: "b"})
+        assert [type(x).__name__ for x in copy.layers] == [
+            "Dropout",
+            "ScheduledDropout",
+        ]
+    with pytest.raises(TypeError, match="another name"):
+        kh.retrofit.replace_dropout(model, layers="a", where="b")
+    with pytest.raises(TypeError, match="another name"):
+        kh.search.population_based_augment(None, None, population=2, trials=2)
+    data = np.arange(20.0).reshape(10, 2), np.arange(10) > 6
+    assert_same_arrays(
+        kh.tabular.smote(data, k=2, seed=0), kh.tabular.smote(*data, k=2, seed=0)
+    )

@@ -8,7 +8,7 @@ from keras import layers
 
 import keras_hidden as kh
 from keras_hidden._core.model import walk
-from keras_hidden._core.model.drop_rate import DropRate
+from keras_hidden._core.model.layer_kinds import DropRate
 from tests.contract import cases, kinds, test_wrappers
 from tests.released import documents
 from tests.support import normal, pixels

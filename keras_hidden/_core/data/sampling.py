@@ -31,7 +31,9 @@ def take(
     if data.is_arrays:
         _check_finite(first[:2])
         total = length(first)
-        rows = _generator(seed).choice(total, min(total, count), replace=False)
+        rows = seeds.generator("sample", seed).choice(
+            total, min(total, count), replace=False
+        )
         sample = rows_of(first, np.sort(rows))
     else:
         sample = _first_rows(first, batches, count)
@@ -61,7 +63,7 @@ def in_batches(
     """
     if data.is_arrays:
         inputs = next(data.inputs())
-        rows = _generator(seed).permutation(length(inputs))[:count]
+        rows = seeds.generator("sample", seed).permutation(length(inputs))[:count]
         parts = np.array_split(rows, math.ceil(len(rows) / batch_size))
         return _checked((rows_of(inputs, part) for part in parts), None), len(parts)
     if count is None:
@@ -76,10 +78,6 @@ def default_count(inputs: Any) -> int:
         for array in tree.flatten(inputs)
     )
     return min(_MOST, max(_FEWEST, _VALUES // max(values, 1)))
-
-
-def _generator(seed: int | None) -> np.random.Generator:
-    return np.random.default_rng(seeds.make_key("sample", seed))
 
 
 def _checked(batches: Iterator[Any], count: int | None) -> Iterator[Any]:

@@ -26,31 +26,22 @@ def fresh(layer: Any, helpers: Iterable[Any] = (), /, **changes: Any) -> Any:
     if isinstance(layer, layers.Lambda):
         # Through its config, the function would lose its module's globals.
         options = {"name": layer.name, "dtype": layer.dtype_policy}
-        given = (
-            layer.function,
-            compat.lambda_output_shape(layer),
-            layer.mask,
-            layer.arguments,
-        )
-        return type(layer)(*given, **options)
+        shape, kind = compat.lambda_output_shape(layer), type(layer)
+        return kind(layer.function, shape, layer.mask, layer.arguments, **options)
     if isinstance(layer, WrapsKernels):
         # The changes are for the layer in it.
         options = {k: v for k, v in layer.get_config().items() if k != "layer"}
         return type(layer)(fresh(layer.layer, helpers, **changes), **options)
     parts = walk.all_layers(layer) if isinstance(layer, keras.Layer) else [layer]
     held = [value for part in parts for value in vars(part).values() if callable(value)]
+    own = custom_objects([*parts, *held, *helpers])
     try:
         config = {**layer.get_config(), **changes}
         for key, value in vars(layer).items():
-            if (
-                key in config
-                and key.endswith("activation")
-                and inspect.isfunction(value)
-            ):
+            is_activation = key in config and key.endswith("activation")
+            if is_activation and inspect.isfunction(value):
                 config[key] = value
-        with keras.saving.custom_object_scope(
-            custom_objects([*parts, *held, *helpers])
-        ):
+        with keras.saving.custom_object_scope(own):
             return type(layer).from_config(config)
     except (NotImplementedError, TypeError, ValueError) as error:
         raise ValueError(

@@ -9,7 +9,7 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import keras
 import numpy as np
@@ -23,9 +23,8 @@ from keras_hidden._core.model import (
     substitution,
     walk,
 )
+from keras_hidden._core.model.substitution import Substitutes
 from keras_hidden._core.typing import Layer, Tensor
-
-Values: TypeAlias = Sequence[tuple[keras.Variable, Tensor]]
 
 
 def tapped(layer: Layer, function: Callable[[Tensor], Tensor]) -> overrides.Override:
@@ -63,15 +62,15 @@ class Draft:
         variable.assign(value)
         self._changed[id(variable)] = variable
 
-    def snapshot(self) -> Values:
+    def snapshot(self) -> Substitutes:
         """The changed variables with their present values, for `restore`."""
         return [(v, self._scope.get_current_value(v)) for v in self._changed.values()]
 
-    def restore(self, snapshot: Values) -> None:
+    def restore(self, snapshot: Substitutes) -> None:
         for variable, value in snapshot:
             variable.assign(value)
 
-    def scope(self, substitutes: Values = ()) -> keras.StatelessScope:
+    def scope(self, substitutes: Sequence[Any] = ()) -> keras.StatelessScope:
         """A block that sees the draft and `substitutes`, and leaves no trace in it."""
         return keras.StatelessScope([*self.snapshot(), *substitutes])
 

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -93,11 +93,8 @@ def statistics_of(tensor: Tensor, mask: Tensor = None) -> Statistics:
     if rows.shape[1] > _MEASURED and mask is None:
         rows = rows[:, random.integers(0, rows.shape[1], _MEASURED)]
     rows = real = rows.astype("float64")
-    if (
-        mask is not None
-        and values.shape[: mask.ndim] == tuple(mask.shape)
-        and np.any(mask)
-    ):
+    fits = mask is not None and values.shape[: mask.ndim] == tuple(mask.shape)
+    if fits and np.any(mask):
         real = values[np.asarray(mask, bool)].astype("float64")
     with np.errstate(all="ignore"):
         moments = real.mean(), real.std(), np.sqrt(rows.var(0).mean())
@@ -134,18 +131,14 @@ class _Recorder:
         if id(layer) in self.found or not is_float(output) or 0 in output.shape:
             return result
         inputs = tree.flatten([*args, *kwargs.values()])[0]
-        mask = (
-            self._masks.read(inputs) if len(getattr(inputs, "shape", ())) == 3 else None
-        )
+        is_sequence = len(getattr(inputs, "shape", ())) == 3
+        mask = self._masks.read(inputs) if is_sequence else None
         # An activation layer has the layout of the convolution before it.
         if form := getattr(unwrap(layer), "data_format", None):
             self._axis = 1 if form == "channels_first" else -1
         values, activation = statistics_of(output, mask), activations.own(layer).name
-        units = (
-            output.shape[self._axis if len(output.shape) > 2 else -1]
-            if output.shape
-            else 1
-        )
+        shape = tuple(output.shape) or (1,)
+        units = shape[self._axis if len(shape) > 2 else -1]
         inactive = saturated = received = None
         if activation in ("relu", "relu6"):
             axis = self._axis % len(output.shape)
@@ -167,8 +160,7 @@ class _Recorder:
         return result
 
 
-@contextlib.contextmanager
-def _with_zero_added(layer: Layer, zero: Tensor) -> Iterator[None]:
+def _with_zero_added(layer: Layer, zero: Tensor) -> overrides.Override:
     """Adds a zero in the layer's first call, for the sake of the gradient by it."""
     unused = [zero]
 
@@ -180,13 +172,9 @@ def _with_zero_added(layer: Layer, zero: Tensor) -> Iterator[None]:
         first, *others = tree.flatten(result := call(*args, **kwargs))
         return tree.pack_sequence_as(result, [add(first), *others])
 
-    is_linear = isinstance(unwrap(layer), kernel_layout.LINEAR)
-    with (
-        probe.tapped(unwrap(layer), add)
-        if is_linear
-        else overrides.intercepted(layer, call_and_add)
-    ):
-        yield
+    if isinstance(unwrap(layer), kernel_layout.LINEAR):
+        return probe.tapped(unwrap(layer), add)
+    return overrides.intercepted(layer, call_and_add)
 
 
 def _check_class_ids(loss: Any, labels: Any, outputs: Any) -> None:

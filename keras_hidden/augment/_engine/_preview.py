@@ -10,7 +10,7 @@ import keras
 import numpy as np
 from keras import tree
 
-from keras_hidden._core import extras
+from keras_hidden._core import lazy
 from keras_hidden._core.lazy import tf
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.augment._engine import _element, _inputs, _targets, _unaugmented
@@ -36,7 +36,7 @@ def preview(
     class_names: Sequence[str] | None,
     epoch: int,
 ) -> Any:
-    pyplot = extras.require("matplotlib.pyplot", "plots", "`preview`")
+    pyplot = lazy.require("matplotlib.pyplot", "plots", "`preview`")
     if isinstance(data, ImageFiles) and class_names is None:
         class_names = data.class_names
     batches = _first_batches(data, count, layer.data_format == "channels_first")

@@ -8,7 +8,7 @@ from keras import ops
 
 from keras_hidden._core import checks, seeds
 from keras_hidden._core.config import Configured
-from keras_hidden._core.model.drop_rate import DropRate
+from keras_hidden._core.model.layer_kinds import DropRate
 from keras_hidden._core.typing import Shape, Tensor
 
 

@@ -8,7 +8,7 @@ import keras
 from keras import ops
 
 from keras_hidden._core import seeds
-from keras_hidden._core.model.drop_rate import DropRate
+from keras_hidden._core.model.layer_kinds import DropRate
 from keras_hidden._core.typing import Tensor
 
 METHODS = (

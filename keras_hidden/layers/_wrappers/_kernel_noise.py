@@ -6,8 +6,7 @@ import keras
 from keras import ops
 
 from keras_hidden._core import checks, seeds
-from keras_hidden._core.model.drop_rate import DropRate
-from keras_hidden._core.model.layer_kinds import nest, unwrap
+from keras_hidden._core.model.layer_kinds import DropRate, nest, unwrap
 from keras_hidden._core.typing import Tensor
 from keras_hidden.layers._wrappers._kernel_wrapper import KernelWrapper
 

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_hidden._core import checks, extras, seeds
+from keras_hidden._core import checks, lazy, seeds
 from keras_hidden._core.data import sampling
 from keras_hidden._core.data.source import Examples, Source
 from keras_hidden._core.model import kernel_layout, probe, walk
@@ -22,7 +22,7 @@ _SPECTRAL = (SpectralNormalization, keras.layers.SpectralNormalization)
 
 
 def clustering() -> Any:
-    return extras.require("sklearn.cluster", "kmeans", 'method="kmeans"')
+    return lazy.require("sklearn.cluster", "kmeans", 'method="kmeans"')
 
 
 def _check_fraction(name: str, value: Any) -> None:
@@ -124,7 +124,7 @@ def prepare(
     """Checks the common arguments. Gives the sample, and the source of new weights."""
     walk.check_model(model)
     check_options(layers=selection, samples=samples, seed=seed)
-    rng = np.random.default_rng(seeds.make_key(purpose, seed))
+    rng = seeds.generator(purpose, seed)
     source = Source(data, model, seed=seed)
     return sampling.take(source, samples, seed, labeled=labeled), rng
 

@@ -47,7 +47,7 @@ class Controller(Configured, keras.layers.Layer):
                 "gates": (_EMBEDDING + _UNITS + 1, 4 * _UNITS),
                 "heads": (_UNITS, sum(sizes)),
             }
-        random = np.random.default_rng(seeds.make_key("controller", seed))
+        random = seeds.generator("controller", seed)
         for name, shape in shapes.items():
             start = random.uniform(-0.1, 0.1, shape) * (name != "biases")
             self.add_weight(shape, keras.initializers.Constant(start), name=name)

@@ -78,7 +78,7 @@ class ImageFiles(Files):
             raise checks.invalid("cache", "True, a folder or None", cache)
         if max_side is not None:
             max_side = checks.integer("max_side", max_side, 1)
-        survey = Survey(skips, checks.integer("verbose", int(verbose), 0))
+        survey = Survey(skips, checks.verbose(verbose))
         image_paths = _arguments.paths("paths", paths, None)
         count = len(image_paths)
         names = _arguments.class_names(class_names)

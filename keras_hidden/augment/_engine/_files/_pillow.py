@@ -8,7 +8,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from keras_hidden._core import extras
+from keras_hidden._core import lazy
 from keras_hidden._core.lazy import tf
 
 Size = tuple[int, int]
@@ -68,7 +68,7 @@ class Unreadable(ValueError):
 
 
 def library() -> Any:
-    return extras.require("PIL.Image", "images", "Reading image files")
+    return lazy.require("PIL.Image", "images", "Reading image files")
 
 
 @contextlib.contextmanager
