@@ -54,7 +54,7 @@ def experiment(tmp_path, monkeypatch, capsys):
 
         with pytest.raises(SystemExit):
             main([*arguments, "--examples", "99"])
-        assert "examples was 100, is 99" in capsys.readouterr().err
+        assert "examples is 100, and this one's is 99" in capsys.readouterr().err
         runs = {}
         for record in records:
             runs.setdefault(record["method"], []).append(record["result"])
