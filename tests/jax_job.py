@@ -44,6 +44,6 @@ assert history.history["regularized"] == [1, 0]
 assert kh.uncertainty.mc_predict(model, x, 2, verbose=0).variance.any()
 assert kh.diagnose(model, (x, y), history).layers
 assert np.allclose(kh.retrofit.fold(model)(x), model(x), atol=1e-4)
-flipped = np.array(kh.augment.RandomFlip(probability=1.0)(x.astype("uint8")))
-assert np.array_equal(flipped, x[:, :, ::-1])
+invert = kh.augment.RandAugment(1, ops=["Invert"])
+assert np.array_equal(invert(x.astype("uint8")), 255 - x)
 print(kh.augment.kernels.form())

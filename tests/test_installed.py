@@ -99,11 +99,11 @@ def test_on_jax_only_tf_data_needs_tensorflow():
     assert "need TensorFlow" in python("tests/jax_job.py", KERAS_BACKEND="jax")
     script = """
 import sys, numpy as np, keras_hidden as kh
-flip = kh.augment.RandomFlip(probability=1.0)
+invert = kh.augment.RandAugment(1, ops=["Invert"])
 assert "tensorflow" not in sys.modules
-print(next(flip.stream(np.uint8([[[[1], [2]]]])).as_numpy_iterator()).ravel())
+print(next(invert.stream(np.uint8([[[[1], [2]]]])).as_numpy_iterator()).ravel())
 """
-    assert "[2 1]" in python("-c", script, KERAS_BACKEND="jax")
+    assert "[254 253]" in python("-c", script, KERAS_BACKEND="jax")
 
 
 def test_the_xla_form_equals_pillow_too():

@@ -23,8 +23,8 @@ def _skipped(case: Evidence, curves: Any) -> list[str]:
     lacks_validation = is_short or curves[1] is None
     reasons = {
         "unstable_loss needs a compiled model.": not has_loss,
-        "class_imbalance needs a classifier and shuffled labels.": lacks_classes,
-        "overconfident needs a classifier and 50 labels.": lacks_labels or is_few,
+        "class_imbalance needs one class output and shuffled labels.": lacks_classes,
+        "overconfident needs one class output and 50 labels.": lacks_labels or is_few,
         "slow_learning needs a `history` of 3 epochs.": is_short,
         "overfitting and too_little_data need a validation history.": lacks_validation,
     }

@@ -12,6 +12,7 @@ from keras import layers, tree
 
 import keras_hidden as kh
 from keras_hidden._core.data.source import Source
+from tests.support import assert_same_arrays
 
 RANDOM = np.random.default_rng(0)
 TABLE = RANDOM.normal(3, 2, (16, 3)).astype("float32")
@@ -263,3 +264,13 @@ def test_an_endless_generator_serves_a_sample():
 def test_what_is_no_data_is_refused(data, message):
     with pytest.raises((TypeError, ValueError), match=message):
         kh.diagnose(net(), data)
+
+
+@pytest.mark.slow
+def test_tensors_and_loaders_of_pytorch_are_streamed():
+    import torch
+
+    tensors = torch.tensor(IMAGES), torch.tensor(LABELS)
+    loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(*tensors), 8)
+    for data in (tensors, loader):
+        assert_same_arrays(ON_IMAGES["stream"](data), from_arrays("stream"))

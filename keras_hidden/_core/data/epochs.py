@@ -161,5 +161,5 @@ def refuse_shuffle(shuffle: bool) -> None:
     if shuffle:
         raise ValueError(
             "`shuffle` is for arrays. Shuffle a dataset before it is batched, with "
-            "`dataset.shuffle(buffer_size)`."
+            "`dataset.shuffle(buffer_size)`, and any other loader by its own means."
         )

@@ -270,6 +270,8 @@ def _with_arrays(value: Any, name: str) -> Any:
         return {key: _with_arrays(part, name) for key, part in value.items()}
     if isinstance(value, tuple):
         return tuple(_with_arrays(part, name) for part in value)
+    if hasattr(value, "detach"):  # PyTorch's.
+        return value.detach().cpu().numpy()
     if hasattr(value, "to_numpy"):
         array = value.to_numpy()
         # A frame whose columns differ in dtype gives objects.
