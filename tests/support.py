@@ -71,3 +71,6 @@ def op_types(graph_or_dataset):
         graph = graph_or_dataset.as_graph_def()
     inner = (node for function in graph.library.function for node in function.node_def)
     return {node.op for node in (*graph.node, *inner)}
+
+
+KERAS_VERSION = tuple(map(int, keras.__version__.split(".")[:2]))

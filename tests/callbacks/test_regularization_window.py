@@ -210,7 +210,7 @@ def test_data_of_unknown_length_needs_steps():
 def test_a_window_that_cannot_work_is_refused():
     class Idle(keras.Sequential):
         def train_step(self, data):
-            return {}
+            return {"loss": keras.ops.zeros(())}
 
     with pytest.raises(ValueError, match="nothing to confine"):
         fit(compiled(net(dense())), RegularizationWindow(end=1))

@@ -9,7 +9,7 @@ import keras
 from keras import layers, tree
 
 from keras_hidden._core import compat
-from keras_hidden._core.model import copying, overrides, walk
+from keras_hidden._core.model import copying, kernel_layout, overrides, walk
 from keras_hidden._core.model.layer_kinds import WrapsKernels
 from keras_hidden._core.typing import Layer
 
@@ -141,13 +141,14 @@ class _Copier:
             args, kwargs = tree.map_structure(
                 lambda x: passed.get(id(x), x), (args, kwargs)
             )
+            # Keras 3.15 has recorded a mask for a wrapper, which its fold may not take.
+            if isinstance(layer, (*kernel_layout.LINEAR, layers.Embedding)):
+                kwargs.pop("mask", None)
             return layer(*args, **kwargs)
 
         inputs = tree.pack_sequence_as(model.input, inputs)
         with overrides.replaced(model, "compiled", False):
-            return keras.models.clone_model(
-                model, inputs, self, call if fronts else None
-            )
+            return keras.models.clone_model(model, inputs, self, call)
 
     def _copy(self, layer: Any) -> Any:
         if not isinstance(layer, keras.Layer):

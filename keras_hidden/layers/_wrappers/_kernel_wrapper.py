@@ -152,14 +152,16 @@ class KernelWrapper(Configured, WrapsKernels):
         training: bool | None = None,
         **kwargs: Any,
     ) -> Any:
-        wrappers = (self, *kwargs.pop("_outer_wrappers", ()))
+        # In a `stateless_call` Keras 3.15 tells the outermost wrapper alone its mode.
+        outer, training = kwargs.pop("_outer", ((), training))
+        wrappers = (self, *outer)
         if initial_state is not None:
             kwargs["initial_state"] = initial_state
         if mask is not None and "mask" in self.layer.call_signature_parameters:
             kwargs["mask"] = mask
         # The layer inherits `training`. Passed on, it would leak to later layers.
         if isinstance(self.layer, KernelWrapper):
-            return self.layer(inputs, _outer_wrappers=wrappers, **kwargs)
+            return self.layer(inputs, _outer=(wrappers, training), **kwargs)
         kernels = self._kernels(wrappers, bool(training))
         return _last_to_act(wrappers)._run(kernels, inputs, bool(training), **kwargs)
 

@@ -15,7 +15,7 @@ from tests.layers.recurrent.recurrent_reference import (
     each_kind,
     gradients,
 )
-from tests.support import assert_same_arrays, normal
+from tests.support import KERAS_VERSION, assert_same_arrays, normal
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*destroy the mask information")
 
@@ -118,7 +118,8 @@ def test_the_mask_counts_beside_an_initial_state():
 def test_keras_itself_neither_passes_a_mask_on_nor_sees_it_beside_a_state():
     stock, start = layers.GRU(4, return_sequences=True), normal(5, 4)
     for layer in (stock, layers.Bidirectional(stock)):
-        assert getattr(layer(padded()), "_keras_mask", None) is None
+        has_mask = getattr(layer(padded()), "_keras_mask", None) is not None
+        assert has_mask == (KERAS_VERSION < (3, 16))
     unmasked = stock(X * MASK[..., None], initial_state=start)
     assert_close(stock(padded(), initial_state=start), unmasked)
 

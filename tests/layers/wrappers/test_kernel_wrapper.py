@@ -8,7 +8,7 @@ from keras import layers
 
 from keras_hidden.layers import DropConnect, SpectralNormalization, WeightNormalization
 from tests.layers.wrappers.wrapped import assert_close, lengths, spectral_norm
-from tests.support import assert_same_arrays, normal
+from tests.support import KERAS_VERSION, assert_same_arrays, normal
 
 
 def nested(layer, **options):
@@ -45,6 +45,8 @@ def test_the_given_layer_is_used_and_its_fold_is_separate():
 
 @pytest.mark.parametrize("steps", [2, None])
 def test_inside_time_distributed_it_trains_and_equals_its_fold(steps):
+    if steps is None and KERAS_VERSION < (3, 16):
+        pytest.skip("Keras 3.15 cannot train any layer so")
     inner = DropConnect(nested(layers.Dense(3)), 0.1)
     model = keras.Sequential([keras.Input((steps, 4)), layers.TimeDistributed(inner)])
     model.compile(keras.optimizers.SGD(0.1), "mse", jit_compile=False)

@@ -74,7 +74,10 @@ def test_the_sign_has_the_gradient_of_tanh():
 def test_channels_first_adds_the_bias_per_channel():
     options = {"data_format": "channels_first", "bias_initializer": "random_normal"}
     x, layer = normal(2, 4, 4), Shakeout(layers.Conv1D(3, 2, **options), 0.0)
-    assert_close(layer(x, training=True), layer.layer(x))
+    y = layer(x, training=True)
+    kernel, bias = layer.layer.get_weights()
+    windows = np.lib.stride_tricks.sliding_window_view(x, 2, axis=2)
+    assert_close(y, np.einsum("bctk,kcf->bft", windows, kernel) + bias[:, None])
 
 
 def test_it_shakes_the_normalized_kernel():
