@@ -151,7 +151,14 @@ def _match(before: np.ndarray, after: np.ndarray) -> tuple[int, Activation] | No
 
 
 def _leading(tensor: Tensor) -> np.ndarray:
-    return np.asarray(ops.cast(ops.reshape(tensor, (-1,))[:_LEADING], "float32"))
+    return np.asarray(tensor).flat[:_LEADING].astype("float32")
+
+
+def _has_values(value: Any) -> bool:
+    """A sparse tensor has none to compare, nor has one in a compiled loop."""
+    with contextlib.suppress(TypeError, ValueError, NotImplementedError):
+        return not is_float(value) or np.asarray(value).dtype != object
+    return False
 
 
 def is_float(value: Any) -> bool:
@@ -212,7 +219,7 @@ class Trace:
         self._inside = False
 
     def _observe(self, layer: Layer, call: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if self._inside:
+        if self._inside or not all(map(_has_values, tree.flatten((args, kwargs)))):
             return call(*args, **kwargs)
         inputs, plain = self._read((args, kwargs)), unwrap(layer)
         is_linear = isinstance(plain, kernel_layout.LINEAR)
@@ -242,7 +249,7 @@ class Trace:
             return outputs
         sources = {source for signal in inputs for source in signal.sources}
         waiting = frozenset(s for s in sources if self.following[s] == LINEAR)
-        if not (waiting and is_float(outputs)):
+        if not (waiting and is_float(outputs) and _has_values(outputs)):
             return outputs
         outputs = self._noise_like(outputs)
         self._record(outputs, _Signal(_leading(outputs), waiting))
@@ -260,14 +267,14 @@ class Trace:
         return z
 
     def _record(self, tensor: Tensor, signal: _Signal) -> None:
-        values, known = _leading(tensor), self._signals[int(ops.size(tensor))]
+        values, known = _leading(tensor), self._signals[math.prod(tensor.shape)]
         known[values.tobytes()] = signal._replace(values=values)
 
     def _read(self, tensors: Any) -> list[_Signal]:
         """What these tensors are. Notes the activations that gave them."""
         found = []
-        for tensor in filter(is_float, tree.flatten(tensors)):
-            values, known = _leading(tensor), self._signals[int(ops.size(tensor))]
+        for tensor in filter(_has_values, filter(is_float, tree.flatten(tensors))):
+            values, known = _leading(tensor), self._signals[math.prod(tensor.shape)]
             if values.tobytes() not in known:
                 recent = list(known.values())[-_ARGUMENTS:]
                 self._record(tensor, self._explain(values, recent))
