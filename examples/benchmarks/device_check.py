@@ -246,6 +246,8 @@ def main() -> None:
     add("--layers", nargs="+", help="check only the layers of these names")
     add("--size", type=int, default=224, help="the side of the images that are timed")
     add("--seconds", type=float, default=2.0, help="the length of a timed round")
+    installed = list(filter(importlib.util.find_spec, augmentation_in_model.LIBRARIES))
+    add("--libraries", nargs="+", choices=installed, default=installed)
     options, start = parser.parse_args(), time.perf_counter()
     keras.utils.set_random_seed(0)
     print(
@@ -256,9 +258,8 @@ def main() -> None:
     print(f"\nHeld-out accuracy after training: {(accuracy := train()):.1%}\n")
     if accuracy < 0.9:
         failed.append("training")
-    names = list(filter(importlib.util.find_spec, augmentation_in_model.LIBRARIES))
     augmentation_in_model.compare(
-        stripes(32, options.size)[0], names, 3, options.seconds
+        stripes(32, options.size)[0], options.libraries, 3, options.seconds
     )
     print(f"\nThe check took {time.perf_counter() - start:.0f} s.")
     if failed:

@@ -93,6 +93,7 @@ import runpy, sys
 sys.modules["tensorflow"] = None
 sys.path.insert(0, "examples/benchmarks")
 sys.argv[1:] = "--layers GRU RandAugment MixUp --size 8 --seconds 0.1".split()
+sys.argv += ["--libraries", "keras_hidden"]
 runpy.run_path("examples/benchmarks/device_check.py", run_name="__main__")
 """
     output = python("-c", script, KERAS_BACKEND="jax")
