@@ -105,6 +105,18 @@ def gradient(function: Callable[[Any], Tensor], values: Any) -> Any:
 # TensorFlow.
 
 
+def backend_has_threads() -> bool:
+    """Whether TensorFlow or JAX, as Keras's backend, has started its thread pools."""
+    if keras.backend.backend() == "jax":
+        import jax
+
+        return jax._src.xla_bridge.backends_are_initialized()
+    if keras.backend.backend() != "tensorflow":
+        return False
+    context = tf.executing_eagerly.__globals__["context_safe"]()
+    return context is not None and context._initialized
+
+
 def in_xla() -> bool:
     return tf.__internal__.get_enclosing_xla_context() is not None
 

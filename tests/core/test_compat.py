@@ -152,6 +152,11 @@ def test_in_xla_follows_jit_compile(is_compiled):
     assert tf.function(compat.in_xla, jit_compile=is_compiled)().numpy() == is_compiled
 
 
+def test_backend_has_threads_once_an_op_has_run():
+    assert keras.ops.add(1, 1) == 2
+    assert compat.backend_has_threads()
+
+
 def test_enclosing_functions_mark_tf_data_and_skip_control_flow():
     seen = []
 

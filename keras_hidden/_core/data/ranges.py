@@ -24,8 +24,13 @@ def check_value_range(value: Any) -> ValueRange:
     raise checks.invalid("value_range", "(black, white), such as (0, 255)", value)
 
 
+def dtype_name(dtype: Any) -> str:
+    """Of NumPy's, TensorFlow's, JAX's or PyTorch's dtype."""
+    return str(getattr(dtype, "name", dtype)).removeprefix("torch.")
+
+
 def check_dtype(dtype: Any) -> None:
-    name = getattr(dtype, "name", dtype)
+    name = dtype_name(dtype)
     if name not in ("uint8", "float16", "bfloat16", "float32", "float64"):
         raise TypeError(
             f"Images must be uint8 or floating point. Received: dtype={name}. Decode "
@@ -71,7 +76,7 @@ def contradicts(darkest: Tensor, brightest: Tensor, value_range: ValueRange) -> 
 def warn_of_wrong_range(
     pixels: Tensor, value_range: ValueRange, user: str, printed: Any = None
 ) -> None:
-    """Warns of floats that contradict `value_range`, where they can be seen.
+    """Warns of floats that are NaN or contradict `value_range`, where they can be seen.
 
     A graph needs `printed`, a counter, to warn only once.
     """
@@ -83,20 +88,27 @@ def warn_of_wrong_range(
         f"({black:g}, {white:g}). Pass the range that they have, such as "
         "`value_range=(0, 1)`, or augment before rescaling and standardizing."
     )
+    about_nan = (
+        f"{user} received images that contain NaN, which may spread or turn into "
+        "numbers. Replace it first, as with `np.nan_to_num`."
+    )
     if tensorflow_glue.in_graph():
         ends = [tf.cast(f(pixels), "float32") for f in (tf.reduce_min, tf.reduce_max)]
-        tensorflow_glue.print_once(
-            contradicts(ends[0], ends[1], value_range), message, printed
-        )
+        has_nan = tf.math.is_nan(ends[1])
+        is_off = contradicts(ends[0], ends[1], value_range) & (tf.size(pixels) > 0)
+        tensorflow_glue.print_once(has_nan, about_nan, printed)
+        tensorflow_glue.print_once(is_off & ~has_nan, message, printed)
         return
     if keras.backend.backend() == "jax":
         import jax
 
         if isinstance(pixels, jax.core.Tracer):
             return
-    if not (values := np.asarray(pixels)).size:
+    if not (values := ops.convert_to_numpy(pixels)).size:
         return
     darkest, brightest = np.float32(values.min()), np.float32(values.max())
-    if contradicts(darkest, brightest, value_range):
+    if np.isnan(brightest):
+        warnings.warn(about_nan, stacklevel=2)
+    elif contradicts(darkest, brightest, value_range):
         found = f" Found values from {darkest:g} to {brightest:g}."
         warnings.warn(message + found, stacklevel=2)

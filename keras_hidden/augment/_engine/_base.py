@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 
-from keras_hidden._core import checks, compat, seeds, tensorflow_glue
+from keras_hidden._core import checks, compat, processes, seeds, tensorflow_glue
 from keras_hidden._core.config import Configured
 from keras_hidden._core.data import ranges
 from keras_hidden._core.data.ranges import ValueRange
@@ -82,6 +83,7 @@ class Augmentation(Configured, keras.layers.Layer):
         self._key = self._make_key()
         self._generator = keras.random.SeedGenerator(self._key)
         self._calls = tensorflow_glue.Counter()
+        self._made_in = os.getpid()
         self._warnings = tensorflow_glue.Counter("CPU")
 
     @property
@@ -226,9 +228,13 @@ class Augmentation(Configured, keras.layers.Layer):
 
     def _next_seed(self) -> Tensor:
         """The seeds of the layer's generator, from a count that threads can share."""
+        processes.refuse_forked()
+        key = self._key
+        if worker := processes.worker_id(self._made_in):
+            key = seeds.make_key("worker", key, worker)
         if not has_tensorflow():
-            return np.array([self._key, self._calls.next()])
-        return tf.stack([tf.constant(self._key, tf.int64), self._calls.next()])
+            return np.array([key, self._calls.next()])
+        return tf.stack([tf.constant(key, tf.int64), self._calls.next()])
 
     def _scheduled(
         self,
@@ -274,6 +280,9 @@ class Augmentation(Configured, keras.layers.Layer):
         if self.probability != 1:
             active = active & self._draw_active(batch, draws)
         return self._apply(batch, draws, active)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return *super().__reduce__(), {"_made_in": self._made_in}
 
     def get_config(self) -> dict[str, Any]:
         names = ("seed", "data_format", "bounding_box_format", "mask_fill")

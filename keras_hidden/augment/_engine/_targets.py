@@ -27,7 +27,7 @@ BOX_FORMATS = (
 
 
 def dtype_of(tensor: Tensor) -> str:
-    name = getattr(tensor.dtype, "name", tensor.dtype)
+    name = ranges.dtype_name(tensor.dtype)
     return "string" if name.startswith(("str", "bytes", "object")) else name
 
 
@@ -76,6 +76,8 @@ def check_boxes(given: Any, batch_shape: Shape) -> dict[str, Any]:
             f"'labels'. Received: {found}"
         )
     boxes = dense("Boxes", given["boxes"])
+    if tuple(boxes.shape) == (0,) and None not in batch_shape:
+        boxes = np.zeros((*batch_shape, 0, 4), "float32")
     shape = tuple(boxes.shape)
     if not checks.shapes_agree(shape, (*batch_shape, None, 4)):
         raise ValueError(

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_hidden._core import checks, seeds
+from keras_hidden._core import checks, compat, seeds, tensorflow_glue
 from keras_hidden._core.data import ranges, source
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Tensor
@@ -81,6 +81,14 @@ class FancyPCA(Augmentation):
 
     @property
     def covariance(self) -> np.ndarray | None:
+        # `set_weights` replaces the weight without a word to the layer.
+        with tensorflow_glue.outside_graphs():
+            stored = compat.stored_value(self._matrix)
+            matrix = self._padded() if stored is None else ops.convert_to_numpy(stored)
+        if not np.array_equal(matrix, self._padded()):
+            channels = 3 if matrix[1:].any() else 1
+            found = matrix[:channels, :channels].astype("float64")
+            self._covariance = found if matrix.any() else None
         return None if self._covariance is None else self._covariance.copy()
 
     def _padded(self) -> np.ndarray:
@@ -98,7 +106,7 @@ class FancyPCA(Augmentation):
         first = self.data_format == "channels_first"
         batches = _unaugmented.dataset(data, 64, first)
         if steps is not None:
-            batches = batches.take(checks.integer("steps", steps, 1))
+            batches = batches.take(checks.integer("steps", steps, 1, 10**12))
         total = int(batches.cardinality())
         if total == source.ENDLESS:
             raise ValueError("`data` never ends. Pass `steps`, the batches to read.")
@@ -129,8 +137,8 @@ class FancyPCA(Augmentation):
         self._matrix.assign(self._padded())
 
     def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
-        channels = batch.channels
-        if self._covariance is None or len(self._covariance) != channels:
+        channels, covariance = batch.channels, self.covariance
+        if covariance is None or len(covariance) != channels:
             raise ValueError(
                 f"FancyPCA has no covariance for images of {channels} channels. Call "
                 '`adapt(training_images)` first, or pass `covariance="imagenet"`.'
@@ -147,5 +155,6 @@ class FancyPCA(Augmentation):
         _images.check_colour_channels(channels, "FancyPCA")
 
     def get_config(self) -> dict[str, Any]:
-        covariance = None if self._covariance is None else self._covariance.tolist()
+        matrix = self.covariance
+        covariance = None if matrix is None else matrix.tolist()
         return {**super().get_config(), "covariance": covariance}

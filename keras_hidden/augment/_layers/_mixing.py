@@ -33,7 +33,7 @@ class LabelMixer(Augmentation):
         super().__init__(**kwargs)
         self.alpha = self._scheduled("alpha", alpha, (0, 1000))
         if num_classes is not None:
-            self.num_classes = checks.integer("num_classes", num_classes, 1)
+            self.num_classes = checks.integer("num_classes", num_classes, 1, 10**7)
 
     def _mix_pixels(
         self, batch: Batch, draws: Draws, partners: Tensor, share: Tensor

@@ -13,6 +13,12 @@ from keras_hidden.augment._engine import Augmentation, Batch, Scheduled, Trait
 from keras_hidden.augment.kernels import _boxes, _images, _rows, _warp
 
 
+def _cos_and_sin(radians: Tensor) -> list[Tensor]:
+    """Exact for whole quarter turns, which would else blend and round pixels."""
+    both = ops.cos(radians), ops.sin(radians)
+    return [ops.where(ops.abs(one) < 1e-6, 0.0, one) for one in both]
+
+
 class Warp(Augmentation):
     _ARGUMENTS: tuple[str, ...] = ("interpolation", "fill_value")
 
@@ -125,7 +131,7 @@ class RandomAffine(Warp):
         changes = draws.between(batch.count, self._ranges().tolist())
         changes *= batch.at_epoch(self.magnitude)
         turn, lean_x, lean_y, down, right, zoom = ops.unstack(changes, 6, axis=1)
-        cos, sin = ops.cos(turn) / (1 + zoom), ops.sin(turn) / (1 + zoom)
+        cos, sin = (one / (1 + zoom) for one in _cos_and_sin(turn))
         # The steps are undone last to first: the turn, then each shear.
         a, b = cos + ops.tan(lean_x) * sin, ops.tan(lean_x) * cos - sin
         d, e = sin + ops.tan(lean_y) * a, cos + ops.tan(lean_y) * b

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_hidden._core import tensorflow_glue
+from keras_hidden._core import compat, tensorflow_glue
 from keras_hidden.augment._engine import Batch, Trait
 from keras_hidden.augment._policies import _policy_layer, _policy_table
 from keras_hidden.augment._policies._policy import Policy, PolicySchedule
@@ -29,14 +29,10 @@ class _Uses:
     without_box_ops: bool = False
 
 
-def _per_epoch(policy: Policy | PolicySchedule) -> tuple[Policy, ...]:
-    return policy.policies if isinstance(policy, PolicySchedule) else (policy,)
-
-
 def _names(policy: Policy | PolicySchedule) -> set[str]:
     return {
         step.op
-        for one in _per_epoch(policy)
+        for one in _policy_table.per_epoch(policy)
         for sub_policy in one.sub_policies
         for step in sub_policy
         if step.probability > 0
@@ -81,9 +77,9 @@ class AutoAugment(PolicyLayer):
         super().__init__(**kwargs)
         self._policy = _resolve(policy)
         self._uses = _Uses()
-        policies = _per_epoch(self._policy)
+        policies = _policy_table.per_epoch(self._policy)
         self._slots = max(_policy_table.MIN_SLOTS, _policy_table.slots_needed(policies))
-        table = _policy_table.make(policies, _policy_table.MIN_ROWS)
+        table = _policy_table.make(self._policy, _policy_table.MIN_ROWS)
         self._table = self.add_weight(
             name="policy",
             shape=table.shape,
@@ -95,13 +91,17 @@ class AutoAugment(PolicyLayer):
 
     @property
     def policy(self) -> Policy | PolicySchedule:
+        # `set_weights` replaces the table without a word to the layer.
+        with tensorflow_glue.outside_graphs():
+            if (table := compat.stored_value(self._table)) is not None:
+                self._policy = _policy_table.policy_of(ops.convert_to_numpy(table))
         return self._policy
 
     @policy.setter
     def policy(self, value: str | Policy | PolicySchedule) -> None:
         policy, rows = _resolve(value), self._table.shape[0]
-        policies, names = _per_epoch(policy), _names(policy)
-        table = _policy_table.make(policies, rows)
+        policies, names = _policy_table.per_epoch(policy), _names(policy)
+        table = _policy_table.make(policy, rows)
         slots = _policy_table.slots_needed(policies)
         if len(table) > rows or slots > self._slots:
             raise ValueError(
@@ -128,17 +128,17 @@ class AutoAugment(PolicyLayer):
         self._policy = policy
 
     def _op_names(self) -> Collection[str]:
-        return _names(self._policy)
+        return _names(self.policy)
 
     def _traits(self) -> Trait:
-        follows = isinstance(self._policy, PolicySchedule)
+        follows = isinstance(self.policy, PolicySchedule)
         return super()._traits() | (Trait.FOLLOWS_EPOCHS if follows else Trait.NONE)
 
     def _note_unmoved_targets(self) -> None:
         self._uses.with_unmoved_targets = True
 
     def _source(self, batch: Batch) -> Source:
-        if batch.epoch is None and isinstance(self._policy, PolicySchedule):
+        if batch.epoch is None and isinstance(self.policy, PolicySchedule):
             raise ValueError(_NO_EPOCHS)
         if tensorflow_glue.in_graph() or not tensorflow_glue.is_backend():
             self._uses.channels.add(batch.channels)

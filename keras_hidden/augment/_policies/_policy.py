@@ -274,7 +274,7 @@ class PolicySchedule(Document):
 
     def stretch(self, epochs: int) -> Self:
         """The same course, stretched or squeezed linearly to `epochs` epochs."""
-        epochs = checks.integer("epochs", epochs, 1)
+        epochs = checks.integer("epochs", epochs, 1, 10**5)
         return type(self)([self[i * len(self) // epochs] for i in range(epochs)])
 
     def _content(self) -> dict[str, Any]:

@@ -7,9 +7,10 @@ its columns, each from row 0 down:
     steps         an encoded step, probability
     sub-policies  first step, number of steps
     epochs        first sub-policy, number of sub-policies, whether by budget
-    header        number of epochs
+    header        number of epochs; below it, two numbers that name the policy
 """
 
+import hashlib
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from keras import ops
 from keras_hidden._core import seeds
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment._policies import _mappings
-from keras_hidden.augment._policies._policy import MAX_STEPS, Policy
+from keras_hidden.augment._policies._policy import MAX_STEPS, Policy, PolicySchedule
 from keras_hidden.augment._policies._policy_layer import encode, pick
 from keras_hidden.augment.kernels import _ops
 
@@ -28,8 +29,27 @@ MIN_ROWS = 2048
 MIN_SLOTS = 4
 
 
-def make(policies: tuple[Policy, ...], min_rows: int) -> np.ndarray:
-    """The table for a policy per epoch, with at least `min_rows` rows."""
+# All that have had a table. A table has its magnitudes only as parameters of the ops.
+_BY_NAME: dict[tuple[float, ...], Policy | PolicySchedule] = {}
+
+
+def per_epoch(policy: Policy | PolicySchedule) -> tuple[Policy, ...]:
+    return policy.policies if isinstance(policy, PolicySchedule) else (policy,)
+
+
+def policy_of(table: np.ndarray) -> Policy | PolicySchedule:
+    """The policy that a table was made from."""
+    if (policy := _BY_NAME.get(tuple(table[1:3, _HEADER].tolist()))) is None:
+        raise ValueError(
+            "AutoAugment was given the weights of a policy that this process has not "
+            "seen. Assign that policy to `layer.policy`. A `.keras` file carries both."
+        )
+    return policy
+
+
+def make(whole: Policy | PolicySchedule, min_rows: int) -> np.ndarray:
+    """The table for a policy or a schedule, with at least `min_rows` rows."""
+    policies = per_epoch(whole)
     steps: list[list[float]] = []
     sub_policies: list[list[int]] = []
     entries: dict[Policy, list[int]] = {}
@@ -50,6 +70,10 @@ def make(policies: tuple[Policy, ...], min_rows: int) -> np.ndarray:
     table[: len(sub_policies), _SUB_POLICIES] = sub_policies
     table[: len(policies), _EPOCHS] = [entries[policy] for policy in policies]
     table[0, _HEADER] = len(policies)
+    digest = hashlib.sha256(whole.to_json().encode()).digest()
+    # Float32 holds three bytes exactly.
+    name = int.from_bytes(digest[:3]), int.from_bytes(digest[3:6])
+    table[1:3, _HEADER], _BY_NAME[name] = name, whole
     return table
 
 

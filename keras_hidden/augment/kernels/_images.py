@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_hidden._core import checks, compiling, tensorflow_glue
+from keras_hidden._core import checks, compiling, processes, tensorflow_glue
 from keras_hidden._core.data import ranges
 from keras_hidden._core.data.ranges import ValueRange
 from keras_hidden._core.typing import Tensor
@@ -48,6 +48,7 @@ def fill_values(
 
 def as_tensor(images: Any) -> Tensor:
     """Converts images, refusing by name whatever is not uint8 or float pixels."""
+    processes.refuse_forked()
     if tensorflow_glue.is_ragged(images):
         raise ValueError(
             "Ragged batches of images are not supported. Augment the images one "
