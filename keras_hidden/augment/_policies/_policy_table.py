@@ -47,9 +47,9 @@ def policy_of(table: np.ndarray) -> Policy | PolicySchedule:
     return policy
 
 
-def make(whole: Policy | PolicySchedule, min_rows: int) -> np.ndarray:
+def make(given: Policy | PolicySchedule, min_rows: int) -> np.ndarray:
     """The table for a policy or a schedule, with at least `min_rows` rows."""
-    policies = per_epoch(whole)
+    policies = per_epoch(given)
     steps: list[list[float]] = []
     sub_policies: list[list[int]] = []
     entries: dict[Policy, list[int]] = {}
@@ -70,10 +70,10 @@ def make(whole: Policy | PolicySchedule, min_rows: int) -> np.ndarray:
     table[: len(sub_policies), _SUB_POLICIES] = sub_policies
     table[: len(policies), _EPOCHS] = [entries[policy] for policy in policies]
     table[0, _HEADER] = len(policies)
-    digest = hashlib.sha256(whole.to_json().encode()).digest()
+    digest = hashlib.sha256(given.to_json().encode()).digest()
     # Float32 holds three bytes exactly.
     name = int.from_bytes(digest[:3]), int.from_bytes(digest[3:6])
-    table[1:3, _HEADER], _BY_NAME[name] = name, whole
+    table[1:3, _HEADER], _BY_NAME[name] = name, given
     return table
 
 
