@@ -7,9 +7,11 @@ from keras_hidden.augment._layers._aug_mix import AugMix
 from keras_hidden.augment._layers._compose import Compose, OneOf
 from keras_hidden.augment._layers._crop import RandomCrop
 from keras_hidden.augment._layers._cutout import Cutout
+from keras_hidden.augment._layers._elastic import RandomElastic
 from keras_hidden.augment._layers._erasing import RandomErasing
 from keras_hidden.augment._layers._fancy_pca import FancyPCA
 from keras_hidden.augment._layers._flip import RandomFlip
+from keras_hidden.augment._layers._lambda import Lambda
 from keras_hidden.augment._layers._mixing import CutMix, MixUp, SamplePairing
 from keras_hidden.augment._layers._noise_layers import GaussianNoise, SaltAndPepper
 from keras_hidden.augment._layers._normalize import Normalize
@@ -18,8 +20,11 @@ from keras_hidden.augment._layers._photometric import (
     GaussianBlur,
     RandomSharpness,
 )
+from keras_hidden.augment._layers._quarter_turn import RandomQuarterTurn
 from keras_hidden.augment._layers._resize import Resize
 from keras_hidden.augment._layers._resized_crop import RandomResizedCrop
+from keras_hidden.augment._layers._scale_jitter import ScaleJitter
+from keras_hidden.augment._layers._spec_augment import SpecAugment
 from keras_hidden.augment._layers._warps import RandomAffine, RandomPerspective
 from keras_hidden.augment._policies._auto_augment import AutoAugment
 from keras_hidden.augment._policies._policy import Policy, PolicySchedule
@@ -45,6 +50,7 @@ __all__ = [
     "GaussianBlur",
     "GaussianNoise",
     "ImageFiles",
+    "Lambda",
     "MixUp",
     "Normalize",
     "OneOf",
@@ -53,14 +59,18 @@ __all__ = [
     "RandAugment",
     "RandomAffine",
     "RandomCrop",
+    "RandomElastic",
     "RandomErasing",
     "RandomFlip",
     "RandomPerspective",
+    "RandomQuarterTurn",
     "RandomResizedCrop",
     "RandomSharpness",
     "Resize",
     "SaltAndPepper",
     "SamplePairing",
+    "ScaleJitter",
+    "SpecAugment",
     "TrivialAugment",
     "kernels",
 ]

@@ -8,7 +8,7 @@ from keras import ops
 from keras_hidden._core import checks
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment._engine import Augmentation, Trait, _element, _inputs
+from keras_hidden.augment._engine import Augmentation, Trait, _inputs
 from keras_hidden.augment._layers._compose import Compose
 
 
@@ -37,8 +37,8 @@ def describe(layer: Augmentation) -> list[str]:
 
 def apply(layer: Augmentation, element: Any, seed: Tensor | None = None) -> Any:
     """As a direct call, but from a seed tensor. Without one, as in inference."""
-    fields = _inputs.augment(layer, _element.split(element), seed, None)
-    return _element.join(element, fields)
+    fields = _inputs.augment(layer, layer._roles.split(element), seed, None)
+    return layer._roles.join(element, fields)
 
 
 def key_of(layer: Augmentation) -> int:
@@ -62,7 +62,7 @@ def apply_in_step(
 
     `choose(count, draws)` gives the group's first layer its ops and their levels.
     """
-    fields, draws = _element.split(element), Draws.next(group._generator)
+    fields, draws = group._roles.split(element), Draws.next(group._generator)
     adapter = _inputs.InputAdapter(group, fields, True)
     used = adapter.tensors(adapter.used)
     batch, members = adapter.batch(used, None), list(group._members)
@@ -70,4 +70,4 @@ def apply_in_step(
         batch = members.pop(0).apply_steps(batch, draws, *choose(batch.count, draws))
     for member in members:
         batch = member._augment(batch, draws, ops.ones((batch.count,), "bool"))
-    return _element.join(element, _inputs.merged(fields, adapter.results(batch, used)))
+    return group._roles.join(element, fields | adapter.results(batch, used))

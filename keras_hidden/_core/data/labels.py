@@ -1,6 +1,5 @@
 """The one reader of labels: a class id per example, or a row of each class's share."""
 
-import keras
 import numpy as np
 from keras import ops
 
@@ -36,18 +35,19 @@ def mixed_shape(labels: Tensor, classes: int | None, user: str) -> Shape:
     if len(shape) > 2 or None in shape[1:]:
         raise ValueError(
             f"{user} needs a class id or a vector of known length for each example. "
-            f"Received: labels of shape {shape}"
+            f"Received: labels of shape {shape}. Name other targets in `roles`."
         )
     if not are_ids(shape[1:]):
         if classes not in (None, shape[1]):
             rule = f"{shape[1]}, the length of the labels, or left out"
             raise checks.invalid("num_classes", rule, classes)
         return shape
-    if classes is None and keras.backend.is_int_dtype(labels.dtype.name):
+    if classes is None and "int" in str(labels.dtype):
         raise ValueError(
             f"{user} cannot mix class ids without `num_classes`. Pass it, and train "
             f"with a categorical loss, not a sparse one. For labels of 0 and 1 that "
-            "go with one sigmoid unit, pass `num_classes=1`."
+            "go with one sigmoid unit, pass `num_classes=1`, and for the targets of a "
+            'regression `roles`, such as `("image", "value")`.'
         )
     return shape if classes in (None, 1) else (shape[0], classes)
 
@@ -60,7 +60,8 @@ def for_mixing(labels: Tensor, classes: int | None, user: str, check: bool) -> T
         fits = (values >= 0) & (values <= 1.0001)
         message = (
             f"{user} mixes labels from 0 to 1, but received others. For class ids, "
-            "pass the right `num_classes`."
+            "pass the right `num_classes`. For the targets of a regression, pass "
+            '`roles`, such as `("image", "value")`.'
         )
     else:
         ids = ops.reshape(values, (-1,))
@@ -78,7 +79,8 @@ def class_weights(labels: Tensor, table: np.ndarray, batch_rank: int) -> Tensor:
     if len(shape) > 1 or None in shape or labels.dtype == tf.string:
         raise ValueError(
             "`class_weight` needs a class id or a vector of known length per image. "
-            f"Received: {labels.dtype.name} labels of shape {labels.shape}"
+            f"Received: {labels.dtype.name} labels of shape {labels.shape}. For "
+            'masks, give the layer `roles=("image", "mask")`.'
         )
     labels = tf.cast(labels, "float32")
     if are_ids(shape):

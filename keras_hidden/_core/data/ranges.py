@@ -14,6 +14,10 @@ from keras_hidden._core.typing import Tensor
 ValueRange: TypeAlias = tuple[float, float]
 
 UINT8_RANGE: ValueRange = (0, 255)
+RANGES_OF_16_BITS: dict[str, ValueRange] = {
+    "uint16": (0, 2**16 - 1),
+    "int16": (-(2**15), 2**15 - 1),
+}
 
 
 def check_value_range(value: Any) -> ValueRange:
@@ -29,8 +33,10 @@ def dtype_name(dtype: Any) -> str:
     return str(getattr(dtype, "name", dtype)).removeprefix("torch.")
 
 
-def check_dtype(dtype: Any) -> None:
+def check_dtype(dtype: Any, *, with_16_bits: bool = False) -> None:
     name = dtype_name(dtype)
+    if with_16_bits and name in RANGES_OF_16_BITS:
+        return
     if name not in ("uint8", "float16", "bfloat16", "float32", "float64"):
         raise TypeError(
             f"Images must be uint8 or floating point. Received: dtype={name}. Decode "
@@ -74,7 +80,12 @@ def contradicts(darkest: Tensor, brightest: Tensor, value_range: ValueRange) -> 
 
 
 def warn_of_wrong_range(
-    pixels: Tensor, value_range: ValueRange, user: str, printed: Any = None
+    pixels: Tensor,
+    value_range: ValueRange,
+    user: str,
+    printed: Any = None,
+    *,
+    message: str = "",
 ) -> None:
     """Warns of floats that are NaN or contradict `value_range`, where they can be seen.
 
@@ -83,7 +94,7 @@ def warn_of_wrong_range(
     if not keras.backend.is_float_dtype(pixels.dtype) or tensorflow_glue.in_xla():
         return
     black, white = value_range
-    message = (
+    message = message or (
         f"{user} received float images that do not fit value_range="
         f"({black:g}, {white:g}). Pass the range that they have, such as "
         "`value_range=(0, 1)`, or augment before rescaling and standardizing."

@@ -199,8 +199,15 @@ class Source:
                 )
         return concatenate(parts), None if self.is_arrays else length(parts[0])
 
-    def dataset(self) -> tf.data.Dataset:
-        """Data that is no arrays, as a dataset of the same elements."""
+    def dataset(
+        self,
+        prepare: Callable[[Any], Any] = lambda batch: batch,
+        loosen: Callable[[Any], Any] = lambda specs: specs,
+    ) -> tf.data.Dataset:
+        """Data that is no arrays, as a dataset of the same elements.
+
+        For batches from Python, `prepare` may change each, and `loosen` their specs.
+        """
         data = self.data
         if self.is_dataset:
             return data
@@ -214,13 +221,13 @@ class Source:
                 data = itertools.chain(samples, data)
 
         def for_tf_data(batches: Iterable[Any]) -> Iterator[Any]:
-            for batch in self._batches(batches):
+            for batch in self._batches(map(prepare, batches)):
                 self._inputs_of(batch)
                 yield tree.lists_to_tuples(tree.map_structure(_to_numpy, batch))
 
-        dataset = to_tf_data.from_batches(
+        dataset = tf.data.Dataset.from_generator(
             lambda: for_tf_data(to_tf_data.load_epoch(data) if is_indexed else data),
-            list(for_tf_data(samples)),
+            output_signature=loosen(to_tf_data.specs_of(list(for_tf_data(samples)))),
         )
         if self.count == UNKNOWN:
             return dataset

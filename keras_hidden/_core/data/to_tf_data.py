@@ -70,12 +70,9 @@ def take(structure: Any, rows: Tensor) -> Any:
 _of_this_process: list[keras.utils.PyDataset] = []
 
 
-def from_batches(
-    batches: Callable[[], Iterator[Any]], samples: list[Any]
-) -> tf.data.Dataset:
-    """A size counts as fixed if the `samples` of those batches agree on it."""
-    signature = tf.nest.map_structure(_spec, *samples)
-    return tf.data.Dataset.from_generator(batches, output_signature=signature)
+def specs_of(samples: list[Any]) -> Any:
+    """Of batches. A size counts as fixed if these samples agree on it."""
+    return tf.nest.map_structure(_spec, *samples)
 
 
 def load_epoch(data: keras.utils.PyDataset) -> Iterator[Any]:

@@ -2,118 +2,132 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
-import numpy as np
+from keras import tree
 
-from keras_hidden._core import checks, compat, processes, seeds, tensorflow_glue
-from keras_hidden._core.config import Configured
+from keras_hidden._core import checks, compat, tensorflow_glue
 from keras_hidden._core.data import ranges
-from keras_hidden._core.data.ranges import ValueRange
-from keras_hidden._core.lazy import has_tensorflow, tf
+from keras_hidden._core.lazy import tf
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment._engine import _element, _inputs, _preview, _schedule, _stream
+from keras_hidden.augment._engine import _in_model, _inputs, _preview, _stream
 from keras_hidden.augment._engine._batch import Batch
-from keras_hidden.augment._engine._element import IMAGES
-from keras_hidden.augment._engine._inputs import InputAdapter, merged
-from keras_hidden.augment._engine._schedule import Schedule, Scheduled
-from keras_hidden.augment._engine._targets import BOX_FORMATS
+from keras_hidden.augment._engine._image_batch import ImageBatch
+from keras_hidden.augment._engine._moves import Move, Warp
+from keras_hidden.augment._engine._options import LayerWithOptions
+from keras_hidden.augment._engine._roles import IMAGES, PICTURES, Roles
+from keras_hidden.augment._engine._sampler import Sampler
 from keras_hidden.augment._engine._traits import Trait
 
 
-class Augmentation(Configured, keras.layers.Layer):
+class Augmentation(LayerWithOptions):
     """The base of every augmentation: for a model, a direct call, `map` and `stream`.
 
-    Its subclasses draw parameters for each example, and apply a kernel.
+    A subclass defines `draw`, and then `apply` to change pixels or `warp` to move them.
+    It is saved with the attributes that are named as the arguments of its `__init__`.
 
     Args:
         probability: The chance that an example is augmented at all, or a function
             that gives it for each epoch of a stream.
         seed: Makes the draws repeatable.
-        value_range: The values of black and white in float images. It defaults to
-            that of the enclosing `Compose` or `OneOf`, else to `(0, 255)`.
+        roles: What each part of an example is, in the structure of one, such as
+            `("image", "mask")`. With it, nothing is guessed from shapes.
+        value_range: The values of black and white in float or 16-bit images. It
+            defaults to that of the enclosing `Compose` or `OneOf`, else to `(0, 255)`
+            or all of the 16 bits.
         data_format: `"channels_last"` or `"channels_first"`. It defaults to
             Keras's setting.
         bounding_box_format: One of Keras's names, such as `"xyxy"`.
+        min_box_visibility: A box that keeps less than this share of its area inside
+            the image becomes padding.
         mask_fill: What a mask gets where a warp uncovers it; 0 by default.
+        keypoint_pairs: The indices of the left and right points that change places
+            when an image is mirrored.
         member_seeds: For a group, the seeds given to its members. Any seed in a
             group makes all of it repeatable.
 
     Example:
-        >>> isinstance(kh.augment.RandomFlip(), kh.augment.Augmentation)
-        True
+        >>> class Brighten(kh.augment.Augmentation):
+        ...     def draw(self, random):
+        ...         return random.uniform(10, 10.4)
+        ...
+        ...     def apply(self, images, amount):
+        ...         return images.floats + amount
+        >>> np.array(Brighten()(np.array([[[5], [250]]], "uint8"))).tolist()
+        [[[15], [255]]]
     """
 
     _TRAITS = Trait.NONE
+    # The kinds of picture that it can augment.
+    _SERVES: tuple[str, ...] = ("image", "video")
     num_classes: int | None = None
+    # How a matrix from `warp` is sampled.
+    interpolation = "bilinear"
+    fill_value: Any = None
+    border = "fill"
 
-    def __init__(
-        self,
-        *,
-        probability: Scheduled = 1.0,
-        seed: int | None = None,
-        value_range: ValueRange | None = None,
-        data_format: str | None = None,
-        bounding_box_format: str | None = None,
-        mask_fill: float | None = None,
-        member_seeds: Sequence[int] = (),
-        **kwargs: Any,
-    ) -> None:
-        # Images keep their dtype under mixed precision.
-        super().__init__(**{**kwargs, "autocast": False})
-        self._has_schedule = False
-        self.probability = self._scheduled("probability", probability, (0, 1))
-        self.seed = checks.seed(seed)
-        self.data_format = checks.data_format(data_format)
-        self._given_range = self.bounding_box_format = self.mask_fill = None
-        if value_range is not None:
-            self._given_range = ranges.check_value_range(value_range)
-        if bounding_box_format is not None:
-            self.bounding_box_format = checks.choice(
-                "bounding_box_format", bounding_box_format, BOX_FORMATS
-            )
-        if mask_fill is not None:
-            self.mask_fill = checks.number("mask_fill", mask_fill)
-        own_seeds = () if self.seed is None else (self.seed,)
-        self._seeds = (*own_seeds, *member_seeds)
-        self._key = self._make_key()
-        self._generator = keras.random.SeedGenerator(self._key)
-        self._calls = tensorflow_glue.Counter()
-        self._made_in = os.getpid()
-        self._warnings = tensorflow_glue.Counter("CPU")
+    def draw(self, random: Sampler) -> Any:
+        """Gives the parameters: a tensor with a row per example, or a structure of them.
 
-    @property
-    def value_range(self) -> ValueRange:
-        return self._given_range or ranges.UINT8_RANGE
+        One draw serves all pictures, frames and targets of an example.
+
+        Args:
+            random: Has `uniform(low, high)`, `normal(mean, stddev)`,
+                `integers(low, high)` and `chance(probability)`. Each gives the shape
+                `(count, 1, 1, 1)`, or `(count, *shape)` with `shape=`. Its `size` is
+                the height and width.
+        """
+        return None
+
+    def apply(self, images: ImageBatch, parameters: Any) -> Any:
+        """Gives new pixels for a batch of images, and leaves each in its place.
+
+        They are rounded and clipped to an integer dtype, and used where `probability`
+        has chosen the example.
+
+        Args:
+            images: Has `pixels`, `(count, height, width, channels)`, the same as
+                `floats`, and their `value_range`.
+            parameters: From `draw`, with a row for each of these images.
+        """
+        return images
+
+    def warp(self, parameters: Any, size: Shape) -> Any:
+        """Gives the matrix that leads from a place in the output to its source.
+
+        That is `[a, b, c, d, e, f]` for `(a x + b y + c, d x + e y + f)` in pixels, or
+        nine entries for a perspective. Each is a number, or one for each example.
+        Masks, maps, boxes and keypoints follow.
+
+        Args:
+            parameters: From `draw`.
+            size: The height and width.
+        """
+        return None
 
     @tensorflow_glue.without_autograph
     def __call__(self, inputs: Any, *targets: Any, **kwargs: Any) -> Any:
-        """Augments images, `(images, labels)`, the same with weights, or a dict."""
+        """Augments images, `(images, labels)`, Keras's dict, or what `roles` names."""
         if any(isinstance(target, bool) for target in targets):
             raise TypeError("Pass `training` by keyword.")
         # `dataset.map` spreads a tuple over the arguments.
         element = (inputs, *targets) if targets else inputs
-        fields = _element.split(element)
+        fields = self._roles.split(element)
         is_symbolic = keras.backend.is_keras_tensor(fields[IMAGES])
         if is_symbolic or compat.is_inside_layer(self):
-            used = InputAdapter(self, fields, True).used
-            result = super().__call__(used if len(used) > 1 else used[IMAGES], **kwargs)
-            return _element.join(element, merged(fields, _element.split(result)))
+            return _in_model.call(self, super().__call__, element, kwargs)
         training = kwargs.pop("training", None)
         if kwargs:
             raise TypeError(f"Unexpected keyword arguments: {list(kwargs)}")
         is_on = training is None or checks.flag("training", training)
         seed = self._next_seed() if is_on else None
-        return _element.join(element, _inputs.augment(self, fields, seed, None))
+        return self._roles.join(element, _inputs.augment(self, fields, seed, None))
 
     def call(self, inputs: Any, training: bool | None = None) -> Any:
-        adapter = InputAdapter(self, _element.split(inputs), True)
-        draws = Draws.next(self._generator) if training else None
-        return _element.join(inputs, adapter.run(adapter.used, draws, None))
+        return _in_model.run(self, inputs, bool(training))
 
     def stream(
         self,
@@ -140,7 +154,8 @@ class Augmentation(Configured, keras.layers.Layer):
             shuffle: Whether files or arrays come in a new order each epoch.
             training: With `False`, shapes are as in training but nothing is random.
             class_weight: A weight for each class id (1 for those left out). It
-                multiplies the sample weights, which are added if there are none.
+                multiplies the sample weights, which are added if there are none. With
+                masks and no labels, each pixel gets a weight.
             drop_remainder: Whether to leave out a short last batch, so that the batch
                 size is part of the shape.
         """
@@ -174,8 +189,7 @@ class Augmentation(Configured, keras.layers.Layer):
         return _preview.preview(self, data, count, draws, class_names, epoch)
 
     def compute_output_spec(self, inputs: Any, training: Any = None) -> Any:
-        adapter = InputAdapter(self, _element.split(inputs), True)
-        return _element.join(inputs, adapter.specs)
+        return _in_model.specs(self, inputs)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return self.compute_output_spec(keras.KerasTensor(tuple(input_shape))).shape
@@ -183,18 +197,79 @@ class Augmentation(Configured, keras.layers.Layer):
     def build(self, input_shape: Any) -> None:
         """There is nothing to build: each call checks its own input."""
 
-    # What subclasses define.
+    # What the engine does with the three hooks.
+
+    def _augment(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
+        if self.probability != 1:
+            active = active & self._draw_active(batch, draws)
+        return self._apply(batch, draws, active)
+
+    def _draw_active(self, batch: Batch, draws: Draws) -> Tensor:
+        """The examples that `probability` lets this layer augment."""
+        return draws.chance((batch.count,), batch.images.at_epoch(self.probability))
 
     def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
         """Augments the examples where `active`; the others fare as in `_infer`."""
-        raise NotImplementedError
+        if not (self._defines("apply") or self._defines("warp")):
+            raise TypeError(f"{self._label()} must define `apply` or `warp`.")
+        parameters = self.draw(Sampler(batch, draws, active))
+        batch = self._move(batch, parameters, active)
+        return self._change_pixels(batch, parameters, active)
+
+    def _defines(self, hook: str) -> bool:
+        return getattr(type(self), hook) is not getattr(Augmentation, hook)
+
+    def _move(self, batch: Batch, parameters: Any, active: Tensor | None) -> Batch:
+        """`warp` may also give a `Move`, which then sees to `active` itself."""
+        if (move := self.warp(parameters, batch.size)) is None:
+            return batch
+        if not isinstance(move, Move):
+            move = Warp.of(move, batch.count, only=active, **self._sampling())
+        return batch.moved(move)
+
+    def _sampling(self) -> dict[str, Any]:
+        names = ("interpolation", "fill_value", "border")
+        return {name: getattr(self, name) for name in names}
+
+    def _change_pixels(self, batch: Batch, parameters: Any, active: Tensor) -> Batch:
+        """`apply` may also give an `ImageBatch`, and has then seen to `active`."""
+
+        def change(images: ImageBatch) -> ImageBatch:
+            images = images.replace(active=images.per_frame(active))
+            result = self.apply(
+                images, tree.map_structure(images.per_frame, parameters)
+            )
+            if isinstance(result, ImageBatch):
+                return result
+            result = images.replace(pixels=self._checked_pixels(result, images))
+            return result.where(active, images)
+
+        return batch.map_pictures(change) if self._defines("apply") else batch
+
+    def _checked_pixels(self, values: Any, images: ImageBatch) -> Tensor:
+        values = images.checked(values, self._label())
+        if images.dtype == "uint8" and not images.in_model:
+            message = (
+                f"{self._label()} gave floats far from 0 to 255, which uint8 images "
+                "cannot hold. Rescale with `Normalize`, as the last layer."
+            )
+            ranges.warn_of_wrong_range(
+                values,
+                images.value_range,
+                self._label(),
+                self._warnings,
+                message=message,
+            )
+        return images.in_own_dtype(values)
+
+    # What built-in layers also define.
 
     def _infer(self, batch: Batch) -> Batch:
         """What happens outside training."""
         return batch
 
     def _output_size(self, size: Shape) -> Shape:
-        """The height and width that come out; raises for a size that cannot go in."""
+        """The sides that come out; raises for a size that cannot go in."""
         return size
 
     def _output_dtype(self, dtype: str) -> str:
@@ -203,12 +278,24 @@ class Augmentation(Configured, keras.layers.Layer):
     def _check_channels(self, channels: int) -> None:
         """Raises for a number of channels that cannot go in."""
 
-    def _traits(self) -> Trait:
-        return self._TRAITS
+    def _check_roles(self, roles: Roles) -> None:
+        for kind in set(roles.leaves) & set(PICTURES) - set(self._SERVES):
+            raise ValueError(
+                f"{self._label()} cannot augment the role {kind!r}, only "
+                f"{', '.join(map(repr, self._SERVES))}. Leave that layer out."
+            )
 
-    def _walk(self) -> Iterator[Augmentation]:
-        """This layer and all its members, at any depth."""
-        yield self
+    def _traits(self) -> Trait:
+        if not self._defines("warp"):
+            return self._TRAITS
+        is_grey = self._uncovers() and self.fill_value is None and self.border == "fill"
+        return (
+            self._TRAITS | Trait.MOVES | (Trait.FILLS_GREY if is_grey else Trait.NONE)
+        )
+
+    def _uncovers(self) -> bool:
+        """Whether its warp can reach past the picture."""
+        return True
 
     def _label(self) -> str:
         return type(self).__name__
@@ -226,33 +313,6 @@ class Augmentation(Configured, keras.layers.Layer):
 
     # What they can use.
 
-    def _next_seed(self) -> Tensor:
-        """The seeds of the layer's generator, from a count that threads can share."""
-        processes.refuse_forked()
-        key = self._key
-        if worker := processes.worker_id(self._made_in):
-            key = seeds.make_key("worker", key, worker)
-        if not has_tensorflow():
-            return np.array([key, self._calls.next()])
-        return tf.stack([tf.constant(key, tf.int64), self._calls.next()])
-
-    def _scheduled(
-        self,
-        name: str,
-        value: Scheduled,
-        limits: tuple[float, float] | Callable[[Any], float],
-    ) -> float | Schedule:
-        """Checks a number or a function of the epoch, by limits or by a function."""
-
-        def check(one: Any) -> float:
-            if callable(limits):
-                return limits(one)
-            return checks.number(name, one, *limits)
-
-        result = _schedule.checked(name, value, check)
-        self._has_schedule |= isinstance(result, Schedule)
-        return result
-
     def _find(self, traits: Trait) -> str | None:
         """Names the first layer that has any of these traits."""
         for layer in self._walk():
@@ -264,28 +324,13 @@ class Augmentation(Configured, keras.layers.Layer):
     def _takes_any_rank(self) -> bool:
         return all(Trait.ANY_RANK in layer._traits() for layer in self._walk())
 
-    def _make_key(self) -> int:
-        return seeds.make_key(type(self).__name__, *self._seeds)
+    def _reads_range(self, kind: str) -> bool:
+        """Volumes and series are filled with 0, whatever their range."""
+        spared = Trait.FILLS if kind in ("volume", "series") else Trait.NONE
+        traits = (layer._traits() for layer in self._walk())
+        return any(Trait.READS_RANGE in one and not one & spared for one in traits)
 
     def _refuse_probability(self) -> None:
         if self.probability != 1:
             fix = f"{self._label()} acts on every image."
             raise checks.invalid("probability", "left out", self.probability, fix)
-
-    def _draw_active(self, batch: Batch, draws: Draws) -> Tensor:
-        """The examples that `probability` lets this layer augment."""
-        return draws.chance((batch.count,), batch.at_epoch(self.probability))
-
-    def _augment(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
-        if self.probability != 1:
-            active = active & self._draw_active(batch, draws)
-        return self._apply(batch, draws, active)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return *super().__reduce__(), {"_made_in": self._made_in}
-
-    def get_config(self) -> dict[str, Any]:
-        names = ("seed", "data_format", "bounding_box_format", "mask_fill")
-        config = super().get_config() | {name: getattr(self, name) for name in names}
-        config |= {"probability": self.probability, "value_range": self._given_range}
-        return {name: _schedule.config(value) for name, value in config.items()}

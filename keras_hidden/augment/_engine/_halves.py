@@ -16,10 +16,16 @@ from keras_hidden._core import tensorflow_glue
 from keras_hidden._core.data import ranges
 from keras_hidden._core.lazy import tf
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment._engine import _inputs
-from keras_hidden.augment._engine._element import BOXES, IMAGES, KEYS, MASKS
+from keras_hidden.augment._engine import _element, _inputs, _roles, _targets
 from keras_hidden.augment._engine._files._readers import Reader
-from keras_hidden.augment._engine._inputs import Fields
+from keras_hidden.augment._engine._roles import (
+    BOXES,
+    IMAGES,
+    KEYS,
+    SHARES,
+    Fields,
+    having,
+)
 from keras_hidden.augment._engine._traits import Trait
 from keras_hidden.augment.kernels import _images
 
@@ -71,39 +77,54 @@ class Halves:
         if self._head is None:
             return fields
         if seed is not None and self._head._find(Trait.SHARES_COIN):
-            shape, key_seed = tf.shape(fields[IMAGES])[:-3], _derived(seed, 1)
+            shape = tf.shape(fields[IMAGES])[: -self._layer._roles.rank]
+            key_seed = _derived(seed, 1)
             keys = tf.random.stateless_uniform(shape, key_seed, 0, 2**30, tf.int32)
             fields = {**fields, KEYS: keys}
+        if self._layer.min_box_visibility and fields.get(BOXES) is not None:
+            boxes = tf.shape(_targets.padded(fields[BOXES]))[:-1]
+            fields = {**fields, SHARES: tf.ones(boxes)}
         own_seed = None if seed is None else _derived(seed, 2)
         return _inputs.augment(self._head, fields, own_seed, epoch)
 
     def run_tail(self, fields: Fields, seed: Tensor | None, epoch: Tensor) -> Fields:
         if self._tail is not None:
             fields = _inputs.augment(self._tail, fields, seed, epoch)
-        return {name: value for name, value in fields.items() if name != KEYS}
+        return {
+            name: value for name, value in fields.items() if name not in (KEYS, SHARES)
+        }
 
     def read_through_head(
         self,
         images: Reader,
-        masks: Reader | None,
+        masks: dict[str, Reader],
         others: Fields,
         shape: Shape,
         seed: Tensor | None,
         epoch: Tensor,
     ) -> Fields:
         """Decodes a batch of images of `shape`, and gives what the head makes of it."""
-        has_targets = masks is not None or {MASKS, BOXES} & others.keys()
-        if self.crop is not None and not has_targets:
+        spatial = (*_roles.PICTURES, *_roles.PLANES, *_roles.OBJECTS)
+        weights = having(others, _roles.WEIGHTS).values()
+        has_targets = masks or having(others, *spatial)
+        has_targets = has_targets or any(len(_element.shape_of(w)) > 2 for w in weights)
+        if self.crop is not None and self.crop.border == "fill" and not has_targets:
             windows = self._windows(images.sizes, seed, epoch)
-            size, fill_value = self.crop.size, self.crop.fill_value
-        elif self._head is None and masks is None and None not in shape:
+            size, fill_value = self.crop._output_size(shape[:2]), self.crop.fill_value
+            interpolation = self.crop.interpolation
+            if not self._layer._roles.is_given:
+                _element.warn_of_unmoved_parts(others, 1, self.crop._label())
+        elif self._head is None and not masks and None not in shape:
             windows, size, fill_value = images.whole_windows(), shape[:2], None
+            interpolation = "bilinear"
         else:
             return images.naming_bad_files(
                 lambda: self._one_by_one(images, masks, others, shape, seed, epoch)
             )
         fill = _images.fill_values(fill_value, ranges.UINT8_RANGE, shape[2], True)
-        pixels = images.naming_bad_files(lambda: images.crops(windows, size, fill))
+        pixels = images.naming_bad_files(
+            lambda: images.crops(windows, size, fill, interpolation)
+        )
         return {**others, IMAGES: self._in_data_format(pixels)}
 
     def _windows(self, sizes: Tensor, seed: Tensor | None, epoch: Tensor) -> Tensor:
@@ -121,7 +142,7 @@ class Halves:
     def _one_by_one(
         self,
         images: Reader,
-        masks: Reader | None,
+        masks: dict[str, Reader],
         others: Fields,
         shape: Shape,
         seed: Tensor | None,
@@ -129,8 +150,8 @@ class Halves:
     ) -> Fields:
         count = tf.shape(images.sizes)[0]
         readers = {IMAGES: (images.one_by_one(), shape)}
-        if masks is not None:
-            readers[MASKS] = (masks.one_by_one(), (*shape[:2], 1))
+        for key, reader in masks.items():
+            readers[key] = (reader.one_by_one(), (*shape[:2], 1))
         seeds = None
         if seed is not None:
             seeds = tf.random.stateless_uniform(
@@ -142,7 +163,11 @@ class Halves:
             for name, (read, own_shape) in readers.items():
                 pixels = tf.ensure_shape(read(place), own_shape)
                 fields = {**fields, name: self._in_data_format(pixels)}
-            return self.run_head(fields, own_seed, epoch)
+            fields = self.run_head(fields, own_seed, epoch)
+            # The files' masks have the size of their images.
+            sides = list(fields[IMAGES].shape)
+            sides[-1 if self._layer.data_format == "channels_last" else 0] = 1
+            return fields | {key: tf.ensure_shape(fields[key], sides) for key in masks}
 
         rows = tf.data.Dataset.from_tensor_slices((tf.range(count), seeds, others))
         length = tf.cast(count, tf.int64)

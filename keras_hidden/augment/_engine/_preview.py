@@ -6,18 +6,23 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-import keras
 import numpy as np
 from keras import tree
 
 from keras_hidden._core import lazy
 from keras_hidden._core.lazy import tf
-from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment._engine import _element, _inputs, _targets, _unaugmented
-from keras_hidden.augment._engine._element import BOXES, IMAGES, LABELS, MASKS
+from keras_hidden._core.typing import Tensor
+from keras_hidden.augment._engine import (
+    _batching,
+    _drawing,
+    _inputs,
+    _reading,
+    _roles,
+    _targets,
+)
 from keras_hidden.augment._engine._files._image_files import ImageFiles
 from keras_hidden.augment._engine._halves import Halves
-from keras_hidden.augment._engine._inputs import Fields
+from keras_hidden.augment._engine._roles import IMAGES, LABELS, Fields, having
 from keras_hidden.augment._engine._traits import Trait
 from keras_hidden.augment.kernels import _images
 
@@ -25,7 +30,6 @@ if TYPE_CHECKING:
     from keras_hidden.augment._engine._base import Augmentation
 
 _CELL_INCHES = 1.6
-_BOX_LABEL_STYLE = {"color": "white", "size": 7, "va": "top", "clip_on": True}
 
 
 def preview(
@@ -39,7 +43,7 @@ def preview(
     pyplot = lazy.require("matplotlib.pyplot", "plots", "`preview`")
     if isinstance(data, ImageFiles) and class_names is None:
         class_names = data.class_names
-    batches = _first_batches(data, count, layer.data_format == "channels_first")
+    batches = _first_batches(layer, data, count)
     seeds = (tf.constant([layer._key, -1 - n], tf.int64) for n in itertools.count())
     rows = [_examples(batches)]
     rows += (_examples(_augmented(layer, batches, seeds, epoch)) for _ in range(draws))
@@ -51,7 +55,9 @@ def preview(
     for index, (row, cells) in enumerate(zip(rows, grid, strict=True)):
         cells[0].set_ylabel("Augmented" if index else "Original")
         for example, ax in zip(row, cells, strict=True):
-            _draw(ax, example, layer, class_names, stretch=rescaled and index > 0)
+            _drawing.draw(
+                ax, example, layer, class_names, stretch=rescaled and index > 0
+            )
     return figure
 
 
@@ -63,24 +69,30 @@ def _augmented(
         return [_inputs.augment(layer, batch, next(seeds), now) for batch in batches]
     halves = Halves(layer, [], [layer])
     if len({batch[IMAGES].shape[1:] for batch in batches}) > 1:
-        halves = Halves.of(layer, (None, None))
+        halves = Halves.of(layer, (None,) * _roles.PICTURES[layer._roles.kind])
     parts = [halves.run_head(batch, next(seeds), now) for batch in batches]
-    fields = tree.map_structure(lambda *rows: np.concatenate(rows), *parts)
-    if LABELS in fields or not layer._find(Trait.MIXES_LABELS):
+    fields = {}
+    for key in parts[0]:
+        rows = [row for part in parts for row in np.asarray(part[key])]
+        is_objects = _roles.role_of(key) in _roles.OBJECTS
+        fields[key] = _targets.padded(rows) if is_objects else np.array(rows)
+    if having(fields, LABELS, "value") or not layer._find(Trait.MIXES_LABELS):
         return [halves.run_tail(fields, next(seeds), now)]
     fields[LABELS] = np.zeros((len(fields[IMAGES]), layer.num_classes or 1), "float32")
     return [{**halves.run_tail(fields, next(seeds), now), LABELS: None}]
 
 
-def _first_batches(data: Any, count: int, channels_first: bool) -> list[Fields]:
-    """Batches of NumPy arrays, with `count` images in all."""
-    result = []
-    for element in _unaugmented.dataset(data, count, channels_first):
-        fields = _element.split(element)
-        _images.check_shape(fields[IMAGES].shape, channels_first=channels_first)
-        names = [n for n in (IMAGES, LABELS, MASKS, BOXES) if fields.get(n) is not None]
-        rows = None if len(fields[IMAGES].shape) == 3 else slice(count)
-        result.append(_taken({name: fields[name] for name in names}, rows))
+def _first_batches(layer: Augmentation, data: Any, count: int) -> list[Fields]:
+    """Batches of NumPy arrays, with `count` examples in all."""
+    result, roles, first = [], layer._roles, layer.data_format == "channels_first"
+    for fields in _reading.unaugmented(data, roles, count, first):
+        if not roles.is_given:
+            _images.check_shape(fields[IMAGES].shape, channels_first=first)
+        is_single = len(fields[IMAGES].shape) == roles.rank
+        fields = having(fields, *set(_roles.ROLES) - {"keep", _roles.WEIGHTS})
+        batch = () if is_single else tuple(fields[IMAGES].shape[:1])
+        fields = _batching.padded_objects(fields, batch)
+        result.append(_taken(fields, None if is_single else slice(count)))
         count -= len(result[-1][IMAGES])
         if count <= 0:
             break
@@ -95,79 +107,3 @@ def _taken(fields: Fields, rows: Any) -> Fields:
 
 def _examples(batches: list[Fields]) -> list[Fields]:
     return [_taken(one, row) for one in batches for row in range(len(one[IMAGES]))]
-
-
-def _draw(
-    ax: Any,
-    example: Fields,
-    layer: Augmentation,
-    names: Sequence[str] | None,
-    stretch: bool,
-) -> None:
-    def channels_last(array: np.ndarray) -> np.ndarray:
-        is_first = array.ndim == 3 and layer.data_format == "channels_first"
-        return np.moveaxis(array, 0, -1) if is_first else np.atleast_3d(array)
-
-    image = channels_last(example[IMAGES]).astype("float32")
-    height, width, channels = image.shape
-    black, white = (image.min(), image.max() + 1e-9) if stretch else layer.value_range
-    image = np.clip((image - black) / (white - black), 0, 1)
-    place = {"extent": (0, width, height, 0), "interpolation": "nearest"}
-    ax.imshow(image[..., [0, 1, 2] if channels >= 3 else [0, 0, 0]], **place)
-    ax.set(xticks=[], yticks=[], xlim=(0, width), ylim=(height, 0))
-    if example.get(MASKS) is not None:
-        mask = channels_last(example[MASKS])
-        is_one_hot = mask.shape[-1] > 1
-        ids = mask.argmax(-1) if is_one_hot else mask[..., 0].round().astype(int)
-        shown = np.ma.masked_array(ids % 10, ids == 0)
-        ax.imshow(shown, cmap="tab10", vmin=-0.5, vmax=9.5, alpha=0.5, **place)
-    if example.get(BOXES) is not None:
-        _draw_boxes(
-            ax, example[BOXES], layer.bounding_box_format, (height, width), names
-        )
-    if isinstance(example.get(LABELS), np.ndarray | np.generic | bytes):
-        ax.set_title(_describe(np.asarray(example[LABELS]), names), fontsize="small")
-
-
-def _draw_boxes(
-    ax: Any, given: Any, form: str | None, size: Shape, names: Sequence[str] | None
-) -> None:
-    if form is None:
-        raise ValueError("To draw boxes, give the layer a `bounding_box_format`.")
-    given = tree.map_structure(
-        lambda value: keras.ops.convert_to_tensor(value[None]),
-        _targets.check_boxes(given, ()),
-    )
-    boxes = _targets.read_boxes(given, form, size, check=True)
-    for index in np.flatnonzero(boxes.real[0]):
-        left, top, right, bottom = np.asarray(boxes.corners)[0, index]
-        label = np.asarray(given["labels"])[0, index] if "labels" in given else None
-        colour = f"C{int(label or 0) % 10}"
-        xs, ys = [left, right, right, left, left], [top, top, bottom, bottom, top]
-        ax.plot(xs, ys, color=colour, linewidth=1.5)
-        if label is not None:
-            frame = {"facecolor": colour, "edgecolor": "none", "pad": 1}
-            text = _describe(np.asarray(label), names)
-            ax.text(left, top, text, bbox=frame, **_BOX_LABEL_STYLE)
-
-
-def _describe(label: np.ndarray, names: Sequence[str] | None) -> str:
-    def name(index: int) -> str:
-        if names is not None and not 0 <= index < len(names):
-            raise ValueError(f"`class_names` has no name for the class {index}.")
-        return str(index) if names is None else str(names[index])
-
-    if label.dtype.kind not in "biuf":
-        return str(label.astype(str))
-    if label.size == 1:
-        value = float(label.item())
-        return f"{value:.2f}" if value % 1 else name(int(value))
-    if label.ndim > 1:
-        return ""
-    weights = label.astype("float64")
-    largest = np.argsort(-weights, kind="stable")[:3]
-    return ", ".join(
-        f"{name(i)} {weights[i]:.2f}" if weights[i] < 0.995 else name(i)
-        for i in largest
-        if weights[i] >= 0.005
-    )

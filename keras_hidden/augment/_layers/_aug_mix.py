@@ -9,9 +9,14 @@ from keras import ops
 
 from keras_hidden._core import checks, seeds
 from keras_hidden._core.data.ranges import ValueRange
-from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment._engine import Augmentation, Batch, Scheduled, Trait
+from keras_hidden.augment._engine import (
+    Augmentation,
+    ImageBatch,
+    Sampler,
+    Scheduled,
+    Trait,
+)
 from keras_hidden.augment._policies import _policy_layer
 from keras_hidden.augment.kernels import _images, _ops, _rows, _steps, _warp
 
@@ -115,7 +120,7 @@ class AugMix(Augmentation):
             their mixture.
         ops: The names to draw from. By default the five warps, AutoContrast, Equalize,
             Posterize and Solarize; the four enhancements may be added.
-        interpolation: `"bilinear"` or `"nearest"`.
+        interpolation: `"bilinear"`, `"bicubic"` or `"nearest"`.
         fill_value: One number or one per channel; by default the middle of
             `value_range`.
         **kwargs: The options of every augmentation, such as `probability` and `seed`.
@@ -167,19 +172,23 @@ class AugMix(Augmentation):
         self.interpolation = _warp.check_interpolation(interpolation)
         self.fill_value = _images.check_fill(fill_value)
 
-    def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
-        severity = batch.at_epoch(self.severity)
-        return batch.run(
+    def draw(self, random: Sampler) -> Tensor:
+        """The kernel draws the rest from these keys."""
+        return random.keys() * _rows.int32(random.active)
+
+    def apply(self, images: ImageBatch, keys: Tensor) -> ImageBatch:
+        severity = images.at_epoch(self.severity)
+        return images.run(
             _aug_mix,
-            draws.keys(batch.count) * _rows.int32(active),
-            shared=[severity, batch.fill(self.fill_value, as_levels=True)],
+            keys,
+            shared=[severity, images.fill(self.fill_value, as_levels=True)],
             chains=self.width,
             depth=tuple(self.depth),
             alpha=self.alpha,
             names=tuple(self.ops),
             interpolation=self.interpolation,
-            value_range=batch.value_range,
-            batched=batch.is_batched,
+            value_range=images.value_range,
+            batched=images.is_batched,
         )
 
     def _check_channels(self, channels: int) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_hidden._core import checks, seeds
@@ -11,13 +12,25 @@ from keras_hidden._core.data import ranges
 from keras_hidden._core.data.ranges import ValueRange
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment._engine import Augmentation, Batch, Trait, _schedule
+from keras_hidden.augment._engine import (
+    Augmentation,
+    Batch,
+    Sampler,
+    Trait,
+    _schedule,
+    _targets,
+)
+from keras_hidden.augment._engine._options import TARGET_OPTIONS
+from keras_hidden.augment._engine._roles import PICTURES, Roles
 from keras_hidden.augment._layers._keras_layer import KerasLayerAdapter
 
 
 def _shared(name: str, values: Sequence[Any]) -> Any:
     """The one value that was given, if any."""
-    given = list(dict.fromkeys(value for value in values if value is not None))
+    given: list[Any] = []
+    for value in values:
+        if value is not None and value not in given:
+            given.append(value)
     if len(given) > 1:
         raise ValueError(
             f"Layers that work on the same images must agree on `{name}`. Received: "
@@ -30,6 +43,7 @@ class Group(Augmentation):
     """Holds augmentations, which share its draws and its view of the data."""
 
     _TRAITS = Trait.ANY_RANK
+    _SERVES = tuple(PICTURES)
     _PARTS: tuple[str, ...] = ("layers",)
 
     def __init__(
@@ -53,7 +67,11 @@ class Group(Augmentation):
         given = [value_range, *(member._given_range for member in members)]
         default = checks.data_format(None)
         formats = [one.data_format for one in members if one.data_format != default]
-        for name in ("bounding_box_format", "mask_fill"):
+        if kwargs.get("roles") is not None:
+            kwargs["roles"] = Roles(kwargs["roles"]).structure
+        if kwargs.get("keypoint_pairs") is not None:
+            kwargs["keypoint_pairs"] = _targets.check_pairs(kwargs["keypoint_pairs"])
+        for name in TARGET_OPTIONS:
             values = [getattr(member, name) for member in members]
             kwargs[name] = _shared(name, [kwargs.get(name), *values])
         super().__init__(
@@ -65,6 +83,8 @@ class Group(Augmentation):
         self.layers = list(layers)
         self._members = members
         self.num_classes = _shared("num_classes", [one.num_classes for one in members])
+        for member in self._walk() if self._roles.is_given else ():
+            member._check_roles(self._roles)
 
     def _walk(self) -> Iterator[Augmentation]:
         yield self
@@ -162,9 +182,8 @@ class _Part(Compose):
             seed=0,
             value_range=whole._given_range,
             data_format=whole.data_format,
-            bounding_box_format=whole.bounding_box_format,
-            mask_fill=whole.mask_fill,
             name=whole.name,
+            **{name: getattr(whole, name) for name in TARGET_OPTIONS},
         )
         self._coin = coin
         self._own_traits = Trait.ANY_RANK if whole._takes_any_rank() else Trait.NONE
@@ -177,18 +196,19 @@ class _Part(Compose):
 
     def _draw_active(self, batch: Batch, draws: Draws) -> Tensor:
         drawn = seeds.uniform_from_keys(batch.keys, 1, str(self._coin))[:, 0]
-        return drawn < batch.at_epoch(self.probability)
+        return drawn < batch.images.at_epoch(self.probability)
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
 class OneOf(Group):
-    """Gives each image one of several augmentations, drawn uniformly.
+    """Gives each image one of several augmentations.
 
     Outside training, and for images that `probability` skips, it does what its
     first layer does outside training.
 
     Args:
         layers: The layers. They must give images of one size.
+        weights: In proportion to the chance of each; by default they are equal.
         **kwargs: As for `Compose`.
 
     Example:
@@ -197,16 +217,40 @@ class OneOf(Group):
         (2, 32, 32, 3)
     """
 
-    def __init__(self, layers: Sequence[keras.Layer], **kwargs: Any) -> None:
+    def __init__(
+        self,
+        layers: Sequence[keras.Layer],
+        weights: Sequence[float] | None = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(layers, **kwargs)
+        # Keras has a property of the argument's name.
+        self._chances = None
+        if weights is not None:
+            is_list = isinstance(weights, list | tuple | np.ndarray)
+            if not is_list or len(weights) != len(layers) or not any(weights):
+                rule = f"{len(layers)} numbers, one for each layer, that are not all 0"
+                raise checks.invalid("weights", rule, weights)
+            self._chances = tuple(checks.number("weights", one, 0) for one in weights)
         if rescaler := self._find(Trait.LEAVES_RANGE):
             raise ValueError(
                 f"{rescaler} may rescale some images and not others. Put it after the "
                 "OneOf."
             )
 
+    def get_config(self) -> dict[str, Any]:
+        weights = {} if self._chances is None else {"weights": list(self._chances)}
+        return super().get_config() | weights
+
+    def draw(self, random: Sampler) -> Tensor:
+        """The index of each example's layer."""
+        if self._chances is None:
+            return random.integers(0, len(self._members), ())
+        ends = (np.cumsum(self._chances) / sum(self._chances)).astype("float32")
+        return ops.sum(ops.cast(random.uniform(shape=(1,)) >= ends, "int32"), axis=1)
+
     def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
-        choice = ops.where(active, draws.below((batch.count,), len(self._members)), -1)
+        choice = ops.where(active, self.draw(Sampler(batch, draws, active)), -1)
         first, *others = self._members
         result = first._augment(batch, draws, choice == 0)
         needs_input = self._find(Trait.ALWAYS_ACTS | Trait.MIXES_EXAMPLES)

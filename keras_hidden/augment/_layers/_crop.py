@@ -1,5 +1,6 @@
 """Random cropping, with optional padding."""
 
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -8,8 +9,12 @@ from keras import ops
 from keras_hidden._core import checks, tensorflow_glue
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment._engine import Batch, _cropping
-from keras_hidden.augment.kernels import _images, _rows, _window
+from keras_hidden.augment._engine import (
+    Batch,
+    _cropping,
+)
+from keras_hidden.augment._engine._moves import Move, Window
+from keras_hidden.augment.kernels import _images, _warp
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -17,11 +22,15 @@ class RandomCrop(_cropping.Crop):
     """Pads each image, and cuts out a window at a uniformly drawn place.
 
     Outside training, and for images that `probability` skips, the window is the
-    central one. An image that is too small is an error; it is never resized.
+    central one. An image is never resized.
 
     Args:
-        size: The output's side in pixels, or `(height, width)`.
-        padding: Pixels added on every side, or `(vertical, horizontal)`.
+        size: The output's side in pixels, `(height, width)`, or for volumes
+            `(depth, height, width)`. For series, the number of steps.
+        padding: Pixels added on every side, or one number for each axis.
+        pad_if_needed: Whether an image that is too small comes to lie at a random
+            place in the output. Without it, that is an error.
+        border: `"fill"`, or `"reflect"` to mirror the image into the padding.
         fill_value: The padding's value: one number or one per channel; by default
             the middle of `value_range`.
         **kwargs: The options of every augmentation, such as `probability` and `seed`.
@@ -33,48 +42,53 @@ class RandomCrop(_cropping.Crop):
     """
 
     _ARGUMENTS = ("size", "padding", "fill_value")
+    _DEFAULTS = {"pad_if_needed": False, "border": "fill"}
 
     def __init__(
         self,
-        size: int | tuple[int, int],
-        padding: int | tuple[int, int] = 0,
+        size: int | Sequence[int],
+        padding: int | Sequence[int] = 0,
         *,
+        pad_if_needed: bool = False,
+        border: str = "fill",
         fill_value: _images.Fill = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(size, **kwargs)
-        self.padding = checks.pair("padding", padding, 0)
+        self.padding = _cropping.check_sides("padding", padding, 0)
+        self.pad_if_needed = checks.flag("pad_if_needed", pad_if_needed)
+        self.border = _warp.check_border(border)
         self.fill_value = _images.check_fill(fill_value)
 
-    def _slack(self, *image_size: Tensor) -> list[Any]:
-        """How far the window can move along each axis."""
-        sides = zip(image_size, self.padding, self.size, strict=True)
-        return [side + 2 * padding - size for side, padding, size in sides]
+    def _axes(self, sides: Sequence[Any]) -> Iterator[tuple[Any, int, int]]:
+        """For each, the picture's side, the padding and the output's side."""
+        paddings = _cropping.sides_for("padding", self.padding, len(sides))
+        return zip(sides, paddings, self._size_for(sides), strict=True)
 
-    def _require_fit(self, image_size: Any) -> None:
-        sides = zip(image_size, self.padding, self.size, strict=True)
-        for side, padding, size in sides:
-            if side is not None:
+    def _require_fit(self, sides: Sequence[Any]) -> None:
+        for side, padding, size in self._axes(sides):
+            if side is not None and not self.pad_if_needed:
                 found = f" Received: {side} pixels" if isinstance(side, int) else ""
                 tensorflow_glue.require(
                     side + 2 * padding >= size,
                     f"An image is too small for RandomCrop(size={self.size}, padding="
-                    f"{self.padding}). Resize it first, or add padding.{found}",
+                    f"{self.padding}). Resize it first, or pass `pad_if_needed=True`."
+                    + found,
                 )
 
-    def _windows_at(self, offsets: list[Tensor]) -> Tensor:
-        """The windows that start so far into the padded images."""
-        top, left = map(_rows.float32, offsets)
-        down, across = self.padding
-        return _cropping.windows(top - down, left - across, *self.size)
+    def _windows_by(self, sides: list[Tensor], place: Callable[..., Tensor]) -> Tensor:
+        """`place(slack)` says how far into a padded picture its window starts."""
+        starts = [
+            place(side + 2 * padding - size) - padding
+            for side, padding, size in self._axes(sides)
+        ]
+        return _cropping.windows(starts, self._size_for(sides))
 
-    def _fixed_windows(self, height: Tensor, width: Tensor) -> Tensor:
-        return self._windows_at([slack // 2 for slack in self._slack(height, width)])
+    def _fixed_windows(self, sides: list[Tensor]) -> Tensor:
+        return self._windows_by(sides, lambda slack: slack // 2)
 
-    def _random_windows(self, height: Tensor, width: Tensor, draws: Draws) -> Tensor:
-        slacks = self._slack(height, width)
-        places = [ops.maximum(_rows.int32(slack), 0) + 1 for slack in slacks]
-        return self._windows_at([draws.below(ops.shape(height), n) for n in places])
+    def _random_windows(self, sides: list[Tensor], draws: Draws) -> Tensor:
+        return self._windows_by(sides, lambda one: _cropping.random_place(draws, one))
 
     def _windows_of_files(
         self, sizes: Tensor, seed: Tensor | None = None, epoch: Tensor | None = None
@@ -82,27 +96,18 @@ class RandomCrop(_cropping.Crop):
         self._require_fit(ops.unstack(ops.min(sizes, axis=0)))
         return super()._windows_of_files(sizes, seed, epoch)
 
-    def _cut(self, batch: Batch, window: Tensor) -> Batch:
-        self._require_fit(batch.size)
-        top, left = ops.unstack(_rows.int32(window), 4, axis=1)[:2]
-        if batch.boxes is not None:
-            zero = ops.zeros_like(top)
-            matrix = ops.stack([zero + 1, zero, left, zero, zero + 1, top], 1)
-            batch = batch.with_boxes_moved(ops.cast(matrix, "float32"), self.size)
-        batch = batch.on_masks(
-            _window.crop, top, left, shared=[batch.mask_fill], size=self.size
+    def warp(self, windows: Tensor, size: Shape) -> Move:
+        self._require_fit(size)
+        return Window(
+            windows, size=self._size_for(size), is_cut=True, **self._sampling()
         )
-        fill = batch.fill(self.fill_value)
-        return batch.run(_window.crop, top, left, shared=[fill], size=self.size)
 
     def _infer(self, batch: Batch) -> Batch:
-        if tuple(batch.pixels.shape[1:3]) == self.size:
-            return batch
-        return super()._infer(batch)
+        return batch if self._has_own_size(batch.size) else super()._infer(batch)
 
     def _output_size(self, size: Shape) -> Shape:
         self._require_fit(size)
-        return self.size
+        return self._size_for(size)
 
-    def _pads(self) -> bool:
-        return any(self.padding)
+    def _uncovers(self) -> bool:
+        return any(self.padding) or self.pad_if_needed

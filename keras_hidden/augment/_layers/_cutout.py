@@ -6,9 +6,14 @@ import keras
 from keras import ops
 
 from keras_hidden._core import checks
-from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment._engine import Augmentation, Batch, Trait
+from keras_hidden.augment._engine import (
+    Augmentation,
+    ImageBatch,
+    Sampler,
+    Trait,
+    _cropping,
+)
 from keras_hidden.augment.kernels import _images, _window
 
 
@@ -21,9 +26,10 @@ class Cutout(Augmentation):
 
     Args:
         size: The side in pixels, or `(height, width)`. The hole reaches
-            `size // 2` each way, so an odd side loses one pixel.
+            `size // 2` each way, so an odd side loses one pixel. Of a series it
+            covers so many steps, with all their features.
         fill_value: One number or one per channel; by default the middle of
-            `value_range`.
+            `value_range`, and 0 in series.
         **kwargs: The options of every augmentation, such as `probability` and `seed`.
 
     Example:
@@ -35,6 +41,7 @@ class Cutout(Augmentation):
         DeVries and Taylor, 2017, https://arxiv.org/abs/1708.04552
     """
 
+    _SERVES = ("image", "video", "series")
     _ARGUMENTS = ("size", "fill_value")
 
     def __init__(
@@ -45,14 +52,19 @@ class Cutout(Augmentation):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.size = checks.pair("size", size, 2)
+        self.size = checks.pair("size", size, 2, 2**19)
         self.fill_value = _images.check_fill(fill_value)
 
-    def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
-        row, column = (draws.below((batch.count,), side) for side in batch.size)
-        box = _window.centred_box(row, column, *self.size)
-        box = ops.where(active[:, None], box, 0)
-        return batch.run(_window.cutout, box, shared=[batch.fill(self.fill_value)])
+    def draw(self, random: Sampler) -> Tensor:
+        """Each hole's top, left, bottom and right."""
+        _cropping.sides_for("size", self.size, len(random.size))
+        sides = random.batch.images.size
+        row, column = (random.integers(0, side, ()) for side in sides)
+        hole = _window.centred_box(row, column, *self.size)
+        return ops.where(random.active[:, None], hole, 0)
+
+    def apply(self, images: ImageBatch, holes: Tensor) -> ImageBatch:
+        return images.run(_window.cutout, holes, shared=[images.fill(self.fill_value)])
 
     def _traits(self) -> Trait:
-        return Trait.READS_RANGE if self.fill_value is None else Trait.NONE
+        return Trait.FILLS_GREY if self.fill_value is None else Trait.NONE

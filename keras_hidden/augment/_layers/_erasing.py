@@ -8,7 +8,16 @@ from keras import ops
 from keras_hidden._core import checks, compiling, seeds
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment._engine import Augmentation, Batch, Trait
+from keras_hidden.augment._engine import (
+    Augmentation,
+    Batch,
+    ImageBatch,
+    Sampler,
+    Trait,
+)
+from keras_hidden.augment._engine._moves import (
+    whole_windows,
+)
 from keras_hidden.augment.kernels import (
     _boxes,
     _images,
@@ -99,30 +108,38 @@ class RandomErasing(Augmentation):
         )
 
     def _augment(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
-        regions = batch.whole_windows()[:, None]
+        # `draw` tosses the coin of `probability`, for each region.
+        return self._apply(batch, draws, active)
+
+    def draw(self, random: Sampler) -> tuple[Tensor, Tensor]:
+        """The keys of the noise, and the windows."""
+        batch = random.batch
+        regions = whole_windows(batch.count, batch.size)[:, None]
+        if self.mode == "object" and batch.boxes is None:
+            regions = ops.zeros_like(regions)
         if self.mode != "image" and batch.boxes is not None:
             whole = regions if self.mode == "both" else ops.zeros_like(regions)
             boxes = _boxes.windows(batch.boxes, batch.size)
             regions = _rows.padded_to_multiple(ops.concatenate([whole, boxes], 1), 32)
-        keys = draws.keys(batch.count)
+        keys = random.keys()
         region = _rows.indices(ops.shape(regions)[1])[:, None]
-        chosen = _rows.per_image(active)
+        chosen = _rows.per_image(random.active)
         if self.probability != 1:
-            chance = batch.at_epoch(self.probability)
+            chance = random.at_epoch(self.probability)
             chosen &= seeds.uniform_at(keys, region, "coin") < chance
         regions = ops.where(chosen, regions, 0.0)
         ranges = {"area": self.area, "ratio": self.ratio}
-        if batch.is_native():
-            windows = _rectangles_natively(regions, keys, **ranges)
-        else:
-            windows = compiling.run(_rectangles, regions, keys, shared=(), **ranges)
+        if batch.images.is_native():
+            return keys, _rectangles_natively(regions, keys, **ranges)
+        return keys, compiling.run(_rectangles, regions, keys, shared=(), **ranges)
+
+    def apply(self, images: ImageBatch, drawn: tuple[Tensor, Tensor]) -> ImageBatch:
         is_noise = self.fill_value == "random"
-        return batch.run(
+        return images.run(
             _noise.erase,
-            keys,
-            windows,
-            shared=[batch.fill(None if is_noise else self.fill_value)],
-            noise_range=batch.value_range if is_noise else None,
+            *drawn,
+            shared=[images.fill(None if is_noise else self.fill_value)],
+            noise_range=images.value_range if is_noise else None,
         )
 
     def _traits(self) -> Trait:

@@ -6,18 +6,18 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_hidden._core import checks, compat, seeds, tensorflow_glue
+from keras_hidden._core import checks, compat, tensorflow_glue
 from keras_hidden._core.data import ranges, source
-from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment._engine import (
     Augmentation,
-    Batch,
+    ImageBatch,
+    Sampler,
     Scheduled,
     Trait,
-    _element,
-    _unaugmented,
+    _reading,
 )
+from keras_hidden.augment._engine._roles import IMAGES
 from keras_hidden.augment.kernels import _colour, _images
 
 # The customary eigenvalues of ImageNet's pixels, and their vectors as columns.
@@ -36,8 +36,8 @@ class FancyPCA(Augmentation):
 
     Args:
         stddev: The draws' standard deviation, or in a stream a function of the epoch.
-        covariance: Of pixels scaled to 0..1: `"imagenet"`, or a matrix for 1 or 3
-            channels.
+        covariance: Of pixels scaled to 0..1: `"imagenet"`, or a matrix with a row
+            for each channel.
         **kwargs: The options of every augmentation, such as `probability` and `seed`.
 
     Example:
@@ -52,6 +52,7 @@ class FancyPCA(Augmentation):
     """
 
     _TRAITS = Trait.READS_RANGE
+    _SERVES = ("image", "video", "volume")
     _ARGUMENTS = ("stddev",)
 
     def __init__(
@@ -65,11 +66,14 @@ class FancyPCA(Augmentation):
             covariance = _VECTORS * _VALUES @ _VECTORS.T
         if covariance is not None:
             matrix = np.array(covariance, "float64")
-            if matrix.shape not in ((1, 1), (3, 3)) or not np.abs(matrix).max() <= 1:
-                rule = "a 1 by 1 or 3 by 3 matrix, of pixels scaled to 0..1"
+            is_square = matrix.ndim == 2 and matrix.size == len(matrix) ** 2 > 0
+            if not is_square or not np.abs(matrix).max() <= 1:
+                rule = "a square matrix, such as 3 by 3, of pixels scaled to 0..1"
                 raise checks.invalid("covariance", rule, covariance)
             self._covariance = matrix
-        # A weight, so that a later `adapt` reaches what has been traced.
+        # A weight, so that a later `adapt` reaches what has been traced. A matrix for
+        # more than three channels is a constant instead.
+        self._holds_constant = False
         self._matrix = self.add_weight(
             name="covariance",
             shape=(3, 3),
@@ -86,14 +90,14 @@ class FancyPCA(Augmentation):
             stored = compat.stored_value(self._matrix)
             matrix = self._padded() if stored is None else ops.convert_to_numpy(stored)
         if not np.array_equal(matrix, self._padded()):
-            channels = 3 if matrix[1:].any() else 1
+            channels = int(np.flatnonzero(matrix.any(1)).max(initial=0)) + 1
             found = matrix[:channels, :channels].astype("float64")
             self._covariance = found if matrix.any() else None
         return None if self._covariance is None else self._covariance.copy()
 
     def _padded(self) -> np.ndarray:
         matrix = np.zeros((3, 3)) if self._covariance is None else self._covariance
-        return np.pad(matrix, (0, 3 - len(matrix))).astype("float32")
+        return np.pad(matrix, (0, 3))[:3, :3].astype("float32")
 
     def adapt(self, data: Any, *, steps: int | None = None, verbose: int = 1) -> None:
         """Measures the covariance over all pixels of the training images.
@@ -104,7 +108,12 @@ class FancyPCA(Augmentation):
             verbose: 0 hides the progress bar.
         """
         first = self.data_format == "channels_first"
-        batches = _unaugmented.dataset(data, 64, first)
+        if self._holds_constant:
+            raise ValueError(
+                "This FancyPCA is in use on more than three channels, and cannot be "
+                "adapted again. Make a new one."
+            )
+        batches = _reading.unaugmented(data, self._roles, 64, first)
         if steps is not None:
             batches = batches.take(checks.integer("steps", steps, 1, 10**12))
         total = int(batches.cardinality())
@@ -112,14 +121,17 @@ class FancyPCA(Augmentation):
             raise ValueError("`data` never ends. Pass `steps`, the batches to read.")
         target = total if total > 0 else None
         progress = keras.utils.Progbar(target, verbose=checks.verbose(verbose))
-        black, white = self.value_range
+        dtype = batches.element_spec[IMAGES].dtype.name
+        value_range = self._given_range or ranges.RANGES_OF_16_BITS.get(dtype)
+        black, white = value_range or ranges.UINT8_RANGE
         count, sums, products, darkest, brightest = 0, 0.0, 0.0, np.inf, -np.inf
         for element in batches:
-            images = _element.split(element)[_element.IMAGES]
-            ranges.check_dtype(images.dtype)
-            _images.check_shape(images.shape, channels_first=first)
-            pixels = np.moveaxis(np.asarray(images, "float64"), -3 if first else -1, -1)
-            _images.check_colour_channels(pixels.shape[-1], "FancyPCA")
+            images = element[IMAGES]
+            ranges.check_dtype(images.dtype, with_16_bits=True)
+            if not self._roles.is_given:
+                _images.check_shape(images.shape, channels_first=first)
+            axis = -self._roles.rank if first else -1
+            pixels = np.moveaxis(np.asarray(images, "float64"), axis, -1)
             darkest = min(darkest, pixels.min())
             brightest = max(brightest, pixels.max())
             pixels = (pixels.reshape(-1, pixels.shape[-1]) - black) / (white - black)
@@ -130,29 +142,35 @@ class FancyPCA(Augmentation):
             raise ValueError(
                 "`data` must have finite pixels that are not all the same."
             )
-        if ranges.contradicts(darkest, brightest, self.value_range):
+        if "float" in dtype and ranges.contradicts(darkest, brightest, (black, white)):
             fix = f"The pixels run from {darkest:g} to {brightest:g}."
             raise checks.invalid("value_range", "that of `data`", self.value_range, fix)
         self._covariance = products / count - np.outer(sums, sums) / count**2
         self._matrix.assign(self._padded())
 
-    def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
-        channels, covariance = batch.channels, self.covariance
+    def draw(self, random: Sampler) -> Tensor:
+        """The colour to add, in shares of the range."""
+        channels, covariance = random.batch.images.channels, self.covariance
         if covariance is None or len(covariance) != channels:
             raise ValueError(
                 f"FancyPCA has no covariance for images of {channels} channels. Call "
                 '`adapt(training_images)` first, or pass `covariance="imagenet"`.'
             )
+        if channels > 3:
+            self._holds_constant |= tensorflow_glue.in_graph()
+            matrix = covariance.astype("float32")
+        else:
+            matrix = ops.convert_to_tensor(self._matrix)[:channels, :channels]
         # Normal draws look the same along any axes, so no eigenvectors are needed.
-        normal = seeds.to_normal(draws.uniform((batch.count, 1, channels)))
-        matrix = ops.convert_to_tensor(self._matrix)[:channels, :channels]
-        amounts = ops.sum(normal * matrix, 2) * batch.at_epoch(self.stddev)
-        return batch.run(
-            _colour.shift, amounts, only=active, value_range=batch.value_range
-        )
+        normal = random.normal(shape=(1, channels))
+        return ops.sum(normal * matrix, 2) * random.at_epoch(self.stddev)
 
-    def _check_channels(self, channels: int) -> None:
-        _images.check_colour_channels(channels, "FancyPCA")
+    def apply(self, images: ImageBatch, amounts: Tensor) -> ImageBatch:
+        if amounts.shape[1] != images.channels:
+            raise ValueError("FancyPCA needs pictures with the same channels.")
+        return images.run(
+            _colour.shift, amounts, only=images.active, value_range=images.value_range
+        )
 
     def get_config(self) -> dict[str, Any]:
         matrix = self.covariance

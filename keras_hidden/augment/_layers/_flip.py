@@ -3,18 +3,23 @@
 from typing import Any
 
 import keras
-from keras import ops
 
 from keras_hidden._core import checks
-from keras_hidden._core.seeds import Draws
-from keras_hidden._core.typing import Tensor
-from keras_hidden.augment._engine import Augmentation, Batch, Trait
-from keras_hidden.augment.kernels import _window
+from keras_hidden._core.typing import Shape, Tensor
+from keras_hidden.augment._engine import (
+    Augmentation,
+    Sampler,
+)
+from keras_hidden.augment._engine._moves import Flip, Move
+from keras_hidden.augment._engine._roles import PICTURES
 
+# The axes, counted from the last.
 _MODES = {
-    "horizontal": (_window.flip_horizontally,),
-    "vertical": (_window.flip_vertically,),
-    "horizontal_and_vertical": (_window.flip_horizontally, _window.flip_vertically),
+    "horizontal": (-1,),
+    "vertical": (-2,),
+    "horizontal_and_vertical": (-1, -2),
+    "depth": (-3,),
+    "all": (-1, -2, -3),
 }
 
 
@@ -26,7 +31,8 @@ class RandomFlip(Augmentation):
     mirrors half of the images.
 
     Args:
-        mode: `"horizontal"`, `"vertical"` or `"horizontal_and_vertical"`.
+        mode: `"horizontal"`, `"vertical"` or `"horizontal_and_vertical"`; for volumes
+            also `"depth"`; or `"all"`. The horizontal axis of a series is time.
         **kwargs: The options of every augmentation, such as `probability` and `seed`.
 
     Example:
@@ -36,21 +42,30 @@ class RandomFlip(Augmentation):
         [[1, 2], [2, 1]]
     """
 
-    _TRAITS = Trait.MOVES
+    _SERVES = tuple(PICTURES)
     _ARGUMENTS = ("mode",)
 
     def __init__(self, mode: str = "horizontal", **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.mode = checks.choice("mode", mode, _MODES)
 
-    def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
-        for kernel in _MODES[self.mode]:
-            flags = active & draws.chance((batch.count,), 0.5)
-            if batch.boxes is not None:
-                height, width = (ops.cast(side, "float32") for side in batch.size)
-                mirror = [1.0, 0.0, 0.0, 0.0, -1.0, height]
-                if kernel is _window.flip_horizontally:
-                    mirror = [-1.0, 0.0, width, 0.0, 1.0, 0.0]
-                batch = batch.with_boxes_moved(ops.stack(mirror)[None], active=flags)
-            batch = batch.on_masks(kernel, flags).run(kernel, flags)
-        return batch
+    def _axes(self, count: int) -> tuple[int, ...]:
+        axes = _MODES[self.mode][:count] if self.mode == "all" else _MODES[self.mode]
+        if min(axes) < -count:
+            rule = f"for an axis that {('series', 'images')[count - 1]} have"
+            raise checks.invalid("mode", rule, self.mode)
+        return axes
+
+    def draw(self, random: Sampler) -> dict[int, Tensor]:
+        axes = self._axes(len(random.size))
+        return {axis: random.active & random.chance(0.5, ()) for axis in axes}
+
+    def warp(self, flags: dict[int, Tensor], size: Shape) -> Move:
+        return Flip(flags)
+
+    def _output_size(self, size: Shape) -> Shape:
+        self._axes(len(size))
+        return size
+
+    def _uncovers(self) -> bool:
+        return False

@@ -7,7 +7,14 @@ from keras_hidden._core import checks, tensorflow_glue
 from keras_hidden._core.model import walk
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment._engine import Augmentation, Batch, Trait
+from keras_hidden.augment._engine import (
+    Augmentation,
+    Batch,
+    ImageBatch,
+    Trait,
+)
+from keras_hidden.augment._engine._moves import Window, whole_windows
+from keras_hidden.augment._engine._roles import Roles
 from keras_hidden.augment.kernels import _rows
 
 # Image layers by what they do to targets. Any other might do anything.
@@ -89,26 +96,42 @@ class KerasLayerAdapter(Augmentation):
         return tuple(self.layer.compute_output_shape((None, *size, 3))[1:3])
 
     def _output_dtype(self, dtype: str) -> str:
-        return "float32" if dtype == "uint8" and not self._keeps_range else dtype
+        return "float32" if "int" in dtype and not self._keeps_range else dtype
 
     def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
         # Inference goes first: the last `training` flag stays in force in a model.
         plain = self._infer(batch)
-        parts = walk.all_layers(self.layer)
-        generators = [one for layer in parts for one in walk.generators(layer)]
-        mapping = [(generator.state, draws.keys(2)) for generator in generators]
-        with keras.StatelessScope(mapping, initialize_variables=False):
-            pixels = self._pixels(batch, training=True)
-        return plain.replace(pixels=pixels).where(active, plain)
+        mapping = [(one.state, draws.keys(2)) for one in self._generators()]
+
+        def augment(images: ImageBatch) -> ImageBatch:
+            with keras.StatelessScope(mapping, initialize_variables=False):
+                return images.replace(pixels=self._pixels(images, training=True))
+
+        pictures = batch.map_pictures(augment).pictures
+        return plain.replace(pictures=pictures).where(active, plain)
 
     def _infer(self, batch: Batch) -> Batch:
-        pixels = self._pixels(batch, training=False)
         if self._stretches:
-            size = tuple(pixels.shape[1:3])
-            batch = batch.with_targets_resized(batch.whole_windows(), size)
-        return batch.replace(pixels=pixels)
+            windows = whole_windows(batch.count, batch.size)
+            size = self._output_size((None, None))
+            batch = batch.with_targets_moved(Window(windows, size=size))
+        return batch.map_pictures(
+            lambda images: images.replace(pixels=self._pixels(images, training=False))
+        )
 
-    def _pixels(self, batch: Batch, training: bool) -> Tensor:
+    def _generators(self) -> list[keras.random.SeedGenerator]:
+        parts = walk.all_layers(self.layer)
+        return [one for layer in parts for one in walk.generators(layer)]
+
+    def _check_roles(self, roles: Roles) -> None:
+        super()._check_roles(roles)
+        if "video" in roles.leaves and self._generators():
+            raise ValueError(
+                f"{self._label()} would draw anew for each frame of a video. Use a layer "
+                "of `kh.augment`, or subclass `Augmentation`."
+            )
+
+    def _pixels(self, batch: ImageBatch, training: bool) -> Tensor:
         layer, first = self.layer, batch.channels_first
         own_range = tuple(getattr(layer, "value_range", None) or batch.value_range)
         own_first = getattr(layer, "data_format", None) == "channels_first"

@@ -1,22 +1,39 @@
 """Augmentations that mix the examples of a batch."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 from keras import ops
 
 from keras_hidden._core import checks, compiling, seeds
-from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment._engine import Augmentation, Batch, Scheduled, Trait
+from keras_hidden.augment._engine import (
+    Augmentation,
+    Batch,
+    ImageBatch,
+    Sampler,
+    Scheduled,
+    Trait,
+)
+from keras_hidden.augment._engine._image_batch import Plane
+from keras_hidden.augment._engine._roles import PICTURES
 from keras_hidden.augment._engine._schedule import NO_EPOCHS
 from keras_hidden.augment.kernels import _colour, _rows, _window
 
 
-def _partners(batch: Batch, draws: Draws) -> Tensor:
+def _partners(random: Sampler) -> Tensor:
     """A permutation that pairs no example with itself, unless it is alone."""
-    shift = 1 + draws.below((1,), ops.maximum(batch.count - 1, 1))
-    return (ops.arange(batch.count, dtype="int32") + shift) % batch.count
+    count = random.count
+    shift = 1 + random.draws.below((1,), ops.maximum(count - 1, 1))
+    return (ops.arange(count, dtype="int32") + shift) % count
+
+
+class Mix(NamedTuple):
+    """For each example: its partner, the partner's share, and for CutMix its place."""
+
+    partners: Tensor
+    share: Tensor
+    box: Tensor | None = None
 
 
 def _beta(keys: Tensor, alpha: Tensor) -> Tensor:
@@ -35,25 +52,21 @@ class LabelMixer(Augmentation):
         if num_classes is not None:
             self.num_classes = checks.integer("num_classes", num_classes, 1, 10**7)
 
-    def _mix_pixels(
-        self, batch: Batch, draws: Draws, partners: Tensor, share: Tensor
-    ) -> tuple[Batch, Tensor]:
-        """Mixes in about this share of the partner, and gives the true share."""
-        raise NotImplementedError
+    def draw(self, random: Sampler) -> Mix:
+        alpha, partners = random.at_epoch(self.alpha), _partners(random)
+        share = compiling.run_uncompiled(_beta, random.keys(), alpha)
+        return Mix(partners, ops.where(random.active & (alpha > 0), share, 0.0))
 
-    def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
-        alpha, partners = batch.at_epoch(self.alpha), _partners(batch, draws)
-        share = compiling.run_uncompiled(_beta, draws.keys(batch.count), alpha)
-        share = ops.where(active & (alpha > 0), share, 0.0)
-        batch, share = self._mix_pixels(batch, draws, partners, share)
-
+    def _change_pixels(self, batch: Batch, mix: Mix, active: Tensor) -> Batch:
         def mixed(own: Tensor) -> Tensor:
-            if own is None:
-                return None
-            weight = ops.reshape(share, (-1, *[1] * (len(own.shape) - 1)))
-            return own + weight * (ops.take(own, partners, axis=0) - own)
+            weight = ops.reshape(mix.share, (-1, *[1] * (len(own.shape) - 1)))
+            way = ops.take(own, mix.partners, axis=0) - own
+            return own + ops.cast(weight, own.dtype) * way
 
-        return batch.replace(labels=mixed(batch.labels), weights=mixed(batch.weights))
+        batch = super()._change_pixels(batch, mix, active)
+        return batch.replace(
+            mixed={key: mixed(one) for key, one in batch.mixed.items()}
+        )
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -61,7 +74,8 @@ class MixUp(LabelMixer):
     """Blends each example of any rank with another of its batch, labels and all.
 
     Labels come out as float32 for a categorical or binary loss, also with
-    `training=False`. Sample weights are mixed as the labels are.
+    `training=False`. Sample weights, and with `roles` regression targets, are mixed as
+    the labels are.
 
     Args:
         alpha: Each example's share is drawn from Beta(alpha, alpha); 0 mixes nothing.
@@ -86,16 +100,15 @@ class MixUp(LabelMixer):
         | Trait.REFUSES_TARGETS
         | Trait.ANY_RANK
     )
+    _SERVES = tuple(PICTURES)
 
     def __init__(
         self, alpha: Scheduled = 0.2, num_classes: int | None = None, **kwargs: Any
     ) -> None:
         super().__init__(alpha, num_classes, **kwargs)
 
-    def _mix_pixels(
-        self, batch: Batch, draws: Draws, partners: Tensor, share: Tensor
-    ) -> tuple[Batch, Tensor]:
-        return batch.mix(_colour.towards, partners, share), share
+    def apply(self, images: ImageBatch, mix: Mix) -> ImageBatch:
+        return images.mix(_colour.towards, mix.partners, mix.share)
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -103,7 +116,8 @@ class CutMix(LabelMixer):
     """Pastes a rectangle of another image of the batch into each, and mixes labels.
 
     The rectangle is centred on any pixel and clipped, and the labels are weighted by
-    the pixels that were really pasted. Masks are pasted too.
+    the pixels that were really pasted. Masks and maps are pasted too. In a series it
+    is a run of steps.
 
     Args:
         alpha: The share of the rectangle before clipping is drawn from
@@ -123,24 +137,43 @@ class CutMix(LabelMixer):
     """
 
     _TRAITS = Trait.MIXES_EXAMPLES | Trait.MIXES_LABELS | Trait.REFUSES_BOXES
+    _SERVES = ("image", "video", "series")
 
     def __init__(
         self, alpha: Scheduled = 1.0, num_classes: int | None = None, **kwargs: Any
     ) -> None:
         super().__init__(alpha, num_classes, **kwargs)
 
-    def _mix_pixels(
-        self, batch: Batch, draws: Draws, partners: Tensor, share: Tensor
-    ) -> tuple[Batch, Tensor]:
-        size = ops.stack([_rows.int32(side) for side in batch.size])
-        centre = draws.below((batch.count, 2), size)
-        reach = _rows.int32(ops.sqrt(share)[:, None] * _rows.float32(size)) // 2
+    def draw(self, random: Sampler) -> Mix:
+        partners, share, _ = super().draw(random)
+        size = ops.stack([_rows.int32(side) for side in random.batch.images.size])
+        centre = random.integers(0, size, (2,))
+        if len(random.size) == 1:
+            # The one row of a series is always inside.
+            sides = ops.stack([ops.full_like(share, 2), share], 1)
+        else:
+            sides = ops.sqrt(share)[:, None]
+        reach = _rows.int32(sides * _rows.float32(size)) // 2
         start, end = ops.maximum(centre - reach, 0), ops.minimum(centre + reach, size)
-        box = ops.concatenate([start, end], axis=1)
         share = _rows.float32(ops.prod(end - start, 1)) / _rows.float32(ops.prod(size))
-        if batch.masks is not None:
-            batch = batch.replace(masks=batch.masks.mix(_window.paste, partners, box))
-        return batch.mix(_window.paste, partners, box), share
+        return Mix(partners, share, ops.concatenate([start, end], axis=1))
+
+    def apply(self, images: ImageBatch, mix: Mix) -> ImageBatch:
+        return images.mix(_window.paste, mix.partners, mix.box)
+
+    def _change_pixels(self, batch: Batch, mix: Mix, active: Tensor) -> Batch:
+        def paste(plane: Plane) -> Plane:
+            box = mix.box
+            if plane.ratios:
+                sides = zip(plane.size, batch.images.size, strict=True)
+                scales = [
+                    _rows.float32(own) / _rows.float32(side) for own, side in sides
+                ]
+                box = _rows.int32(ops.round(_rows.float32(box) * ops.stack(scales * 2)))
+            partners, box = map(plane.per_frame, (mix.partners, box))
+            return plane.mix(_window.paste, partners, box)
+
+        return super()._change_pixels(batch, mix, active).map_planes(paste)
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -164,6 +197,7 @@ class SamplePairing(Augmentation):
         Inoue, 2018, https://arxiv.org/abs/1801.02929
     """
 
+    _SERVES = tuple(PICTURES)
     _ARGUMENTS = ("epochs", "cycle")
 
     def __init__(
@@ -187,16 +221,19 @@ class SamplePairing(Augmentation):
                 f"SamplePairing would never be on, with {epochs=}, {cycle=}."
             )
 
-    def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
+    def draw(self, random: Sampler) -> Mix:
+        active, epoch = random.active, random.batch.images.epoch
         if self.epochs and self.cycle:
-            if batch.epoch is None:
+            if epoch is None:
                 raise ValueError(NO_EPOCHS)
             (start, end), (on, off) = self.epochs, self.cycle
-            epoch = _rows.int32(batch.epoch)
+            epoch = _rows.int32(epoch)
             is_on = (epoch - start) % (on + off) < on
             active &= (epoch >= start) & (epoch < end) & is_on
-        partners = _partners(batch, draws)
-        return batch.mix(_colour.towards, partners, _rows.float32(active) / 2)
+        return Mix(_partners(random), _rows.float32(active) / 2)
+
+    def apply(self, images: ImageBatch, mix: Mix) -> ImageBatch:
+        return images.mix(_colour.towards, mix.partners, mix.share)
 
     def _traits(self) -> Trait:
         follows = Trait.FOLLOWS_EPOCHS if self.epochs else Trait.NONE

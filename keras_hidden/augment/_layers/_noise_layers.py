@@ -6,24 +6,39 @@ from typing import Any
 import keras
 
 from keras_hidden._core import checks, compiling
-from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment._engine import Augmentation, Batch, Scheduled, Trait
+from keras_hidden.augment._engine import (
+    Augmentation,
+    ImageBatch,
+    Sampler,
+    Scheduled,
+    Trait,
+)
+from keras_hidden.augment._engine._roles import PICTURES
 from keras_hidden.augment._engine._schedule import highest
 from keras_hidden.augment.kernels import _noise, _rows
 
 
 class Noise(Augmentation):
+    _SERVES = tuple(PICTURES)
+
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.supports_masking = True
 
+    def draw(self, random: Sampler) -> Tensor:
+        return random.keys()
+
     def _add(
-        self, batch: Batch, kernel: compiling.Kernel, *tensors: Tensor, **options: Any
-    ) -> Batch:
+        self,
+        images: ImageBatch,
+        kernel: compiling.Kernel,
+        *tensors: Tensor,
+        **options: Any,
+    ) -> ImageBatch:
         # Gradients must pass, so in a model the kernel is part of its own graph.
-        plain = batch.replace(stays_plain=batch.in_model)
-        return batch.replace(pixels=plain.run(kernel, *tensors, **options).pixels)
+        plain = images.replace(stays_plain=images.in_model)
+        return images.replace(pixels=plain.run(kernel, *tensors, **options).pixels)
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -50,16 +65,15 @@ class GaussianNoise(Noise):
         super().__init__(**kwargs)
         self.stddev = self._scheduled("stddev", stddev, (0, math.inf))
 
-    def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
-        if batch.dtype == "uint8" and 0 < highest(self.stddev) < 0.5:
-            fix = (
-                "On uint8 it counts levels, and less is rounded away. Multiply by 255."
-            )
+    def apply(self, images: ImageBatch, keys: Tensor) -> ImageBatch:
+        if (images.dtype == "uint8" or images.is_16_bit) and 0 < highest(
+            self.stddev
+        ) < 0.5:
+            fix = "On integers it counts levels, and less is rounded away. Multiply by 255."
             raise checks.invalid("stddev", "at least 0.5", self.stddev, fix)
-        stddev = _rows.float32(active) * batch.at_epoch(self.stddev)
-        limits = batch.value_range if batch.range_is_given else None
-        keys = draws.keys(batch.count)
-        return self._add(batch, _noise.gaussian, keys, stddev, limits=limits)
+        stddev = _rows.float32(images.active) * images.at_epoch(self.stddev)
+        limits = images.value_range if images.range_is_given else None
+        return self._add(images, _noise.gaussian, keys, stddev, limits=limits)
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -90,18 +104,19 @@ class SaltAndPepper(Noise):
         self.amount = self._scheduled("amount", amount, (0, 1))
         self.salt_share = checks.number("salt_share", salt_share, 0, 1)
 
-    def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
-        if not (batch.is_image or batch.range_is_given or batch.dtype == "uint8"):
+    def apply(self, images: ImageBatch, keys: Tensor) -> ImageBatch:
+        is_whole = images.dtype == "uint8" or images.is_16_bit
+        if not (images.is_image or images.range_is_given or is_whole):
             raise ValueError(
                 "SaltAndPepper needs `value_range`, the values to set, for inputs that "
                 "are no images. Pass, say, `value_range=(0, 1)`."
             )
         return self._add(
-            batch,
+            images,
             _noise.salt_and_pepper,
-            draws.keys(batch.count),
-            _rows.float32(active) * batch.at_epoch(self.amount),
-            together=batch.channels if batch.is_image else 1,
+            keys,
+            _rows.float32(images.active) * images.at_epoch(self.amount),
+            together=images.channels if images.is_image else 1,
             salt_share=self.salt_share,
-            value_range=batch.value_range,
+            value_range=images.value_range,
         )

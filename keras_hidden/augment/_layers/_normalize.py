@@ -8,9 +8,12 @@ import numpy as np
 from keras import ops
 
 from keras_hidden._core import checks
-from keras_hidden._core.seeds import Draws
-from keras_hidden._core.typing import Tensor
-from keras_hidden.augment._engine import Augmentation, Batch, Trait
+from keras_hidden.augment._engine import (
+    Augmentation,
+    Batch,
+    ImageBatch,
+    Trait,
+)
 from keras_hidden.augment.kernels import _colour
 
 
@@ -40,6 +43,7 @@ class Normalize(Augmentation):
     """
 
     _TRAITS = Trait.ALWAYS_ACTS | Trait.READS_RANGE | Trait.LEAVES_RANGE
+    _SERVES = ("image", "video", "volume")
     _ARGUMENTS = ("mean", "std")
 
     def __init__(
@@ -63,13 +67,17 @@ class Normalize(Augmentation):
     def _output_dtype(self, dtype: str) -> str:
         return "float32"
 
-    def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
-        return self._infer(batch)
-
     def _infer(self, batch: Batch) -> Batch:
-        black, white = batch.value_range
-        mean, std = (np.full((1, batch.channels), one) for one in (self.mean, self.std))
+        return batch.map_pictures(lambda images: self.apply(images, None))
+
+    def apply(self, images: ImageBatch, parameters: None) -> ImageBatch:
+        black, white = images.value_range
+        mean, std = (
+            np.full((1, images.channels), one) for one in (self.mean, self.std)
+        )
         scale = 1 / (std * (white - black))
         offset = -black * scale - mean / std
         shared = [ops.array(scale, "float32"), ops.array(offset, "float32")]
-        return batch.run(_colour.normalize, shared=shared)
+        result = images.run(_colour.normalize, shared=shared)
+        # Noise that is added later must not be clipped to the old range.
+        return result.replace(range_is_given=False, is_16_bit=False)

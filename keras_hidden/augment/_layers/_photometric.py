@@ -8,9 +8,14 @@ import numpy as np
 from keras import ops
 
 from keras_hidden._core import checks
-from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment._engine import Augmentation, Batch, Scheduled, Trait
+from keras_hidden.augment._engine import (
+    Augmentation,
+    ImageBatch,
+    Sampler,
+    Scheduled,
+    Trait,
+)
 from keras_hidden.augment.kernels import _colour, _filters, _images, _ops, _rows, _steps
 
 
@@ -19,7 +24,8 @@ class ColorJitter(Augmentation):
     """Changes brightness, contrast, saturation and hue at random, in that order.
 
     A range is `(low, high)`, or one number for the reach either way. Floats are not
-    rounded. Grey images have no saturation or hue to change.
+    rounded. Grey images have no saturation or hue to change. With other numbers of
+    channels than 1 or 3, the luma is their mean, and there is no hue.
 
     Args:
         brightness: The range of the factor that blends with black: `0.4` means
@@ -38,6 +44,7 @@ class ColorJitter(Augmentation):
     """
 
     _TRAITS = Trait.READS_RANGE
+    _SERVES = ("image", "video", "volume")
     _ARGUMENTS = (*_colour.JITTERS, "magnitude")
 
     def __init__(
@@ -67,28 +74,50 @@ class ColorJitter(Augmentation):
         neutral = dict.fromkeys(_colour.JITTERS, (1, 1)) | {"hue": (0, 0)}
         return tuple(name for name in neutral if getattr(self, name) != neutral[name])
 
-    def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
+    def draw(self, random: Sampler) -> Tensor:
         names = self._names()
         neutral = np.array([name != "hue" for name in names], "float32")
         ranges = np.array([getattr(self, name) for name in names]) - neutral[:, None]
-        changes = draws.between(batch.count, ranges.tolist())
-        amounts = changes * batch.at_epoch(self.magnitude) + neutral
-        return batch.run(
+        return (
+            random.between(ranges.tolist()) * random.at_epoch(self.magnitude) + neutral
+        )
+
+    def apply(self, images: ImageBatch, amounts: Tensor) -> ImageBatch:
+        return images.run(
             _colour.jitter,
             amounts,
-            only=active,
-            names=names,
-            value_range=batch.value_range,
+            only=images.active,
+            names=self._names(),
+            value_range=images.value_range,
         )
 
     def _check_channels(self, channels: int) -> None:
-        if self._names() != ("brightness",):
-            _images.check_colour_channels(channels, "ColorJitter")
+        if "hue" in self._names():
+            _images.check_colour_channels(channels, "ColorJitter's `hue`")
+
+
+def _sharpen(
+    rows: Tensor, factor: Tensor, *, channels: int, limits: tuple[float, float]
+) -> Tensor:
+    """Pillow's sharpness without its rounding. The outermost pixels stay."""
+    _, height, width = _rows.geometry(rows, channels)
+    values = _rows.to_working_dtype(rows)
+    padded = ops.pad(values, [[0, 0], [1, 1], [channels, channels]])
+    down = sum(padded[:, i : i + height] for i in range(3))
+    around = sum(down[:, :, i * channels : (i + width) * channels] for i in range(3))
+    smooth, factor = (around + 4 * values) / 13, _rows.to_working_dtype(factor, rows)
+    sharp = ops.clip(smooth + _rows.per_image(factor) * (values - smooth), *limits)
+    row, column, _ = _rows.grid(height, width, channels)
+    inner = ops.logical_and(ops.greater(row, 0), ops.less(row, height - 1))
+    inner &= ops.logical_and(ops.greater(column, 0), ops.less(column, width - 1))
+    return ops.where(inner, ops.cast(sharp, rows.dtype), rows)
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
 class RandomSharpness(Augmentation):
     """Applies Pillow's sharpness, on 256 levels, with a random factor.
+
+    16-bit images, and floats of more than four channels, keep their precision.
 
     Args:
         factor: Its range, `(low, high)` or the reach on either side of 1. Factors
@@ -110,17 +139,22 @@ class RandomSharpness(Augmentation):
         super().__init__(**kwargs)
         self.factor = checks.span("factor", factor, 1, 0, 100)
 
-    def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
-        factor = draws.between(batch.count, [self.factor])
-        code = _rows.int32(active)[:, None] * _ops.CODES["Sharpness"]
-        return batch.run(
+    def draw(self, random: Sampler) -> Tensor:
+        return random.between([self.factor])
+
+    def apply(self, images: ImageBatch, factor: Tensor) -> ImageBatch:
+        if images.is_16_bit or (images.channels > 4 and images.dtype != "uint8"):
+            limits = images.value_range
+            return images.run(_sharpen, factor, only=images.active, limits=limits)
+        code = _rows.int32(images.active)[:, None] * _ops.CODES["Sharpness"]
+        return images.run(
             _steps.apply_steps,
             code,
             factor,
             ops.zeros_like(factor),
-            shared=[batch.fill(None, as_levels=True)],
+            shared=[images.fill(None, as_levels=True)],
             interpolation="nearest",
-            value_range=batch.value_range,
+            value_range=images.value_range,
             names=("Sharpness",),
             batched=True,
         )
@@ -141,6 +175,7 @@ class GaussianBlur(Augmentation):
         [0, 6, 30, 70, 94, 100]
     """
 
+    _SERVES = ("image", "video", "series")
     _ARGUMENTS = ("sigma",)
 
     def __init__(
@@ -149,7 +184,9 @@ class GaussianBlur(Augmentation):
         super().__init__(**kwargs)
         self.sigma = checks.interval("sigma", sigma, 0, 50)
 
-    def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
-        sigma = draws.between(batch.count, [self.sigma])[:, 0]
+    def draw(self, random: Sampler) -> Tensor:
+        return random.between([self.sigma])[:, 0]
+
+    def apply(self, images: ImageBatch, sigma: Tensor) -> ImageBatch:
         radius = math.ceil(3 * self.sigma[1])
-        return batch.run(_filters.blur, sigma, only=active, radius=radius)
+        return images.run(_filters.blur, sigma, only=images.active, radius=radius)

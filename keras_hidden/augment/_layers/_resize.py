@@ -1,5 +1,6 @@
 """Resizing."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -7,8 +8,13 @@ from keras import ops
 
 from keras_hidden._core import checks
 from keras_hidden._core.seeds import Draws
-from keras_hidden._core.typing import Tensor
-from keras_hidden.augment._engine import Batch, _cropping
+from keras_hidden._core.typing import Shape, Tensor
+from keras_hidden.augment._engine import (
+    _cropping,
+)
+from keras_hidden.augment._engine._moves import (
+    Move,
+)
 from keras_hidden.augment.kernels import _images
 
 
@@ -16,12 +22,13 @@ from keras_hidden.augment.kernels import _images
 class Resize(_cropping.Crop):
     """Brings every image to one size without aliasing, in training and outside it.
 
-    The filter is Pillow's bilinear one. Masks and boxes follow.
+    The filters are Pillow's. Volumes are sampled linearly, without one.
 
     Args:
-        size: The output's side in pixels, or `(height, width)`.
+        size: The output's side in pixels, or one for each axis.
         fit: `"stretch"` changes the proportions. `"crop"` keeps them and cuts off the
             ends of the longer side, and `"pad"` keeps them and centres the image.
+        interpolation: `"bilinear"` or `"bicubic"`.
         fill_value: The padding's value: one number or one per channel; by default the
             middle of `value_range`.
         **kwargs: The options of every augmentation, except for `probability`.
@@ -35,46 +42,40 @@ class Resize(_cropping.Crop):
     """
 
     _ARGUMENTS = ("size", "fit", "fill_value")
+    _DEFAULTS = {"interpolation": "bilinear"}
 
     def __init__(
         self,
-        size: int | tuple[int, int],
+        size: int | Sequence[int],
         *,
         fit: str = "stretch",
+        interpolation: str = "bilinear",
         fill_value: _images.Fill = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(size, **kwargs)
+        super().__init__(size, interpolation, **kwargs)
         self._refuse_probability()
         self.fit = checks.choice("fit", fit, ("stretch", "crop", "pad"))
         self.fill_value = _images.check_fill(fill_value)
         if fill_value is not None and fit != "pad":
             raise checks.invalid("fit", '"pad" if there is a `fill_value`', fit)
 
-    def _pads(self) -> bool:
+    def _uncovers(self) -> bool:
         return self.fit == "pad"
 
-    def _fixed_windows(self, height: Tensor, width: Tensor) -> Tensor:
+    def _fixed_windows(self, sides: list[Tensor]) -> Tensor:
+        size = self._size_for(sides)
         if self.fit == "stretch":
-            zero = ops.zeros_like(height)
-            return _cropping.windows(zero, zero, height, width)
+            return _cropping.windows([ops.zeros_like(side) for side in sides], sides)
         if self.fit == "crop":
-            return _cropping.central(height, width, self.size[1] / self.size[0])
-        # The image comes to lie on whole pixels, and the window is all of the output.
-        scale = ops.minimum(self.size[0] / height, self.size[1] / width)
-        starts, lengths = [], []
-        for old, new in zip((height, width), self.size, strict=True):
-            covered = ops.maximum(ops.round(old * scale), 1)
-            starts.append(-((new - covered) // 2) * old / covered)
-            lengths.append(new * old / covered)
-        return _cropping.windows(*starts, *lengths)
+            return _cropping.central(sides, size)
+        scale = _cropping.fitting_scale(sides, size)
+        return _cropping.scaled(sides, size, scale, lambda slack: -(-slack // 2))
 
     def _windows(
-        self, sizes: Any, draws: Draws | None, active: Tensor | None
+        self, sides: Any, draws: Draws | None, active: Tensor | None
     ) -> Tensor:
-        return super()._windows(sizes, None, None)
+        return super()._windows(sides, None, None)
 
-    def _cut(self, batch: Batch, window: Tensor) -> Batch:
-        if tuple(batch.pixels.shape[1:3]) == self.size:
-            return batch
-        return super()._cut(batch, window)
+    def warp(self, windows: Tensor, size: Shape) -> Move | None:
+        return None if self._has_own_size(size) else super().warp(windows, size)

@@ -6,9 +6,11 @@ import keras
 from keras import ops
 
 from keras_hidden._core.data import ranges
-from keras_hidden._core.seeds import Draws
-from keras_hidden._core.typing import Tensor
-from keras_hidden.augment._engine import Augmentation, Batch, Trait
+from keras_hidden.augment._engine import (
+    Augmentation,
+    ImageBatch,
+    Trait,
+)
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -23,12 +25,13 @@ class Restyle(Augmentation):
         self.translator = translator
         translator.trainable = False
 
-    def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
+    def apply(self, images: ImageBatch, parameters: None) -> ImageBatch:
         is_first = self.data_format == "channels_first"
-        images = ranges.to_unit(batch.pixels, batch.value_range)
-        images = self.translator(ops.moveaxis(images, 3, 1) if is_first else images)
-        images = ops.clip(ops.moveaxis(images, 1, 3) if is_first else images, -1, 1)
+        values = ranges.to_unit(images.pixels, images.value_range)
+        values = self.translator(ops.moveaxis(values, 3, 1) if is_first else values)
+        values = ops.clip(ops.moveaxis(values, 1, 3) if is_first else values, -1, 1)
         # It stays as it is, even if the model around it is unfrozen.
-        images = ranges.from_unit(ops.stop_gradient(images), batch.value_range)
-        images = ops.round(images) if batch.dtype == "uint8" else images
-        return batch.replace(pixels=ops.cast(images, batch.dtype)).where(active, batch)
+        values = ranges.from_unit(ops.stop_gradient(values), images.value_range)
+        values = ops.round(values) if images.dtype == "uint8" else values
+        restyled = images.replace(pixels=ops.cast(values, images.dtype))
+        return images.replace(pixels=restyled.pixels_where(images.active, images))

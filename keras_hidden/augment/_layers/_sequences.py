@@ -11,9 +11,14 @@ from keras_hidden._core import checks
 from keras_hidden._core.lazy import tf
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment._engine import Augmentation, Batch, Trait
-from keras_hidden.augment._engine._element import IMAGES
+from keras_hidden.augment._engine import (
+    Augmentation,
+    Batch,
+    ImageBatch,
+    Trait,
+)
 from keras_hidden.augment._engine._inputs import InputAdapter
+from keras_hidden.augment._engine._roles import IMAGES, PICTURES, Roles
 from keras_hidden.augment._layers._compose import Group
 
 
@@ -31,7 +36,7 @@ class ImageFunction(Augmentation):
     def _label(self) -> str:
         return f"The transformation {getattr(self.function, '__name__', self.function)}"
 
-    def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
+    def apply(self, batch: ImageBatch, parameters: None) -> ImageBatch:
         def run(images: np.ndarray, active: np.ndarray) -> np.ndarray:
             images = np.array(images)
             given = np.moveaxis(images, 3, 1) if batch.channels_first else images
@@ -46,7 +51,7 @@ class ImageFunction(Augmentation):
                 given[row] = np.clip(np.rint(result), 0, 255) if is_levels else result
             return images
 
-        pixels = tf.numpy_function(run, [batch.pixels, active], batch.dtype)
+        pixels = tf.numpy_function(run, [batch.pixels, batch.active], batch.dtype)
         return batch.replace(pixels=tf.ensure_shape(pixels, batch.pixels.shape))
 
 
@@ -75,6 +80,10 @@ class ImageSequences(Group):
     def _traits(self) -> Trait:
         return Trait.REFUSES_TARGETS
 
+    def _check_roles(self, roles: Roles) -> None:
+        if [role for role in roles.leaves if role in PICTURES] != ["image"]:
+            raise ValueError("TANDA's sequences can augment one image per example.")
+
     def _output_size(self, size: Shape) -> Shape:
         for layer in self._members:
             if tuple(layer._output_size(size)) != tuple(size):
@@ -88,22 +97,24 @@ class ImageSequences(Group):
 
         def step(pixels: Tensor, turn: tuple[Tensor, Tensor]) -> Tensor:
             choice, seed = turn
-            now, own = batch.replace(pixels=pixels), Draws(self._generator, seed)
+            now, own = _with_pixels(batch, pixels), Draws(self._generator, seed)
             for index, layer in enumerate(self._members):
                 now = layer._augment(now, own, ops.equal(choice, index))
-            return tf.ensure_shape(ops.cast(now.pixels, batch.dtype), pixels.shape)
+            return tf.ensure_shape(
+                ops.cast(now.images.pixels, pixels.dtype), pixels.shape
+            )
 
         # A loop, so that each transformation is traced once.
         turns = ops.transpose(choices), draws.below((choices.shape[1], 2), 2**30)
         loop = tf.scan if every else tf.foldl
-        return loop(step, turns, batch.pixels, parallel_iterations=1)
+        return loop(step, turns, batch.images.pixels, parallel_iterations=1)
 
     def states(self, images: Tensor, draws: Draws, choices: Tensor) -> Tensor:
         """All images as they start, then all after the first step, and so on."""
         adapter = InputAdapter(self, {IMAGES: images}, True)
         batch = adapter.batch(adapter.tensors(adapter.used), None)
         states = self._follow(batch, draws, choices, True)
-        states = ops.moveaxis(states, 4, 2) if batch.channels_first else states
+        states = ops.moveaxis(states, 4, 2) if batch.images.channels_first else states
         states = ops.reshape(states, (-1, *ops.shape(images)[1:]))
         return ops.concatenate([images, states])
 
@@ -111,4 +122,8 @@ class ImageSequences(Group):
         assert self.controller is not None
         uniform = draws.uniform((batch.count, self.controller.length))
         choices = ops.where(active[:, None], self.controller.sample(uniform), -1)
-        return batch.replace(pixels=self._follow(batch, draws, choices, False))
+        return _with_pixels(batch, self._follow(batch, draws, choices, False))
+
+
+def _with_pixels(batch: Batch, pixels: Tensor) -> Batch:
+    return batch.map_pictures(lambda images: images.replace(pixels=pixels))

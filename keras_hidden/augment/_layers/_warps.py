@@ -1,5 +1,6 @@
 """Random affine and perspective warps."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -7,45 +8,28 @@ import numpy as np
 from keras import ops
 
 from keras_hidden._core import checks
-from keras_hidden._core.seeds import Draws
-from keras_hidden._core.typing import Tensor
-from keras_hidden.augment._engine import Augmentation, Batch, Scheduled, Trait
+from keras_hidden._core.typing import Shape, Tensor
+from keras_hidden.augment._engine import (
+    Augmentation,
+    Sampler,
+    Scheduled,
+    _cropping,
+)
+from keras_hidden.augment._layers import _turns
 from keras_hidden.augment.kernels import _boxes, _images, _rows, _warp
-
-
-def _cos_and_sin(radians: Tensor) -> list[Tensor]:
-    """Exact for whole quarter turns, which would else blend and round pixels."""
-    both = ops.cos(radians), ops.sin(radians)
-    return [ops.where(ops.abs(one) < 1e-6, 0.0, one) for one in both]
 
 
 class Warp(Augmentation):
     _ARGUMENTS: tuple[str, ...] = ("interpolation", "fill_value")
+    _DEFAULTS: dict[str, Any] = {"border": "fill"}
 
     def __init__(
-        self, interpolation: str, fill_value: _images.Fill, **kwargs: Any
+        self, interpolation: str, fill_value: _images.Fill, border: str, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
         self.interpolation = _warp.check_interpolation(interpolation)
         self.fill_value = _images.check_fill(fill_value)
-
-    def _matrices(self, batch: Batch, draws: Draws) -> list[Tensor]:
-        """The entries of each image's matrix, from output to input."""
-        raise NotImplementedError
-
-    def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
-        matrix = ops.stack(self._matrices(batch, draws), axis=1)
-        kernel = _warp.affine if matrix.shape[1] == 6 else _warp.perspective
-        batch = batch.with_boxes_moved(matrix, active=active)
-        batch = batch.with_masks_warped(kernel, matrix, only=active)
-        fill = batch.fill(self.fill_value)
-        return batch.run(
-            kernel, matrix, only=active, shared=[fill], interpolation=self.interpolation
-        )
-
-    def _traits(self) -> Trait:
-        reads = Trait.READS_RANGE if self.fill_value is None else Trait.NONE
-        return Trait.MOVES | reads
+        self.border = _warp.check_border(border)
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -55,15 +39,18 @@ class RandomAffine(Warp):
     A range is `(low, high)`, or one number for the reach either way.
 
     Args:
-        degrees: The range of the anticlockwise turn.
+        degrees: The range of the anticlockwise turn. A volume gets one about each axis.
         translation: The farthest move either way as a share of the side, or
-            `(vertical, horizontal)` shares.
+            `(vertical, horizontal)` shares, for volumes with the depth's before.
         shear_x: The range, in degrees, by which vertical lines lean.
         shear_y: The same for horizontal lines.
         zoom: The range of the magnification: `0.2` means `(0.8, 1.2)`.
+        axes: For volumes, the axes to turn about, if not all: `"depth"` turns each
+            slice, and the others are `"height"` and `"width"`.
         magnitude: From 0 to 1: scales all of these towards no change. In a stream it
             may be a function of the epoch.
-        interpolation: `"bilinear"` or `"nearest"`.
+        interpolation: `"bilinear"`, `"bicubic"` or `"nearest"`.
+        border: `"fill"`, or `"reflect"` to mirror the image into what is uncovered.
         fill_value: One number or one per channel; by default the middle of
             `value_range`.
         **kwargs: The options of every augmentation, such as `probability` and `seed`.
@@ -84,6 +71,8 @@ class RandomAffine(Warp):
         "zoom",
         "magnitude",
     )
+    _DEFAULTS = Warp._DEFAULTS | {"axes": None}
+    _SERVES = ("image", "video", "volume")
 
     def __init__(
         self,
@@ -93,18 +82,21 @@ class RandomAffine(Warp):
         shear_x: float | tuple[float, float] = 0,
         shear_y: float | tuple[float, float] = 0,
         zoom: float | tuple[float, float] = 0,
+        axes: Sequence[str] | None = None,
         magnitude: Scheduled = 1,
         interpolation: str = "bilinear",
+        border: str = "fill",
         fill_value: _images.Fill = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(interpolation, fill_value, **kwargs)
+        super().__init__(interpolation, fill_value, border, **kwargs)
         self.degrees = checks.span("degrees", degrees, 0, -360, 360)
         is_list = isinstance(translation, tuple | list)
         shares: Any = translation if is_list else [translation] * 2
         fix = "It is a share of the side, or (vertical, horizontal) shares."
-        if len(shares) != 2:
-            raise checks.invalid("translation", "one number or two", translation, fix)
+        if len(shares) not in (2, 3):
+            rule = "one number or two, or three for volumes"
+            raise checks.invalid("translation", rule, translation, fix)
         self.translation = tuple(
             checks.number("translation", share, 0, 1, fix=fix) for share in shares
         )
@@ -114,30 +106,49 @@ class RandomAffine(Warp):
             fix = "Give a wider range as (low, high)."
             checks.number("zoom", zoom, 0, 0.99, fix=fix)
         self.zoom = checks.span("zoom", zoom, 1, 0.01, 100)
+        self.axes = _turns.check_axes(axes)
         self.magnitude = self._scheduled("magnitude", magnitude, (0, 1))
-        if not np.any(self._ranges()):
+        if not np.any(self._ranges(len(self.translation))):
             raise ValueError(
                 "RandomAffine would change nothing. Give it `degrees`, `translation`, "
                 "`shear_x`, `shear_y` or `zoom`."
             )
 
-    def _ranges(self) -> np.ndarray:
+    def _ranges(self, axes: int) -> np.ndarray:
         """The ranges of the changes, so that 0 changes nothing."""
-        angles = np.radians([self.degrees, self.shear_x, self.shear_y])
-        moves = np.outer(self.translation, [-1, 1])
+        turns = [self.degrees] * (1 if axes == 2 else len(self.axes or _turns.PLANES))
+        angles = np.radians([*turns, self.shear_x, self.shear_y])
+        shares = _cropping.sides_for("translation", self.translation, axes)
+        moves = np.outer(shares, [-1, 1])
         return np.concatenate([angles, moves, [np.subtract(self.zoom, 1)]])
 
-    def _matrices(self, batch: Batch, draws: Draws) -> list[Tensor]:
-        changes = draws.between(batch.count, self._ranges().tolist())
-        changes *= batch.at_epoch(self.magnitude)
-        turn, lean_x, lean_y, down, right, zoom = ops.unstack(changes, 6, axis=1)
-        cos, sin = (one / (1 + zoom) for one in _cos_and_sin(turn))
+    def draw(self, random: Sampler) -> Tensor:
+        changes = random.between(self._ranges(len(random.size)).tolist())
+        return changes * random.at_epoch(self.magnitude)
+
+    def warp(self, changes: Tensor, size: Shape) -> Any:
+        columns = ops.unstack(changes, changes.shape[1], axis=1)
+        if len(size) == 3:
+            return self._of_volumes(columns, size)
+        turn, lean_x, lean_y, down, right, zoom = columns
+        cos, sin = (one / (1 + zoom) for one in _turns.cos_and_sin(turn))
         # The steps are undone last to first: the turn, then each shear.
         a, b = cos + ops.tan(lean_x) * sin, ops.tan(lean_x) * cos - sin
         d, e = sin + ops.tan(lean_y) * a, cos + ops.tan(lean_y) * b
-        height, width = map(_rows.float32, batch.size)
+        height, width = map(_rows.float32, size)
         u, v = (0.5 + right) * width, (0.5 + down) * height
         return [a, b, width / 2 - a * u - b * v, d, e, height / 2 - d * u - e * v]
+
+    def _of_volumes(self, changes: list[Tensor], size: Shape) -> Tensor:
+        *turns, lean_x, lean_y, deep, down, right, zoom = changes
+        same = np.eye(3, dtype="float32")
+        linear = (1 / (1 + zoom))[:, None, None] * same
+        for lean, (row, column) in ((lean_y, (1, 0)), (lean_x, (0, 1))):
+            entry = np.outer(same[row], same[column])
+            linear = ops.matmul(linear, ops.tan(lean)[:, None, None] * entry + same)
+        for axis, turn in zip(self.axes or _turns.PLANES, turns, strict=True):
+            linear = ops.matmul(linear, _turns.turn_about(axis, turn))
+        return _turns.about_centre(linear, size, ops.stack([right, down, deep], 1))
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -148,7 +159,8 @@ class RandomPerspective(Warp):
         distortion: How far a corner may move along each axis, as a share of half the
             side. Above 0.6 the image could fold over. In a stream it may be a function
             of the epoch.
-        interpolation: `"bilinear"` or `"nearest"`.
+        interpolation: `"bilinear"`, `"bicubic"` or `"nearest"`.
+        border: `"fill"`, or `"reflect"` to mirror the image into what is uncovered.
         fill_value: One number or one per channel; by default the middle of
             `value_range`.
         **kwargs: The options of every augmentation, such as `probability` and `seed`.
@@ -166,17 +178,20 @@ class RandomPerspective(Warp):
         distortion: Scheduled = 0.5,
         *,
         interpolation: str = "bilinear",
+        border: str = "fill",
         fill_value: _images.Fill = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(interpolation, fill_value, **kwargs)
+        super().__init__(interpolation, fill_value, border, **kwargs)
         self.distortion = self._scheduled("distortion", distortion, (0, 0.6))
 
-    def _matrices(self, batch: Batch, draws: Draws) -> list[Tensor]:
-        reach = batch.at_epoch(self.distortion) / 2
+    def draw(self, random: Sampler) -> Tensor:
+        reach = random.at_epoch(self.distortion) / 2
         # The corners of the unit square, clockwise from the top left.
         square = np.array([0, 0, 1, 0, 1, 1, 0, 1], "float32")
-        corners = draws.uniform((batch.count, 8)) * reach * (1 - 2 * square) + square
+        return random.uniform(shape=(8,)) * reach * (1 - 2 * square) + square
+
+    def warp(self, corners: Tensor, size: Shape) -> list[Tensor]:
         x0, y0, x1, y1, x2, y2, x3, y3 = ops.unstack(corners, 8, axis=1)
         # Heckbert's map of the unit square onto a quadrilateral.
         x, y = x0 - x1 + x2 - x3, y0 - y1 + y2 - y3
@@ -186,6 +201,6 @@ class RandomPerspective(Warp):
         across = [x1 - x0 + g * x1, x3 - x0 + h * x3, x0]
         down = [y1 - y0 + g * y1, y3 - y0 + h * y3, y0]
         entries = _boxes.inverse([*across, *down, g, h, 1.0])
-        height, width = map(_rows.float32, batch.size)
+        height, width = map(_rows.float32, size)
         sides = (width, height, 1.0)
         return [one * sides[i // 3] / sides[i % 3] for i, one in enumerate(entries)]

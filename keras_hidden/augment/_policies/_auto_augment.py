@@ -8,7 +8,10 @@ import keras
 from keras import ops
 
 from keras_hidden._core import compat, tensorflow_glue
-from keras_hidden.augment._engine import Batch, Trait
+from keras_hidden.augment._engine import (
+    ImageBatch,
+    Trait,
+)
 from keras_hidden.augment._policies import _policy_layer, _policy_table
 from keras_hidden.augment._policies._policy import Policy, PolicySchedule
 from keras_hidden.augment._policies._policy_layer import PolicyLayer, Source
@@ -56,7 +59,7 @@ class AutoAugment(PolicyLayer):
     Args:
         policy: `"imagenet"`, `"cifar10"`, `"svhn"` or `"detection_v0"`, a `Policy`,
             or, for `stream`, a `PolicySchedule`.
-        **kwargs: `interpolation` (`"nearest"` or `"bilinear"`), `fill_value`, and
+        **kwargs: `interpolation` (`"nearest"`, `"bilinear"` or `"bicubic"`), `fill_value`, and
             the options of every augmentation, such as `probability` and `seed`.
 
     Example:
@@ -137,15 +140,15 @@ class AutoAugment(PolicyLayer):
     def _note_unmoved_targets(self) -> None:
         self._uses.with_unmoved_targets = True
 
-    def _source(self, batch: Batch) -> Source:
-        if batch.epoch is None and isinstance(self.policy, PolicySchedule):
+    def _source(self, images: ImageBatch) -> Source:
+        if images.epoch is None and isinstance(self.policy, PolicySchedule):
             raise ValueError(_NO_EPOCHS)
         if tensorflow_glue.in_graph() or not tensorflow_glue.is_backend():
-            self._uses.channels.add(batch.channels)
-            self._uses.without_epochs |= batch.epoch is None
+            self._uses.channels.add(images.channels)
+            self._uses.without_epochs |= images.epoch is None
             self._uses.without_box_ops |= Trait.NEEDS_BOXES not in self._traits()
         table = ops.convert_to_tensor(self._table)
-        draw = _policy_table.draw_both_ways if batch.is_batched else _policy_table.draw
+        draw = _policy_table.draw_both_ways if images.is_batched else _policy_table.draw
         return Source(draw, table, self._slots)
 
     # The policy is saved in the config, so the table's layout is free to change.

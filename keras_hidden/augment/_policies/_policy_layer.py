@@ -1,16 +1,25 @@
 """What RandAugment, TrivialAugment and AutoAugment share: applying drawn steps."""
 
+import dataclasses
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from keras import ops
 
 from keras_hidden._core import seeds, tensorflow_glue
-from keras_hidden._core.seeds import Draws
-from keras_hidden._core.typing import Tensor
-from keras_hidden.augment._engine import Augmentation, Batch, Trait
+from keras_hidden._core.typing import Shape, Tensor
+from keras_hidden.augment._engine import (
+    Augmentation,
+    Batch,
+    ImageBatch,
+    Sampler,
+    Trait,
+)
+from keras_hidden.augment._engine._batch import select
+from keras_hidden.augment._engine._image_batch import Plane
+from keras_hidden.augment._engine._moves import Move, Warp
 from keras_hidden.augment._policies import _mappings
 from keras_hidden.augment._policies._policy import MAX_STEPS
 from keras_hidden.augment.kernels import (
@@ -23,11 +32,10 @@ from keras_hidden.augment.kernels import (
     _warp,
 )
 from keras_hidden.augment.kernels._boxes import Boxes
+from keras_hidden.augment.kernels._points import Points
 
 # All that steps draw for, in the order in which the native op takes their salts.
 _PURPOSES = ("op", "sub-policy", "fire", "order", "coin", "place")
-# Masks take only the warps, and keep their ids.
-_FOR_MASKS = {"names": _ops.WARPS, "interpolation": "nearest", "value_range": None}
 
 
 def encode(
@@ -140,15 +148,55 @@ def _draw_and_apply(
     return apply_encoded(rows, keys, draw(keys, table, epoch, slots), fill, **options)
 
 
-def _moved_boxes(boxes: Boxes, steps: Steps, size: Any) -> list[Boxes]:
-    """The boxes before each step, and after the last."""
-    matrices = _steps.matrices(steps.codes, steps.values, *size)
-    is_warp = _steps.is_any(steps.codes, _ops.WARPS)
-    trail = [boxes]
-    for slot in range(steps.codes.shape[1]):
-        moved = _boxes.moved(trail[-1], matrices[:, slot], size, size, is_warp[:, slot])
-        trail.append(moved)
-    return trail
+@dataclasses.dataclass(frozen=True)
+class _TargetsFollow(Move):
+    """Takes the targets through the warps among the steps. `apply` does the pictures."""
+
+    steps: Steps
+
+    def _warps(self, size: Shape) -> Iterator[Warp]:
+        codes = self.steps.codes
+        matrices = _steps.matrices(codes, self.steps.values, *size)
+        is_warp = _steps.is_any(codes, _ops.WARPS)
+        for slot in range(codes.shape[1]):
+            yield Warp(matrices[:, slot], only=is_warp[:, slot])
+
+    def picture(self, images: ImageBatch) -> ImageBatch:
+        return images
+
+    def plane(self, plane: Plane, before: Shape) -> Plane:
+        for warp in self._warps(before):
+            plane = warp.plane(plane, before)
+        return plane
+
+    def trail(self, boxes: Boxes, size: Shape) -> list[Boxes]:
+        """The boxes before each step, and after the last."""
+        trail = [boxes]
+        for warp in self._warps(size):
+            trail.append(select(warp.only, warp.boxes(trail[-1], size), trail[-1]))
+        return trail
+
+    def boxes(self, boxes: Boxes, before: Shape) -> Boxes:
+        return self.trail(boxes, before)[-1]
+
+    def points(self, points: Points, before: Shape) -> Points:
+        for warp in self._warps(before):
+            points = select(warp.only, warp.points(points, before), points)
+        return points
+
+
+class Drawn(NamedTuple):
+    """A policy layer's parameters.
+
+    Attributes:
+        keys: What all steps derive from; 0 for an image that gets none.
+        steps: Those steps, unless the kernel is to draw them itself.
+        in_boxes: With box-only ops, what `_box_by_box` makes of them.
+    """
+
+    keys: Tensor
+    steps: Steps | None = None
+    in_boxes: list[Tensor] | None = None
 
 
 def _box_by_box(
@@ -178,6 +226,10 @@ def _box_by_box(
     return [*flat, ops.reshape(windows, (count, slots * boxes, 4))]
 
 
+def _epoch(images: ImageBatch) -> Tensor:
+    return ops.cast(0 if images.epoch is None else images.epoch, "int32")
+
+
 class PolicyLayer(Augmentation):
     """An augmentation that draws a sequence of the 256-level ops for each image."""
 
@@ -199,45 +251,47 @@ class PolicyLayer(Augmentation):
     def _op_names(self) -> Collection[str]:
         raise NotImplementedError
 
-    def _source(self, batch: Batch) -> Source:
+    def _source(self, images: ImageBatch) -> Source:
         raise NotImplementedError
 
-    def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
-        source = self._source(batch)
-        epoch = ops.cast(0 if batch.epoch is None else batch.epoch, "int32")
-        keys = draws.keys(batch.count) * ops.cast(active, "int32")
+    def _draw_steps(self, keys: Tensor, batch: Batch) -> Steps | None:
+        images = batch.images
+        source, epoch = self._source(images), _epoch(images)
+        if images.is_native():
+            return _draw_steps_natively(keys, source, epoch, batch.size)
+        if not batch.has_targets:
+            return None
+        encoded = source.draw(keys, source.table, epoch, source.slots)
+        return _decode(encoded, keys, batch.size)
 
-        steps = None
-        if is_native := batch.is_native():
-            steps = _draw_steps_natively(keys, source, epoch, batch.size)
-        elif batch.boxes is not None:
-            encoded = source.draw(keys, source.table, epoch, source.slots)
-            steps = _decode(encoded, keys, batch.size)
+    def draw(self, random: Sampler) -> Drawn:
+        keys, batch = random.keys() * _rows.int32(random.active), random.batch
+        steps = self._draw_steps(keys, batch)
+        if steps and batch.boxes is not None and Trait.NEEDS_BOXES in self._traits():
+            trail = _TargetsFollow(steps).trail(batch.boxes, batch.size)
+            return Drawn(keys, steps, _box_by_box(keys, steps, trail, batch.size))
+        return Drawn(keys, steps)
 
-        def run(images: Any, fill: Tensor, **options: Any) -> Any:
-            options["batched"] = batch.is_batched
-            if is_native and steps:
-                kernel = _steps.apply_steps
-                return images.run(kernel, *steps[:3], shared=[fill], **options)
-            options |= {"draw": source.draw, "slots": source.slots}
-            shared = [source.table, epoch, fill]
-            return images.run(_draw_and_apply, keys, shared=shared, **options)
+    def warp(self, drawn: Drawn, size: Shape) -> Move | None:
+        return drawn.steps and _TargetsFollow(drawn.steps)
 
-        if batch.masks is not None:
-            batch = batch.replace(masks=run(batch.masks, batch.mask_fill, **_FOR_MASKS))
-        fill = batch.fill(self.fill_value, as_levels=True)
-        options = {
+    def apply(self, images: ImageBatch, drawn: Drawn) -> ImageBatch:
+        fill = images.fill(self.fill_value, as_levels=True)
+        options: dict[str, Any] = {
             "interpolation": self.interpolation,
-            "value_range": batch.value_range,
+            "value_range": images.value_range,
         }
-        if batch.boxes is not None and steps:
-            trail = _moved_boxes(batch.boxes, steps, batch.size)
-            batch = batch.replace(boxes=trail[-1])
-            if Trait.NEEDS_BOXES in self._traits():
-                columns = _box_by_box(keys, steps, trail, batch.size)
-                kernel = _steps.apply_steps_in_boxes
-                return batch.run(kernel, *columns, shared=[fill], **options)
-        return run(batch, fill, **options)
+        if drawn.in_boxes is not None:
+            kernel = _steps.apply_steps_in_boxes
+            return images.run(kernel, *drawn.in_boxes, shared=[fill], **options)
+        options["batched"] = images.is_batched
+        if drawn.steps is not None:
+            steps = drawn.steps[:3]
+            return images.run(_steps.apply_steps, *steps, shared=[fill], **options)
+        source = self._source(images)
+        options |= {"draw": source.draw, "slots": source.slots}
+        shared = [source.table, _epoch(images), fill]
+        return images.run(_draw_and_apply, drawn.keys, shared=shared, **options)
 
     def _check_channels(self, channels: int) -> None:
         check_channels(self._op_names(), channels)

@@ -9,7 +9,12 @@ import numpy as np
 from keras_hidden._core import checks, seeds
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment._engine import Batch, Scheduled, _schedule
+from keras_hidden.augment._engine import (
+    Batch,
+    ImageBatch,
+    Scheduled,
+    _schedule,
+)
 from keras_hidden.augment._policies import _mappings, _policy_layer
 from keras_hidden.augment._policies._policy_layer import PolicyLayer, Source
 
@@ -73,7 +78,7 @@ class RandAugment(UniformSteps):
             be a function of the epoch.
         ops: The names to draw from; by default the paper's 14.
         mapping: `"torchvision"`, `"tpu"`, `"timm"` or `"timm_increasing"`.
-        **kwargs: `interpolation` (`"nearest"` or `"bilinear"`), `fill_value`, and
+        **kwargs: `interpolation` (`"nearest"`, `"bilinear"` or `"bicubic"`), `fill_value`, and
             the options of every augmentation, such as `probability` and `seed`.
 
     Example:
@@ -106,12 +111,12 @@ class RandAugment(UniformSteps):
     def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
         return super()._apply(batch, draws, active) if self.num_ops else batch
 
-    def _source(self, batch: Batch) -> Source:
+    def _source(self, images: ImageBatch) -> Source:
         if not isinstance(self.magnitude, _schedule.Schedule):
             return Source(_draw, self._encoded([self.magnitude]), self.num_ops)
         distinct, places = np.unique(self.magnitude.values, return_inverse=True)
         tables = np.stack([self._encoded([one]) for one in distinct.tolist()])
-        now = keras.ops.take(places.astype("int32"), self.magnitude.index(batch.epoch))
+        now = keras.ops.take(places.astype("int32"), self.magnitude.index(images.epoch))
         return Source(_draw, keras.ops.take(tables, now, axis=0), self.num_ops)
 
 
@@ -145,5 +150,5 @@ class TrivialAugment(UniformSteps):
     ) -> None:
         super().__init__(ops, mapping, **kwargs)
 
-    def _source(self, batch: Batch) -> Source:
+    def _source(self, images: ImageBatch) -> Source:
         return Source(_draw, self._encoded(range(31)), 1)

@@ -9,7 +9,11 @@ from keras import ops
 from keras_hidden._core import checks
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment._engine import Batch, Trait
+from keras_hidden.augment._engine import (
+    Batch,
+    ImageBatch,
+    Trait,
+)
 from keras_hidden.augment._policies import _mappings, _policy_layer
 from keras_hidden.augment._policies._policy_layer import PolicyLayer
 from keras_hidden.augment.kernels import _ops
@@ -65,13 +69,19 @@ class SampledOps(PolicyLayer):
         steps = ops.take(self._steps, op * self._levels + level, axis=0)
         if fires is not None:
             steps = ops.where(fires[..., None], steps, 0.0)
-        return batch.run(
-            _policy_layer.apply_encoded,
-            draws.keys(batch.count),
-            ops.reshape(steps, (-1, self._count, self._steps.shape[1])),
-            shared=[batch.fill(self.fill_value, as_levels=True)],
-            interpolation=self.interpolation,
-            value_range=batch.value_range,
-            batched=batch.is_batched,
-            names=tuple(name for name in _ops.IMAGE_OPS if name in self._names),
-        )
+        keys = draws.keys(batch.count)
+        steps = ops.reshape(steps, (-1, self._count, self._steps.shape[1]))
+
+        def apply(images: ImageBatch) -> ImageBatch:
+            return images.run_per_example(
+                _policy_layer.apply_encoded,
+                keys,
+                steps,
+                shared=[images.fill(self.fill_value, as_levels=True)],
+                interpolation=self.interpolation,
+                value_range=images.value_range,
+                batched=images.is_batched,
+                names=tuple(name for name in _ops.IMAGE_OPS if name in self._names),
+            )
+
+        return batch.map_pictures(apply)

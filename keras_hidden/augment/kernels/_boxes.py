@@ -1,8 +1,9 @@
 """Moves bounding boxes with the image that they lie on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from keras import ops
 
 from keras_hidden._core.typing import Tensor
@@ -18,10 +19,12 @@ class Boxes(NamedTuple):
     Attributes:
         corners: Float32 `(count, boxes, 4)`: left, top, right and bottom in pixels.
         real: Whether each is a box, not padding.
+        shares: How much of each one's area the edges have left, if that is needed.
     """
 
     corners: Tensor
     real: Tensor
+    shares: Tensor | None = None
 
 
 def inverse(entries: Sequence[Any]) -> list[Any]:
@@ -34,9 +37,7 @@ def inverse(entries: Sequence[Any]) -> list[Any]:
     ]
 
 
-def moved(
-    boxes: Boxes, matrix: Tensor, before: Any, after: Any, active: Tensor | None = None
-) -> Boxes:
+def moved(boxes: Boxes, matrix: Tensor, before: Any, after: Any) -> Boxes:
     """Each box becomes the clipped hull of its moved corners, or padding if it left.
 
     Args:
@@ -44,15 +45,13 @@ def moved(
         matrix: The warps, from output to input: `(count, 6)` or `(count, 9)`.
         before: The input's height and width.
         after: The output's.
-        active: The images that are warped, if not all.
     """
     entries = list(map(per_image, ops.unstack(matrix, matrix.shape[1], axis=1)))
     is_affine = len(entries) == 6
     if is_affine:
         entries += [0.0, 0.0, 1.0]
     source = _clipped(boxes.corners, before)
-    corners = _clipped(_hull(source, inverse(entries)), after)
-    real = boxes.real & _has_area(corners[..., :2], corners[..., 2:])
+    corners, real, shares = _cut(boxes, _hull(source, inverse(entries)), after)
     if is_affine:
         # The hull of a turned box can reach into a corner that the box does not.
         frame = _limits(after) * ops.array([0.0, 0.0, 1.0, 1.0])
@@ -61,16 +60,41 @@ def moved(
             ops.maximum(seen[..., :2], source[..., :2]),
             ops.minimum(seen[..., 2:], source[..., 2:]),
         )
-    if active is None:
-        return Boxes(corners, real)
-    return where(active, Boxes(corners, real), boxes)
+    return Boxes(corners, real, shares)
 
 
-def where(chosen: Tensor, these: Boxes, others: Boxes) -> Boxes:
-    return Boxes(
-        ops.where(per_image(chosen), these.corners, others.corners),
-        ops.where(chosen[:, None], these.real, others.real),
+def bent(boxes: Boxes, follow: Callable[[Tensor], Tensor], size: Any) -> Boxes:
+    """As `moved`, for a function that moves `(count, points, 2)` points."""
+    along, ones = np.linspace(0, 1, 8, endpoint=False), np.ones(8)
+    outline = [[*along, *ones, *(1 - along), *0 * ones]]
+    outline.append(np.roll(outline[0], 8).tolist())
+    source = _clipped(boxes.corners, size)[:, :, None]
+    start, end = source[..., :2], source[..., 2:]
+    points = start + (end - start) * np.array(outline, "float32").T
+    count, number = ops.shape(boxes.real)
+    points = follow(ops.reshape(points, (count, number * 32, 2)))
+    points = ops.reshape(points, (count, number, 32, 2))
+    return _cut(
+        boxes, ops.concatenate([_least(points, 2), -_least(-points, 2)], 2), size
     )
+
+
+def _cut(boxes: Boxes, hulls: Tensor, size: Any) -> Boxes:
+    """What an image of `size` leaves of the moved boxes."""
+    corners, shares = _clipped(hulls, size), boxes.shares
+    if shares is not None:
+        shares *= _area(corners) / ops.maximum(_area(hulls), 1e-12)
+    real = boxes.real & _has_area(corners[..., :2], corners[..., 2:])
+    return Boxes(corners, real, shares)
+
+
+def _area(corners: Tensor) -> Tensor:
+    return ops.prod(corners[..., 2:] - corners[..., :2], axis=-1)
+
+
+def _least(values: Tensor, axis: int) -> Tensor:
+    """Without `initial`, Keras refuses an image that has no boxes."""
+    return ops.min(values, axis, initial=np.inf)
 
 
 def windows(boxes: Boxes, size: Any) -> Tensor:
@@ -100,4 +124,4 @@ def _hull(corners: Tensor, entries: Sequence[Any]) -> Tensor:
     x, y = (ops.take(corners, order, axis=2) for order in ([0, 2, 2, 0], [1, 1, 3, 3]))
     depth = g * x + h * y + i
     x, y = (a * x + b * y + c) / depth, (d * x + e * y + f) / depth
-    return ops.stack([ops.min(x, 2), ops.min(y, 2), ops.max(x, 2), ops.max(y, 2)], 2)
+    return ops.stack([_least(x, 2), _least(y, 2), -_least(-x, 2), -_least(-y, 2)], 2)

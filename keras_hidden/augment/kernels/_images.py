@@ -46,7 +46,12 @@ def fill_values(
     return np.full((1, channels), fill)
 
 
-def as_tensor(images: Any) -> Tensor:
+def is_known(size: Sequence[Any] | None) -> bool:
+    """Whether a size has no side that only a running graph knows."""
+    return all(isinstance(side, int) for side in size or ())
+
+
+def as_tensor(images: Any, *, with_16_bits: bool = False) -> Tensor:
     """Converts images, refusing by name whatever is not uint8 or float pixels."""
     processes.refuse_forked()
     if tensorflow_glue.is_ragged(images):
@@ -61,7 +66,7 @@ def as_tensor(images: Any) -> Tensor:
                 "with `np.stack`, or pass `(images, labels)` as a tuple."
             )
         images = np.asarray(images)
-    ranges.check_dtype(images.dtype)
+    ranges.check_dtype(images.dtype, with_16_bits=with_16_bits)
     return ops.convert_to_tensor(images)
 
 
@@ -197,7 +202,7 @@ class Images:
             return self._run_on_rows(_only, only, *parameters, inner=kernel, **options)
         rows = _rows.to_rows(self.pixels)
         options["channels"] = self.channels
-        if self.stays_plain:
+        if self.stays_plain or not is_known(options.get("size")):
             shared = options.pop("shared", ())
             rows = kernel(rows, *parameters, *shared, **options)
         else:
