@@ -1,10 +1,13 @@
 """The public kernels, which check their arguments.
 
 The pixel ops round floats to 256 levels of `value_range` first, and the geometric ops
-keep them unrounded. `interpolation` is `"nearest"` or `"bilinear"`. `fill_value` is one
-number or one per channel, and by default the middle of `value_range`.
+keep them unrounded. `interpolation` is `"nearest"`, `"bilinear"` or `"bicubic"`, with
+which floats may overshoot their range. `fill_value` is one number or one per channel,
+and by default the middle of `value_range`. With `border="reflect"` the image is
+mirrored about its edges instead.
 """
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -18,6 +21,7 @@ from keras_hidden._core.typing import Tensor
 from keras_hidden.augment.kernels import _images, _ops, _steps, _warp, _window
 from keras_hidden.augment.kernels._images import Fill
 
+_LONGEST_SIDE = 16_384
 _printed = functools.cache(tensorflow_glue.Counter)
 
 
@@ -64,16 +68,35 @@ class Call:
             raise ValueError(f"`{name}` must be {rule}. Received: shape={given}")
         return ops.broadcast_to(ops.cast(value, "float32"), (self.images.count, *shape))
 
-    def fill(self, value: Any) -> Tensor:
-        if value is None:
+    def fill(self, value: Any, border: str = "fill") -> Tensor:
+        if _warp.check_border(border) == "fill" and value is None:
             self.warn_of_wrong_range()
         return self.images.fill(_images.check_fill(value))
 
     def run(self, kernel: compiling.Kernel, *tensors: Tensor, **options: Any) -> Tensor:
-        return self.result(self.images.run(kernel, *tensors, **options))
+        return self.result(self.apply(self.images, kernel, *tensors, **options))
+
+    def apply(
+        self,
+        images: _images.Images,
+        kernel: compiling.Kernel,
+        *tensors: Tensor,
+        **options: Any,
+    ) -> _images.Images:
+        if images.pixels.shape[0] != 0:
+            return images.run(kernel, *tensors, **options)
+        shape = (0, *options.get("size", images.size), images.channels)
+        return dataclasses.replace(images, pixels=ops.zeros(shape, images.dtype))
 
     def result(self, images: _images.Images) -> Tensor:
         return images.pixels[0] if self._single else images.pixels
+
+
+def _check_size(size: Any, low: int) -> tuple[int, int]:
+    sides = checks.pair("size", size, low)
+    if max(sides) > _LONGEST_SIDE:
+        raise checks.invalid("size", f"at most {_LONGEST_SIDE:,} pixels a side", size)
+    return sides
 
 
 @tensorflow_glue.without_autograph
@@ -157,10 +180,15 @@ def equalize(images: Any, *, value_range: ValueRange = (0, 255)) -> Tensor:
     return _pixel_op("Equalize", images, value_range)
 
 
-def _affine(call: Call, matrix: Tensor, interpolation: str, fill_value: Fill) -> Tensor:
-    _warp.check_interpolation(interpolation)
-    fill = call.fill(fill_value)
-    return call.run(_warp.affine, matrix, shared=[fill], interpolation=interpolation)
+def _affine(
+    call: Call, matrix: Tensor, interpolation: str, fill_value: Fill, border: str
+) -> Tensor:
+    options = {
+        "interpolation": _warp.check_interpolation(interpolation),
+        "border": border,
+    }
+    fill = call.fill(fill_value, border)
+    return call.run(_warp.affine, matrix, shared=[fill], **options)
 
 
 @tensorflow_glue.without_autograph
@@ -177,6 +205,7 @@ def affine(
     *,
     interpolation: str = "nearest",
     fill_value: Fill = None,
+    border: str = "fill",
     value_range: ValueRange = (0, 255),
 ) -> Tensor:
     """Warps by `matrix`, `(a, b, c, d, e, f)`, which maps output to input.
@@ -186,7 +215,7 @@ def affine(
     """
     call = Call(images, value_range)
     matrix = call.parameter("matrix", matrix, shape=(6,))
-    return _affine(call, matrix, interpolation, fill_value)
+    return _affine(call, matrix, interpolation, fill_value, border)
 
 
 def shear_x(
@@ -195,11 +224,12 @@ def shear_x(
     *,
     interpolation: str = "nearest",
     fill_value: Fill = None,
+    border: str = "fill",
     value_range: ValueRange = (0, 255),
 ) -> Tensor:
     """Reads `(u + shear * v, v)`: the top edge stays in place."""
     call = Call(images, value_range)
-    return _warp_op(call, "ShearX", "shear", shear, interpolation, fill_value)
+    return _warp_op(call, "ShearX", "shear", shear, interpolation, fill_value, border)
 
 
 def shear_y(
@@ -208,11 +238,12 @@ def shear_y(
     *,
     interpolation: str = "nearest",
     fill_value: Fill = None,
+    border: str = "fill",
     value_range: ValueRange = (0, 255),
 ) -> Tensor:
     """Reads `(u, v + shear * u)`: the left edge stays in place."""
     call = Call(images, value_range)
-    return _warp_op(call, "ShearY", "shear", shear, interpolation, fill_value)
+    return _warp_op(call, "ShearY", "shear", shear, interpolation, fill_value, border)
 
 
 def translate_x(
@@ -221,11 +252,14 @@ def translate_x(
     *,
     interpolation: str = "nearest",
     fill_value: Fill = None,
+    border: str = "fill",
     value_range: ValueRange = (0, 255),
 ) -> Tensor:
     """Moves the content `pixels` to the left."""
     call = Call(images, value_range)
-    return _warp_op(call, "TranslateX", "pixels", pixels, interpolation, fill_value)
+    return _warp_op(
+        call, "TranslateX", "pixels", pixels, interpolation, fill_value, border
+    )
 
 
 def translate_y(
@@ -234,11 +268,14 @@ def translate_y(
     *,
     interpolation: str = "nearest",
     fill_value: Fill = None,
+    border: str = "fill",
     value_range: ValueRange = (0, 255),
 ) -> Tensor:
     """Moves the content `pixels` up."""
     call = Call(images, value_range)
-    return _warp_op(call, "TranslateY", "pixels", pixels, interpolation, fill_value)
+    return _warp_op(
+        call, "TranslateY", "pixels", pixels, interpolation, fill_value, border
+    )
 
 
 def rotate(
@@ -247,11 +284,14 @@ def rotate(
     *,
     interpolation: str = "nearest",
     fill_value: Fill = None,
+    border: str = "fill",
     value_range: ValueRange = (0, 255),
 ) -> Tensor:
     """Turns anticlockwise about the centre."""
     call = Call(images, value_range)
-    return _warp_op(call, "Rotate", "degrees", degrees, interpolation, fill_value)
+    return _warp_op(
+        call, "Rotate", "degrees", degrees, interpolation, fill_value, border
+    )
 
 
 @tensorflow_glue.without_autograph
@@ -269,7 +309,7 @@ def cutout(
     box = _window.centred_box(
         call.parameter("row", row, whole=True),
         call.parameter("column", column, whole=True),
-        *checks.pair("size", size, 0),
+        *_check_size(size, 0),
     )
     return call.run(_window.cutout, box, shared=[call.fill(fill_value)])
 
@@ -282,16 +322,18 @@ def crop(
     size: int | tuple[int, int],
     *,
     fill_value: Fill = None,
+    border: str = "fill",
     value_range: ValueRange = (0, 255),
 ) -> Tensor:
-    """Cuts out a window of `size`. What lies outside the image is filled."""
+    """Cuts out a window of `size`. Outside the image it is filled, or reflected."""
     call = Call(images, value_range)
     return call.run(
         _window.crop,
         call.parameter("top", top, whole=True),
         call.parameter("left", left, whole=True),
-        shared=[call.fill(fill_value)],
-        size=checks.pair("size", size, 1),
+        shared=[call.fill(fill_value, border)],
+        size=_check_size(size, 1),
+        border=border,
     )
 
 
@@ -306,5 +348,5 @@ def flip(images: Any, *, horizontal: Any = True, vertical: Any = False) -> Tenso
     ):
         if flags is not False:
             flags = call.parameter(name, flags, 0, 1, whole=True)
-            result = result.run(kernel, ops.cast(flags, "bool"))
+            result = call.apply(result, kernel, ops.cast(flags, "bool"))
     return call.result(result)

@@ -30,7 +30,10 @@ def jitter(
     names: tuple[str, ...],
     value_range: tuple[float, float],
 ) -> Tensor:
-    """Applies the named `JITTERS` in turn, each with its column of `amounts`."""
+    """Applies the named `JITTERS` in turn, each with its column of `amounts`.
+
+    Only three channels have a hue, and of any other number the grey is the mean.
+    """
     black, white = value_range
     images = to_images(rows, channels)
     planes = [to_working_dtype(images[..., c]) - black for c in range(channels)]
@@ -51,6 +54,8 @@ def jitter(
 def _luma(planes: Sequence[Tensor]) -> Tensor:
     if len(planes) == 1:
         return planes[0]
+    if len(planes) != 3:
+        return sum(planes) / len(planes)
     return sum(plane * weight for plane, weight in zip(planes, _LUMA, strict=True))
 
 

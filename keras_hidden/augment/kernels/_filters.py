@@ -1,7 +1,9 @@
 """Separable filters: resizing without aliasing, and Gaussian blur."""
 
+import math
 from typing import Any
 
+import keras
 import numpy as np
 from keras import ops
 
@@ -13,10 +15,14 @@ from keras_hidden.augment.kernels._rows import (
     grid,
     indices,
     int32,
+    mirrored,
     per_channel,
     per_image,
     to_working_dtype,
 )
+
+# How far each filter reaches to either side, in the pixels of the coarser image.
+_SUPPORTS = {"bilinear": 1, "bicubic": 2}
 
 
 def resized_crop(
@@ -25,31 +31,48 @@ def resized_crop(
     fill: Tensor,
     *,
     channels: int,
-    size: tuple[int, int],
+    size: tuple[Any, Any],
     pads: bool,
+    interpolation: str = "bilinear",
+    zoom_out: float = 1,
 ) -> Tensor:
-    """Pillow's bilinear resizing of a window: top, left, bottom and right.
+    """Pillow's resizing of a window: top, left, bottom and right.
 
-    If it `pads`, the window may reach past the image along one axis, where it is
-    filled.
+    Args:
+        rows: The images.
+        window: `(count, 4)`. Only the pixels that it touches are read.
+        fill: `(1, channels)`.
+        channels: The number of channels.
+        size: The new height and width, which may be tensors.
+        pads: Whether the window may reach past the image, where it is filled.
+        interpolation: `"bilinear"`, or `"bicubic"`, with which floats may overshoot.
+        zoom_out: If it `pads`, no side of a window is more than `zoom_out * max(1,
+            height / size[0], width / size[1])` times that side of the result.
     """
     count, height, width = geometry(rows, channels)
     top, left, bottom, right = ops.unstack(window, 4, axis=1)
-    taps = [2 * -(-old // new) for old, new in zip((height, width), size, strict=True)]
-    if pads:
-        # Both axes shrink alike, but for rounding the shorter to whole pixels.
-        is_known = all(isinstance(one, int) for one in taps)
-        taps = [3 * (max(taps) if is_known else sum(taps)) // 2] * 2
+    taps = _taps((height, width), size, _SUPPORTS[interpolation], pads, zoom_out)
 
     def swapped(values: Tensor, first: Any, second: Any) -> Tensor:
         values = ops.reshape(values, (count, first, second, channels))
         values = ops.transpose(values, (0, 2, 1, 3))
         return ops.reshape(values, (count, second, first * channels))
 
-    values = _resize_rows(rows, top, bottom, size[0], taps[0])
-    values = swapped(values, size[0], width)
-    values = _resize_rows(values, left, right, size[1], taps[1])
-    values = cast_like(swapped(values, size[1], size[0]), rows)
+    def down(values: Tensor) -> Tensor:
+        return _resize_rows(values, top, bottom, size[0], taps[0], interpolation)
+
+    def across(values: Tensor, lines: Any) -> Tensor:
+        values = swapped(values, lines, width)
+        values = _resize_rows(values, left, right, size[1], taps[1], interpolation)
+        return swapped(values, size[1], lines)
+
+    has_levels = keras.backend.standardize_dtype(rows.dtype) == "uint8"
+    if interpolation == "bicubic" and has_levels:
+        # Pillow goes across first, and clips what overshoots before it goes down.
+        values = down(ops.clip(across(rows, height), 0, 255))
+    else:
+        values = across(down(rows), size[0])
+    values = cast_like(values, rows)
     if not pads:
         return values
     row, column, _ = grid(*size, channels)
@@ -58,26 +81,49 @@ def resized_crop(
     return ops.where(inside, values, per_channel(fill, size[1]))
 
 
+def _taps(old: Any, new: Any, support: int, pads: bool, zoom_out: float) -> list[Any]:
+    """For each axis, how many old pixels can go into a new one."""
+    steps = [-(-before // after) for before, after in zip(old, new, strict=True)]
+    if not pads:
+        return [2 * support * step for step in steps]
+    is_known = all(isinstance(step, int) for step in steps)
+    longest = max(steps) if is_known else ops.maximum(*steps)
+    # A window that fits the image can be half as long again, as sides are rounded.
+    taps = longest * math.ceil(2 * support * max(zoom_out, 1.5))
+    return [min(taps, side) if is_known else ops.minimum(taps, side) for side in old]
+
+
 def _is_inside(
-    places: Tensor, start: Tensor, end: Tensor, new: int, old: Any
+    places: Tensor, start: Tensor, end: Tensor, new: Any, old: Any
 ) -> Tensor:
-    centre = per_image(start) + (float32(places) + 0.5) * per_image((end - start) / new)
+    step = per_image((end - start) / float32(new))
+    centre = per_image(start) + (float32(places) + 0.5) * step
     return (centre >= 0) & (centre < float32(old))
 
 
+def _filter(distance: Tensor, interpolation: str) -> Tensor:
+    """A triangle, or Keys' cubic with a = -0.5."""
+    if interpolation == "bilinear":
+        return ops.maximum(1 - distance, 0.0)
+    near = (1.5 * distance - 2.5) * distance * distance + 1
+    far = -0.5 * (distance - 1) * ops.square(ops.minimum(distance - 2, 0.0))
+    return ops.where(distance < 1, near, far)
+
+
 def _resize_rows(
-    rows: Tensor, start: Tensor, end: Tensor, side: int, taps: Any
+    rows: Tensor, start: Tensor, end: Tensor, side: Any, taps: Any, interpolation: str
 ) -> Tensor:
-    """Each new row is a mean of old ones, under a triangle that widens to shrink."""
+    """Each new row is a mean of old ones, under a filter that widens to shrink."""
     count, height, length = ops.shape(rows)
     start, end = per_image(start), per_image(end)
-    step = (end - start) / side
-    reach = ops.maximum(step, 1.0)
-    centre = start + (np.arange(side, dtype="float32")[:, None] + 0.5) * step
-    source = ops.floor(centre - reach + 0.5) + float32(indices(taps))
-    weights = ops.maximum(1 - ops.abs(source + 0.5 - centre) / reach, 0.0)
-    start, end = ops.maximum(start, 0.0), ops.minimum(end, float32(height))
-    weights = ops.where((source >= start) & (source < end), weights, 0.0)
+    step = (end - start) / float32(side)
+    scale = ops.maximum(step, 1.0)
+    centre = start + (float32(indices(side))[:, None] + 0.5) * step
+    start, end = ops.maximum(ops.floor(start), 0.0), ops.minimum(end, float32(height))
+    first = ops.floor(centre - scale * _SUPPORTS[interpolation] + 0.5)
+    source = ops.maximum(first, start) + float32(indices(taps))
+    weights = _filter(ops.abs(source + 0.5 - centre) / scale, interpolation)
+    weights = ops.where(source < end, weights, 0.0)
     weights /= ops.maximum(ops.sum(weights, axis=2, keepdims=True), 1e-9)
     weights = to_working_dtype(weights, rows)
     index = ops.clip(int32(source), 0, height - 1) + per_image(indices(count)) * height
@@ -101,13 +147,10 @@ def blur(rows: Tensor, sigma: Tensor, *, channels: int, radius: int) -> Tensor:
     weights = to_working_dtype(ops.softmax(-0.5 * ops.square(distances)), rows)
     taps = list(enumerate(map(per_image, ops.unstack(weights, len(offsets), axis=1))))
 
-    def mirrored(place: Tensor, side: Any) -> Tensor:
-        place = (place - radius) % (2 * side)
-        return ops.minimum(place, 2 * side - 1 - place)
-
-    padded = ops.take(rows, mirrored(indices(height + 2 * radius), height), axis=1)
+    lines = mirrored(indices(height + 2 * radius) - radius, height)
+    padded = ops.take(rows, lines, axis=1)
     place = indices((width + 2 * radius) * channels)
-    columns = mirrored(place // channels, width) * channels + place % channels
+    columns = mirrored(place // channels - radius, width) * channels + place % channels
     padded = to_working_dtype(ops.take(padded, columns, axis=2))
     down: Tensor = sum(weight * padded[:, i : i + height] for i, weight in taps)
     across = sum(w * down[:, :, i * channels : (i + width) * channels] for i, w in taps)

@@ -34,7 +34,9 @@ def call(name: str, *arguments: Any) -> Any:
     op = getattr(_library.load().ops, f"keras_hidden_{name}")
     if tensorflow_glue.is_backend() or tensorflow_glue.in_graph():
         return op(*arguments)
-    arrays = (np.asarray(one) if ops.is_tensor(one) else one for one in arguments)
+    arrays = tf.nest.map_structure(
+        lambda one: np.asarray(one) if ops.is_tensor(one) else one, arguments
+    )
     return tf.nest.map_structure(lambda one: ops.array(np.asarray(one)), op(*arrays))
 
 
@@ -42,7 +44,8 @@ def _on_pixels(name: str, pixels: Tensor, *arguments: Any, size: Any = None) -> 
     result = call(name, pixels, *arguments)
     if tf.is_symbolic_tensor(result):
         count, height, width, channels = pixels.shape
-        result.set_shape((count, *(size or (height, width)), channels))
+        sides = [one if isinstance(one, int) else None for one in size or ()]
+        result.set_shape((count, *(sides or (height, width)), channels))
     return result
 
 
@@ -66,9 +69,12 @@ def _affine(
     fill: Tensor,
     *,
     interpolation: str,
-    size: tuple[int, int] | None = None,
+    size: tuple[Any, Any] | None = None,
+    border: str = "fill",
     only: Tensor | None = None,
 ) -> Tensor | None:
+    if interpolation == "bicubic" or border != "fill":
+        return None
     is_bilinear = interpolation == "bilinear"
     if is_bilinear and not _is_computable(pixels):
         return None
@@ -79,14 +85,31 @@ def _affine(
 
 
 def _crop(
-    pixels: Tensor, top: Tensor, left: Tensor, fill: Tensor, *, size: tuple[int, int]
-) -> Tensor:
+    pixels: Tensor,
+    top: Tensor,
+    left: Tensor,
+    fill: Tensor,
+    *,
+    size: tuple[Any, Any],
+    border: str = "fill",
+) -> Tensor | None:
+    if border != "fill":
+        return None
     return _on_pixels("crop", pixels, int32(top), int32(left), fill, size, size=size)
 
 
 def _resized_crop(
-    pixels: Tensor, window: Tensor, fill: Tensor, *, size: tuple[int, int], pads: bool
+    pixels: Tensor,
+    window: Tensor,
+    fill: Tensor,
+    *,
+    size: tuple[Any, Any],
+    pads: bool,
+    interpolation: str = "bilinear",
+    zoom_out: float = 1,
 ) -> Tensor | None:
+    if interpolation == "bicubic":
+        return None
     return _computed("resized_crop", pixels, window, fill, size, size=size)
 
 
@@ -145,6 +168,8 @@ def apply_steps(
     batched: bool = False,
 ) -> Tensor | None:
     if value_range is not None and not _is_computable(pixels):
+        return None
+    if interpolation == "bicubic":
         return None
     enabled = sum(1 << _ops.CODES[name] for name in set(names))
     options = (enabled, interpolation == "bilinear", _form.may_use_vectors())

@@ -5,6 +5,7 @@ loop, and an innermost axis of 3 leaves it nothing to work with. Parameters have
 the batch as their first axis. Sizes may be tensors, but `channels` is an int.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -46,6 +47,12 @@ def grid(height: Any, width: Any, channels: int) -> tuple[Tensor, Tensor, Tensor
     return indices(height)[:, None], position // channels, position % channels
 
 
+def mirrored(place: Tensor, side: Any) -> Tensor:
+    """Reflects any int32 place about the edges of an axis, until it lies within."""
+    place = place % (2 * side)
+    return ops.minimum(place, 2 * side - 1 - place)
+
+
 def per_image(parameter: Tensor) -> Tensor:
     """Lets one value per image broadcast over rows."""
     return ops.reshape(parameter, (-1, 1, 1))
@@ -73,9 +80,9 @@ def per_channel(values: Tensor, width: Any) -> Tensor:
 
 def lookup(tables: Tensor, index: Tensor) -> Tensor:
     """Reads each image's flattened table at `index`, which must be in range."""
-    count = ops.shape(tables)[0]
+    count, *sizes = ops.shape(tables)
     if not is_one(count):
-        index = index + per_image(indices(count)) * (ops.size(tables) // count)
+        index = index + per_image(indices(count)) * math.prod(sizes)
     return ops.take(ops.reshape(tables, (-1,)), index, axis=0)
 
 
@@ -93,9 +100,11 @@ def uint8(values: Tensor) -> Tensor:
 
 
 def cast_like(values: Tensor, rows: Tensor) -> Tensor:
-    """Floats in the dtype of `rows`; for uint8, rounded and clipped."""
+    """Floats in the dtype of `rows`; for uint8 and uint16, rounded and clipped."""
     if keras.backend.is_float_dtype(rows.dtype):
         return ops.cast(values, rows.dtype)
+    if keras.backend.standardize_dtype(rows.dtype) == "uint16":
+        return ops.cast(ops.clip(int32(values + 0.5), 0, 65535), "uint16")
     return uint8(values + 0.5)
 
 

@@ -1,36 +1,47 @@
 """Affine and perspective warps, for any dtype.
 
 A matrix `(a, b, c, d, e, f)` maps the centre `(u, v)` of an output pixel to the
-source point `(a u + b v + c, d u + e v + f)`, as in Pillow.
+source point `(a u + b v + c, d u + e v + f)`, as in Pillow. Outside the image
+lies the fill or, with the border "reflect", the image mirrored about its edges.
 """
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
-import keras
 import numpy as np
 from keras import ops
 
 from keras_hidden._core import checks
 from keras_hidden._core.typing import Tensor
+from keras_hidden.augment.kernels import _sampling
 from keras_hidden.augment.kernels._rows import (
     float32,
     geometry,
     grid,
+    indices,
     int32,
-    lookup,
     per_channel,
     per_image,
-    uint8,
     unfused_product,
 )
 
+_SAMPLERS = {
+    "nearest": _sampling.nearest,
+    "bilinear": _sampling.bilinear,
+    "bicubic": _sampling.bicubic,
+}
+# In the order of the C kernels' `Interpolation`.
+INTERPOLATIONS = tuple(_SAMPLERS)
 _IDENTITY = np.array([1, 0, 0, 0, 1, 0], "float32")
 
 
 def check_interpolation(value: Any) -> str:
-    return checks.choice("interpolation", value, ("nearest", "bilinear"))
+    return checks.choice("interpolation", value, INTERPOLATIONS)
+
+
+def check_border(value: Any) -> str:
+    return checks.choice("border", value, ("fill", "reflect"))
 
 
 def matrices(entry: int | None, amount: Tensor, height: Any, width: Any) -> Tensor:
@@ -60,23 +71,28 @@ def affine(
     *,
     channels: int,
     interpolation: str,
-    size: tuple[int, int] | None = None,
+    size: tuple[Any, Any] | None = None,
+    border: str = "fill",
 ) -> Tensor:
-    """Warps into an image of the same size, or of `size`."""
+    """Warps into an image of the same size, or of `size`, which may hold tensors."""
     height, width = size or geometry(rows, channels)[1:]
     places = grid(height, width, channels)
     if interpolation == "nearest":
         u, v = _fixed_point(matrix, places, height, width)
-        values, inside = _nearest(rows, u, v, places[2], channels)
     else:
         entries = ops.unstack(matrix, 6, axis=1)
         u, v = (_linear(a, b, c, places) for a, b, c in (entries[:3], entries[3:]))
-        values, inside = _bilinear(rows, u, v, places[2], channels)
-    return ops.where(inside, values, per_channel(fill, width))
+    return _read(rows, u, v, fill, width, channels, interpolation, border)
 
 
 def perspective(
-    rows: Tensor, matrix: Tensor, fill: Tensor, *, channels: int, interpolation: str
+    rows: Tensor,
+    matrix: Tensor,
+    fill: Tensor,
+    *,
+    channels: int,
+    interpolation: str,
+    border: str = "fill",
 ) -> Tensor:
     """As `affine`, with a third row of the matrix to divide by."""
     _, height, width = geometry(rows, channels)
@@ -84,11 +100,47 @@ def perspective(
     lines = entries[:3], entries[3:6], entries[6:]
     u, v, depth = (_linear(a, b, c, places) for a, b, c in lines)
     depth = ops.where(ops.abs(depth) < 1e-12, 1e-12, depth)
-    u, v = (ops.clip(point / depth, -1, 2**24) for point in (u, v))
-    if interpolation == "nearest":
-        u, v = int32(ops.floor(u)), int32(ops.floor(v))
-    sample = _nearest if interpolation == "nearest" else _bilinear
-    values, inside = sample(rows, u, v, places[2], channels)
+    u, v = (_readable(point / depth, interpolation) for point in (u, v))
+    return _read(rows, u, v, fill, width, channels, interpolation, border)
+
+
+def sample(
+    rows: Tensor,
+    u: Tensor,
+    v: Tensor,
+    fill: Tensor,
+    *,
+    channels: int,
+    interpolation: str,
+    border: str = "fill",
+) -> Tensor:
+    """Reads the source points `u` and `v`, each `(count, new height, new width)`."""
+    width = ops.shape(u)[2]
+    column = indices(width * channels) // channels
+    u, v = (ops.take(_readable(one, interpolation), column, axis=2) for one in (u, v))
+    return _read(rows, u, v, fill, width, channels, interpolation, border)
+
+
+def _readable(point: Tensor, interpolation: str) -> Tensor:
+    """Any float32 coordinate in the form that `_read` takes."""
+    point = ops.clip(point, -(2**24), 2**24)
+    return int32(ops.floor(point)) if interpolation == "nearest" else point
+
+
+def _read(
+    rows: Tensor,
+    u: Tensor,
+    v: Tensor,
+    fill: Tensor,
+    width: Any,
+    channels: int,
+    interpolation: str,
+    border: str,
+) -> Tensor:
+    """Rows of a new `width`, from a source point for each of their values."""
+    channel = indices(width * channels) % channels
+    read = _SAMPLERS[interpolation]
+    values, inside = read(rows, u, v, channel, channels, border == "reflect")
     return ops.where(inside, values, per_channel(fill, width))
 
 
@@ -111,43 +163,3 @@ def _linear(a: Tensor, b: Tensor, c: Tensor, places: Sequence[Tensor]) -> Tensor
     row, column, _ = places
     across = unfused_product(per_image(a), float32(column) + 0.5)
     return across + (unfused_product(per_image(b), float32(row) + 0.5) + per_image(c))
-
-
-def _nearest(
-    rows: Tensor, u: Tensor, v: Tensor, channel: Tensor, channels: int
-) -> tuple[Tensor, Tensor]:
-    _, height, width = geometry(rows, channels)
-    inside = (u >= 0) & (u < width) & (v >= 0) & (v < height)
-    index = ops.where(inside, (v * width + u) * channels + channel, 0)
-    return lookup(rows, index), inside
-
-
-def _bilinear(
-    rows: Tensor, u: Tensor, v: Tensor, channel: Tensor, channels: int
-) -> tuple[Tensor, Tensor]:
-    _, height, width = geometry(rows, channels)
-    dtype = keras.backend.standardize_dtype(rows.dtype)
-    exact = "float64" if dtype == "float64" else "float32"
-
-    def neighbours(point: Tensor, size: Any) -> tuple[Tensor, ...]:
-        inside = (point >= 0) & (point < float32(size))
-        point = ops.clip(point - 0.5, 0, float32(size - 1))
-        before = int32(point)
-        after = ops.minimum(before + 1, size - 1)
-        return before, after, ops.cast(point - float32(before), exact), inside
-
-    def read(v: Tensor, u: Tensor) -> Tensor:
-        return ops.cast(lookup(rows, (v * width + u) * channels + channel), exact)
-
-    def mix(start: Tensor, end: Tensor, share: Tensor) -> Tensor:
-        if dtype == "uint8":
-            return start + unfused_product(end - start, share)
-        return start + (end - start) * share
-
-    left, right, across, inside_u = neighbours(u, width)
-    top, bottom, down, inside_v = neighbours(v, height)
-    upper = mix(read(top, left), read(top, right), across)
-    lower = mix(read(bottom, left), read(bottom, right), across)
-    values = mix(upper, lower, down)
-    values = uint8(values) if dtype == "uint8" else ops.cast(values, dtype)
-    return values, inside_u & inside_v

@@ -1,5 +1,7 @@
 """Ops that move or cover whole pixels, for any dtype."""
 
+from typing import Any
+
 import numpy as np
 from keras import ops
 
@@ -10,6 +12,7 @@ from keras_hidden.augment.kernels._rows import (
     indices,
     int32,
     lookup,
+    mirrored,
     per_channel,
     per_image,
 )
@@ -75,12 +78,15 @@ def crop(
     fill: Tensor,
     *,
     channels: int,
-    size: tuple[int, int],
+    size: tuple[Any, Any],
+    border: str = "fill",
 ) -> Tensor:
-    """Cuts out a window, which may reach past the image."""
+    """Cuts out a window, which may reach past the image. `size` may hold tensors."""
     _, height, width = geometry(rows, channels)
     row, column, channel = grid(*size, channels)
     v, u = per_image(int32(top)) + row, per_image(int32(left)) + column
+    if border == "reflect":
+        v, u = mirrored(v, height), mirrored(u, width)
     inside = ((v >= 0) & (v < height)) & ((u >= 0) & (u < width))
     v, u = ops.clip(v, 0, height - 1), ops.clip(u, 0, width - 1)
     values = lookup(rows, v * (width * channels) + (u * channels + channel))
