@@ -63,6 +63,14 @@ def _computed(
     return _on_pixels(name, pixels, *arguments, _form.may_use_vectors(), size=size)
 
 
+def interpolation_code(name: str) -> int:
+    return _warp.INTERPOLATIONS.index(name)
+
+
+def _chosen(pixels: Tensor, only: Tensor | None) -> Tensor:
+    return ops.ones(ops.shape(pixels)[:1], "bool") if only is None else only
+
+
 def _affine(
     pixels: Tensor,
     matrix: Tensor,
@@ -73,14 +81,11 @@ def _affine(
     border: str = "fill",
     only: Tensor | None = None,
 ) -> Tensor | None:
-    if interpolation == "bicubic" or border != "fill":
+    if interpolation != "nearest" and not _is_computable(pixels):
         return None
-    is_bilinear = interpolation == "bilinear"
-    if is_bilinear and not _is_computable(pixels):
-        return None
-    count, *own_size, _ = ops.shape(pixels)
-    chosen = ops.ones((count,), "bool") if only is None else only
-    options = (size or own_size, is_bilinear, _form.may_use_vectors())
+    chosen, own_size = _chosen(pixels, only), ops.shape(pixels)[1:3]
+    sampling = (border == "reflect", interpolation_code(interpolation))
+    options = (size or own_size, *sampling, _form.may_use_vectors())
     return _on_pixels("affine", pixels, matrix, chosen, fill, *options, size=size)
 
 
@@ -92,10 +97,9 @@ def _crop(
     *,
     size: tuple[Any, Any],
     border: str = "fill",
-) -> Tensor | None:
-    if border != "fill":
-        return None
-    return _on_pixels("crop", pixels, int32(top), int32(left), fill, size, size=size)
+) -> Tensor:
+    arguments = (int32(top), int32(left), fill, size, border == "reflect")
+    return _on_pixels("crop", pixels, *arguments, size=size)
 
 
 def _resized_crop(
@@ -108,9 +112,8 @@ def _resized_crop(
     interpolation: str = "bilinear",
     zoom_out: float = 1,
 ) -> Tensor | None:
-    if interpolation == "bicubic":
-        return None
-    return _computed("resized_crop", pixels, window, fill, size, size=size)
+    code = interpolation_code(interpolation)
+    return _computed("resized_crop", pixels, window, fill, size, code, size=size)
 
 
 def _flip_horizontally(pixels: Tensor, flag: Tensor) -> Tensor:
@@ -147,6 +150,21 @@ def _towards(pixels: Tensor, partners: Tensor, share: Tensor) -> Tensor | None:
     return _computed("blend", pixels, partners, share)
 
 
+def _jitter(
+    pixels: Tensor,
+    amounts: Tensor,
+    *,
+    names: tuple[str, ...],
+    value_range: ValueRange,
+    only: Tensor | None = None,
+) -> Tensor | None:
+    if pixels.shape[-1] not in (1, 3):
+        return None
+    kinds = [_colour.JITTERS.index(name) for name in names]
+    arguments = (kinds, float32(amounts), _chosen(pixels, only), value_range)
+    return _computed("jitter", pixels, *arguments)
+
+
 def _normalize(pixels: Tensor, scale: Tensor, offset: Tensor) -> Tensor | None:
     return _computed("normalize", pixels, scale, offset)
 
@@ -169,10 +187,8 @@ def apply_steps(
 ) -> Tensor | None:
     if value_range is not None and not _is_computable(pixels):
         return None
-    if interpolation == "bicubic":
-        return None
     enabled = sum(1 << _ops.CODES[name] for name in set(names))
-    options = (enabled, interpolation == "bilinear", _form.may_use_vectors())
+    options = (enabled, interpolation_code(interpolation), _form.may_use_vectors())
     steps = (codes, values, places)
     value_range = value_range or (0, 255)
     return _on_pixels("apply_steps", pixels, *steps, fill, value_range, *options)
@@ -190,6 +206,7 @@ def _on_levels(
 
 # For `paste` and `towards` they take the partners' places, not their pixels.
 COUNTERPARTS: dict[compiling.Kernel, Callable[..., Tensor | None]] = {
+    _colour.jitter: _jitter,
     _colour.normalize: _normalize,
     _colour.towards: _towards,
     _filters.resized_crop: _resized_crop,

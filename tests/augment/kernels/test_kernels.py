@@ -151,7 +151,7 @@ def test_crop_equals_a_slice_of_the_padded_image(image, top, left):
 @pytest.mark.parametrize("turns", [-1, 1, 2, 3, 4])
 def test_quarter_turns_are_exact(turns):
     image = pixels(6, 6, 3)
-    for interpolation in ("nearest", "bilinear"):
+    for interpolation in ("nearest", "bilinear", "bicubic"):
         actual = kernels.rotate(image, 90 * turns, interpolation=interpolation)
         np.testing.assert_array_equal(actual, np.rot90(image, turns))
 
@@ -160,6 +160,44 @@ def test_quarter_turns_are_exact(turns):
 def test_far_translations_give_the_fill_and_never_wrap_around(distance):
     actual = kernels.translate_x(pixels(4, 4, 3), distance, fill_value=(1, 2, 3))
     np.testing.assert_array_equal(actual, np.broadcast_to([1, 2, 3], (4, 4, 3)))
+
+
+@pytest.mark.parametrize("interpolation", ["nearest", "bilinear", "bicubic"])
+@pytest.mark.parametrize("distance", [3, -65533])
+def test_a_reflected_border_repeats_at_any_distance(interpolation, distance):
+    image = pixels(4, 4, 3)
+    wanted = np.pad(image, [(0, 0), (0, 3), (0, 0)], "symmetric")[:, 3:]
+    options = {"interpolation": interpolation, "border": "reflect"}
+    np.testing.assert_array_equal(
+        kernels.translate_x(image, distance, **options), wanted
+    )
+    cut = kernels.crop(image, 0, distance, 4, border="reflect")
+    np.testing.assert_array_equal(cut, wanted)
+
+
+def test_unknown_borders_and_huge_sizes_are_refused_by_name():
+    image = pixels(4, 4, 3)
+    with pytest.raises(ValueError, match="border='wrap'"):
+        kernels.rotate(image, 3, border="wrap")
+    for function in (kernels.crop, kernels.cutout):
+        with pytest.raises(ValueError, match="at most 16,384 pixels"):
+            function(image, 0, 0, (3, 16_385))
+
+
+@pytest.mark.parametrize("form", ["auto", "xla"])
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_an_empty_batch_gives_an_empty_result(form, dtype, monkeypatch):
+    monkeypatch.setenv("KERAS_HIDDEN_KERNELS", form)
+    empty = np.zeros((0, 4, 5, 3), dtype)
+    for result in (
+        kernels.equalize(empty),
+        kernels.contrast(empty, []),
+        kernels.rotate(empty, 9),
+        kernels.cutout(empty, 1, 1, 2),
+        kernels.flip(empty),
+    ):
+        assert result.shape == empty.shape and np.asarray(result).dtype == dtype
+    assert kernels.crop(empty, 0, 0, 2).shape == (0, 2, 2, 3)
 
 
 def test_parameters_can_differ_per_image():

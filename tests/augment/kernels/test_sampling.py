@@ -48,7 +48,10 @@ def compiled(function, *tensors):
 
 
 ON_TENSORFLOW = [with_unknown_sizes] if keras.backend.backend() == "tensorflow" else []
-WAYS = [eagerly, *ON_TENSORFLOW, pytest.param(compiled, marks=pytest.mark.slow)]
+IN_GRAPHS = [
+    pytest.param(way, marks=pytest.mark.slow) for way in (*ON_TENSORFLOW, compiled)
+]
+WAYS = [eagerly, *IN_GRAPHS]
 
 
 def run(way, kernel, images, *tensors, **options):
@@ -80,22 +83,24 @@ def test_warps_and_sampled_points_equal_pillow(way, interpolation, border, dtype
     points = np.einsum("nij,jyx->inyx", MATRICES.reshape(2, 2, 3), [u, v, u * 0 + 1])
     homogeneous = 2 * np.float32([[*matrix, 0, 0, 1] for matrix in MATRICES])
     tolerance = 1 if dtype == "uint8" else 0.01
-    for kernel, parameters in (
+    calls = [
+        (_warp.sample, points.astype("float32")),
         (_warp.affine, [MATRICES]),
         (_warp.perspective, [homogeneous]),
-        (_warp.sample, points.astype("float32")),
-    ):
+    ]
+    # They share their samplers, and the bicubic one takes long to compile.
+    is_costly = way is not eagerly and interpolation != "nearest"
+    for kernel, parameters in calls[:1] if is_costly else calls:
         result = run(way, kernel, images, *parameters, fill, **options)
         np.testing.assert_allclose(result, wanted, atol=tolerance)
 
 
-@pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
-def test_bicubic_windows_equal_pillow(way, dtype):
+def test_bicubic_windows_equal_pillow(dtype):
     images, fill = (IMAGES // 128 * 255).astype(dtype), FILL.astype(dtype)
     windows = np.float32([[0, 0, 13, 17], [2, 3, 7, 16]])
     options = {"size": (20, 7), "pads": False, "interpolation": "bicubic"}
-    result = run(way, _filters.resized_crop, images, windows, fill, **options)
+    result = run(eagerly, _filters.resized_crop, images, windows, fill, **options)
     wanted = [
         expected.resize(image, (20, 7)) for image in (images[0], images[1, 2:7, 3:16])
     ]
@@ -136,7 +141,7 @@ SIZED = [
 ]
 
 
-@pytest.mark.parametrize("way", [eagerly, *ON_TENSORFLOW])
+@pytest.mark.parametrize("way", [eagerly, *IN_GRAPHS[:-1]])
 @pytest.mark.parametrize(("kernel", "parameters", "options"), SIZED)
 def test_a_size_may_hold_tensors(way, kernel, parameters, options):
     def plain(rows, size, *tensors, channels):

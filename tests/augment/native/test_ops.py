@@ -16,6 +16,7 @@ from tests.augment import pillow, references
 from tests.support import pixels
 
 OPS = _library.load().ops
+NEAREST, BILINEAR, BICUBIC = range(3)
 
 pytestmark = pytest.mark.skipif(OPS is None, reason="the kernels were not built")
 
@@ -59,22 +60,22 @@ def both(op, *arguments):
     return plain
 
 
-def apply_steps(images, codes, values, places, bilinear=False):
+def apply_steps(images, codes, values, places, interpolation=NEAREST):
     fill = np.full((1, images.shape[-1]), 128, "uint8")
-    options = (fill, [0, 255], -1, bilinear)
+    options = (fill, [0, 255], -1, interpolation)
     return both(OPS.keras_hidden_apply_steps, images, codes, values, places, *options)
 
 
 @many
-@given(batches(), st.data(), st.booleans())
-def test_a_sequence_of_steps_equals_its_steps_one_by_one(images, data, bilinear):
+@given(batches(), st.data(), st.integers(NEAREST, BICUBIC))
+def test_a_sequence_of_steps_equals_its_steps_one_by_one(images, data, sampling):
     shape = (len(images), data.draw(st.integers(0, 4)))
     codes = [data.draw(st.integers(-1, 20) | integers) for _ in range(np.prod(shape))]
     steps = np.int32(codes).reshape(shape), floats(data, *shape), floats(data, *shape)
     expected = images
     for slot in range(shape[1]):
-        expected = apply_steps(expected, *(one[:, [slot]] for one in steps), bilinear)
-    np.testing.assert_array_equal(apply_steps(images, *steps, bilinear), expected)
+        expected = apply_steps(expected, *(one[:, [slot]] for one in steps), sampling)
+    np.testing.assert_array_equal(apply_steps(images, *steps, sampling), expected)
 
 
 VALUES = {
@@ -98,29 +99,40 @@ def test_pixel_ops_equal_pillow_at_any_size(op, size, channels, divisor, data):
 
 
 @many
-@given(batches(), sizes, st.data(), st.booleans())
-def test_a_warp_gives_only_values_that_were_there(images, size, data, bilinear):
+@given(batches(), sizes, st.data(), st.booleans(), st.integers(NEAREST, BICUBIC))
+def test_a_warp_gives_only_values_that_were_there(
+    images, size, data, reflects, sampling
+):
     matrices, fill = floats(data, len(images), 6), fill_for(images)
+    if data.draw(st.booleans()):
+        matrices[:, [1, 3]] = 0
     chosen = np.arange(len(images)) == 0
     result = both(
-        OPS.keras_hidden_affine, images, matrices, chosen, fill, size, bilinear
+        OPS.keras_hidden_affine,
+        images,
+        matrices,
+        chosen,
+        fill,
+        size,
+        reflects,
+        sampling,
     )
     assert result.shape == (len(images), *size, images.shape[-1])
-    if images.dtype == "uint8" and images.size:
+    if images.dtype == "uint8" and images.size and sampling != BICUBIC:
         known = np.append(images, fill)
         assert known.min() <= result.min() and result.max() <= known.max()
-        assert bilinear or np.isin(result, known).all()
+        assert sampling == BILINEAR or np.isin(result, known).all()
 
 
 @many
-@given(batches(), sizes, st.data())
-def test_any_window_is_resized_or_refused(images, size, data):
+@given(batches(), sizes, st.data(), st.integers(BILINEAR, BICUBIC))
+def test_any_window_is_resized_or_refused(images, size, data, sampling):
     windows = np.sort(floats(data, len(images), 2, 2), axis=1).reshape(-1, 4)
     # TensorFlow runs ops with the tiniest floats taken for 0.
     windows[np.abs(windows) < 1e-30] = 0
     with np.errstate(all="ignore"):
         lengths = windows[:, 2:] - windows[:, :2]
-    arguments = (images, windows, fill_for(images), size)
+    arguments = (images, windows, fill_for(images), size, sampling)
     if (np.isfinite(lengths) & (lengths > 0)).all():
         assert both(OPS.keras_hidden_resized_crop, *arguments).shape[1:3] == size
     else:
@@ -136,7 +148,7 @@ def test_a_resized_window_is_within_a_level_of_pillow(size, new_size, channels, 
     image = pixels(*size, channels)
     top, left = (data.draw(st.integers(0, side - 1)) for side in size)
     expected = references.resize(image[top:, left:].astype("float32"), new_size)
-    arguments = ([[top, left, *size]], fill_for(image), new_size)
+    arguments = ([[top, left, *size]], fill_for(image), new_size, BILINEAR)
     result = both(OPS.keras_hidden_resized_crop, image[None], *arguments)
     np.testing.assert_allclose(result[0], expected, atol=0.6)
     packed = (np.append(np.uint8([9]), image), [1], [size])
@@ -144,20 +156,21 @@ def test_a_resized_window_is_within_a_level_of_pillow(size, new_size, channels, 
     np.testing.assert_array_equal(same, result)
 
 
-def test_thousands_of_rows_shrink_to_their_mean():
+@pytest.mark.parametrize("sampling", [BILINEAR, BICUBIC])
+def test_thousands_of_rows_shrink_to_their_mean(sampling):
     image = pixels(1, 40_000, 17, 3)
-    arguments = (image, [[0, 0, 40_000, 17]], fill_for(image), (1, 17))
+    arguments = (image, [[0, 0, 40_000, 17]], fill_for(image), (1, 17), sampling)
     result = both(OPS.keras_hidden_resized_crop, *arguments)
     np.testing.assert_allclose(result, 127.5, atol=3)
 
 
-ANY_DTYPE = ("uint8", "uint8", "int32", "float64")
+ANY_DTYPE = ("uint8", "uint8", "uint16", "int32", "float64")
 
 
 @given(batches(ANY_DTYPE), sizes, integers, integers)
 def test_a_crop_is_a_slice_of_the_padded_image(images, size, top, left):
     corners = [np.full(len(images), one, "int32") for one in (top, left)]
-    result = OPS.keras_hidden_crop(images, *corners, fill_for(images), size)
+    result = OPS.keras_hidden_crop(images, *corners, fill_for(images), size, False)
     padded = np.tile(fill_for(images), (len(images), 400, 400, 1))
     padded[:, 160 : 160 + images.shape[1], 160 : 160 + images.shape[2]] = images
     top, left = np.clip([top, left], -160, 160) + 160
@@ -260,18 +273,19 @@ X, FILL, TWO = pixels(2, 4, 4, 3), np.uint8([[0, 0, 0]]), np.int32([0, 1])
 STEP, BOXES = np.ones((2, 1), "float32"), np.float32([[0, 0, 2, 2]] * 2)
 SALTS = np.zeros((6, 128), "int32")
 VALID = {
-    "affine": (X, np.zeros((2, 6), "float32"), TWO > 0, FILL, TWO + 1, True, True),
-    "apply_steps": (X, TWO[:, None], STEP, STEP, FILL, np.float32(TWO), 6, True, True),
+    "affine": (X, np.zeros((2, 6), "float32"), TWO > 0, FILL, TWO + 1, True, 1, True),
+    "apply_steps": (X, TWO[:, None], STEP, STEP, FILL, np.float32(TWO), 6, 1, True),
     "blend": (X, TWO, STEP[:, 0], True),
-    "crop": (X, TWO, TWO, FILL, TWO + 1),
+    "crop": (X, TWO, TWO, FILL, TWO + 1, True),
     "draw_rectangles": (BOXES[:, None], TWO, BOXES[0], SALTS[0, :4], 100),
     "draw_steps": (TWO, np.ones((2, 5), "float32"), SALTS, 0, 2, TWO),
     "erase": (X, BOXES[:, None], FILL),
     "erase_with_noise": (X, BOXES[:, None], TWO, np.float32(TWO), 0, True),
     "flip": (X, TWO > 0, True, True),
+    "jitter": (X, TWO, BOXES[:, 2:], TWO > 0, np.float32(TWO), True),
     "normalize": (X, np.float32(FILL), np.float32(FILL), True),
     "paste": (X, TWO, BOXES),
-    "resized_crop": (X, BOXES, FILL, TWO + 1, True),
+    "resized_crop": (X, BOXES, FILL, TWO + 1, 1, True),
     "resized_crop_packed": (
         X.ravel(),
         np.int64([0, 48]),
@@ -279,6 +293,7 @@ VALID = {
         BOXES,
         FILL,
         TWO + 1,
+        1,
         True,
     ),
     "select": (X, X, TWO > 0),
@@ -316,6 +331,11 @@ def test_every_argument_of_another_rank_or_too_short_is_refused(name):
         ("blend", {1: [0, 2]}, "in the batch"),
         ("paste", {1: [-1, 0]}, "in the batch"),
         ("affine", {0: np.float64(X), 3: np.float64(FILL)}, "uint8 or float32"),
+        ("affine", {6: 3}, "no such interpolation"),
+        ("resized_crop", {4: NEAREST}, "no such interpolation"),
+        ("jitter", {0: X[..., :2]}, "1 or 3 channels"),
+        ("jitter", {1: [0, 4]}, "unknown"),
+        ("jitter", {1: [1] * 5}, "too many"),
         ("apply_steps", {4: np.float32(FILL)}, "dtype of the images"),
         ("apply_steps", {0: np.int32(X), 4: np.int32(FILL)}, "nearest warps"),
         ("resized_crop_packed", {1: np.int64([0, 49])}, "within the pixels"),

@@ -36,7 +36,15 @@ def test_no_input_makes_an_op_leave_its_memory_or_the_language(tmp_path):
         for name in ("libasan.so", "libstdc++.so")
     ]
     output = python(
-        *("-m", "pytest", "-s", "tests/augment/native/test_ops.py"),
+        *(
+            "-m",
+            "pytest",
+            "-s",
+        ),
+        *(
+            f"tests/augment/native/test_{name}.py"
+            for name in ("ops", "resampling", "jitter")
+        ),
         cwd=tmp_path,
         PYTHONPATH=str(tmp_path),
         LD_PRELOAD=":".join(preloaded),

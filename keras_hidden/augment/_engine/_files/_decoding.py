@@ -88,8 +88,10 @@ class Decoding:
         start, end, whole = start * scale, end * scale, tf.math.ceil(whole * scale)
         # Other formats are decoded whole.
         margin = _MARGIN + (1 - is_jpeg) * 1e9
-        low = tf.maximum(tf.floor(start) - margin, 0)
-        high = tf.minimum(tf.math.ceil(end) + margin, whole)
+        # A window may miss its image altogether, but a part must not be empty.
+        low = tf.clip_by_value(tf.floor(start) - margin, 0, whole - 1)
+        high = tf.maximum(tf.math.ceil(end) + margin, low + 1)
+        high = tf.minimum(high, whole)
         return Plan(
             tf.gather(self._first_branches(), decoders) + halvings,
             tf.cast(tf.concat([low, high - low], 1), tf.int32),
@@ -138,7 +140,12 @@ class Decoding:
         return pixels.astype(self.dtype, copy=False)
 
     def read(
-        self, contents: Tensor, name: Tensor, plan: Plan, fill: np.ndarray | None
+        self,
+        contents: Tensor,
+        name: Tensor,
+        plan: Plan,
+        fill: np.ndarray | None,
+        interpolation: str = "bilinear",
     ) -> Tensor:
         """One image by its plan. Without a `fill`, the plan is for the whole image."""
         branches = self._branches(contents, name, plan.part)
@@ -148,39 +155,52 @@ class Decoding:
         if fill is None and self.any_shrunk:
             fill = np.zeros((1, self.channels or 1), "uint8")
         if fill is not None:
-            pixels = resized(pixels, plan.window, plan.size, fill)
+            pixels = resized(pixels, plan.window, plan.size, fill, interpolation)
         if self.any_turned:
             pixels = _turned(pixels, plan.turns)
         return pixels
 
 
-def resized(pixels: Tensor, window: Tensor, size: Tensor, fill: np.ndarray) -> Tensor:
+def resized(
+    pixels: Tensor, window: Tensor, size: Tensor, fill: np.ndarray, interpolation: str
+) -> Tensor:
     """The kernel `resized_crop` for one uint8 image, and a window `(1, 4)`."""
     if _form.has_native():
         batch = tf.expand_dims(pixels, 0)
-        arguments = (window, fill, size, _form.may_use_vectors())
+        code = _native_calls.interpolation_code(interpolation)
+        arguments = (window, fill, size, code, _form.may_use_vectors())
         result = tf.squeeze(_native_calls.call("resized_crop", batch, *arguments), 0)
     else:
-        result = _resized_by_tensorflow(pixels, window[0], size, fill[0])
+        result = _resized_by_tensorflow(pixels, window[0], size, fill[0], interpolation)
     result.set_shape((None, None, pixels.shape[-1]))
     return result
 
 
 def _resized_by_tensorflow(
-    pixels: Tensor, window: Tensor, size: Tensor, fill: np.ndarray
+    pixels: Tensor, window: Tensor, size: Tensor, fill: np.ndarray, interpolation: str
 ) -> Tensor:
     """XLA would compile for each size of image. This op has the same filter."""
     start, end, whole = window[:2], window[2:], tf.shape(pixels)[:2]
     low = tf.clip_by_value(tf.cast(tf.floor(start), tf.int32), 0, whole - 1)
     high = tf.clip_by_value(tf.cast(tf.math.ceil(end), tf.int32), low + 1, whole)
     step = (end - start) / tf.cast(size, tf.float32)
-    values = tf.raw_ops.ScaleAndTranslate(
-        images=pixels[None, low[0] : high[0], low[1] : high[1]],
-        size=size,
-        scale=1 / step,
-        translation=(tf.cast(low, tf.float32) - start) / step,
-        kernel_type="triangle",
-    )
+    values = pixels[None, low[0] : high[0], low[1] : high[1]]
+    shift = (tf.cast(low, tf.float32) - start) / step
+    resize = tf.raw_ops.ScaleAndTranslate
+    if interpolation == "bicubic":
+        # Pillow goes across first, and clips what overshoots before it goes down.
+        for axes in ([False, True], [True, False]):
+            values = resize(
+                images=values,
+                size=tf.where(axes, size, tf.shape(values)[1:3]),
+                scale=tf.where(axes, 1 / step, 1.0),
+                translation=tf.where(axes, shift, 0.0),
+                kernel_type="keyscubic",
+            )
+            values = tf.clip_by_value(values, 0, 255)
+    else:
+        options = {"scale": 1 / step, "translation": shift, "kernel_type": "triangle"}
+        values = resize(images=values, size=size, **options)
     inside = []
     for axis in (0, 1):
         places = tf.range(size[axis], dtype=tf.float32) + 0.5

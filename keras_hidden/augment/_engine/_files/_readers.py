@@ -35,8 +35,14 @@ class Reader(abc.ABC):
     sizes: Tensor
 
     @abc.abstractmethod
-    def crops(self, windows: Tensor, size: Size, fill: np.ndarray) -> Tensor:
-        """The batch of each image's window, resized."""
+    def crops(
+        self,
+        windows: Tensor,
+        size: Size,
+        fill: np.ndarray,
+        interpolation: str = "bilinear",
+    ) -> Tensor:
+        """The batch of each image's window, resized. It may reach past the image."""
 
     @abc.abstractmethod
     def one_by_one(self) -> Callable[[Tensor], Tensor]:
@@ -69,15 +75,25 @@ class Encoded(Reader):
     sizes: Tensor
     decoding: Decoding
 
-    def _read(self, place: Tensor, plan: Any, fill: np.ndarray | None) -> Tensor:
+    def _read(self, place: Tensor, plan: Any, *resizing: Any) -> Tensor:
         contents = tf.gather(self.sources, place)
-        return self.decoding.read(contents, tf.constant(_ENCODED), plan, fill)
+        return self.decoding.read(contents, tf.constant(_ENCODED), plan, *resizing)
 
-    def crops(self, windows: Tensor, size: Size, fill: np.ndarray) -> Tensor:
+    def crops(
+        self,
+        windows: Tensor,
+        size: Size,
+        fill: np.ndarray,
+        interpolation: str = "bilinear",
+    ) -> Tensor:
         new_sizes = tf.zeros_like(self.sizes) + size
         plan = self.decoding.plan(self.headers, self.sizes, windows, new_sizes)
         rows = (tf.range(tf.size(self.sources)), plan)
-        return _loop(lambda place, row: self._read(place, row, fill), rows, size, fill)
+
+        def crop(place: Tensor, row: Any) -> Tensor:
+            return self._read(place, row, fill, interpolation)
+
+        return _loop(crop, rows, size, fill)
 
     def one_by_one(self) -> Callable[[Tensor], Tensor]:
         sizes = self.sizes
@@ -96,13 +112,13 @@ class Files(Encoded):
 
     byte_counts: Tensor
 
-    def _read(self, place: Tensor, plan: Any, fill: np.ndarray | None) -> Tensor:
+    def _read(self, place: Tensor, plan: Any, *resizing: Any) -> Tensor:
         path = tf.gather(self.sources, place)
         contents = tf.io.read_file(path)
         is_same = tf.strings.length(contents) == tf.gather(self.byte_counts, place)
         message = "has changed since it was indexed. Make the ImageFiles again."
         with tf.control_dependencies([tf.debugging.Assert(is_same, [path, message])]):
-            return self.decoding.read(tf.identity(contents), path, plan, fill)
+            return self.decoding.read(tf.identity(contents), path, plan, *resizing)
 
     def naming_bad_files(self, work: Callable[[], Any]) -> Any:
         """TensorFlow's decoders know no path, and only a dataset can catch an error.
@@ -152,17 +168,24 @@ class Packed(Reader):
     starts: Tensor
     sizes: Tensor
 
-    def crops(self, windows: Tensor, size: Size, fill: np.ndarray) -> Tensor:
+    def crops(
+        self,
+        windows: Tensor,
+        size: Size,
+        fill: np.ndarray,
+        interpolation: str = "bilinear",
+    ) -> Tensor:
         if not _form.has_native():
             whole = self.one_by_one()
 
             def crop(place: Tensor, window: Tensor) -> Tensor:
-                new_size = tf.constant(size)
-                return _decoding.resized(whole(place), window[None], new_size, fill)
+                arguments = (window[None], tf.constant(size), fill, interpolation)
+                return _decoding.resized(whole(place), *arguments)
 
             return _loop(crop, (tf.range(tf.size(self.starts)), windows), size, fill)
         images = (self.pixels, self.starts, self.sizes)
-        arguments = (windows, fill, size, _form.may_use_vectors())
+        code = _native_calls.interpolation_code(interpolation)
+        arguments = (windows, fill, size, code, _form.may_use_vectors())
         result = _native_calls.call("resized_crop_packed", *images, *arguments)
         return tf.ensure_shape(result, (None, *size, self.channels))
 

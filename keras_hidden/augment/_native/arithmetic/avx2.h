@@ -48,6 +48,27 @@ int64_t sharpen_avx2(const uint8_t *from, uint8_t *to, int64_t count, int64_t do
 int64_t color_avx2(const uint8_t *pixels, uint8_t *to, int64_t count, float factor);
 int64_t sum_luma_avx2(const uint8_t *pixels, int64_t count, int64_t *sum);
 int64_t reverse_rgb_avx2(const uint8_t *from, uint8_t *to, int64_t count);
+/* To and from planes of floats, which hold the levels less `black`. */
+enum { PLANE = 512 };
+int64_t split_rgb_avx2(const uint8_t *pixels, float planes[3][PLANE], int64_t count,
+                       float black);
+int64_t join_rgb_avx2(float planes[3][PLANE], uint8_t *pixels, int64_t count,
+                      float black);
+
+/* shuffle_avx2.c moves the bytes of a row. */
+enum { SHUFFLED = 16, SHUFFLE_REACH = 32 };
+
+/* The sources of SHUFFLED bytes in a row: `places` count from `start`. */
+typedef struct {
+    int64_t start;
+    uint8_t places[SHUFFLED];
+} Shuffle;
+
+/* Counts bytes. */
+int64_t shuffle_row_avx2(const uint8_t *from, uint8_t *to, const Shuffle *shuffles,
+                         int64_t count);
+/* Counts pixels, whose size must divide 16. */
+int64_t reverse_avx2(const uint8_t *from, uint8_t *to, int64_t count, int64_t bytes);
 
 /* warp_avx2.c counts pixels of an RGB row. */
 typedef struct {
@@ -60,9 +81,13 @@ typedef struct {
 } Line;
 
 int64_t nearest_row_avx2(Image source, uint8_t *row, int64_t width, FixedLine u,
-                         FixedLine v, const uint8_t *fill);
+                         FixedLine v, Border border);
 int64_t bilinear_row_avx2(Image source, uint8_t *row, int64_t width, Line u, Line v,
-                          const uint8_t *fill);
+                          Border border);
+/* `padded` has CUBIC_MARGIN pixels around the source, and four bytes after it. */
+enum { CUBIC_MARGIN = 2 };
+int64_t bicubic_row_avx2(Image padded, uint8_t *row, int64_t width, Line u, Line v,
+                         Border border);
 
 /* resize_avx2.c counts values, then RGB pixels. resize.c explains the numbers. */
 enum { WEIGHT_BITS = 14, FRACTION_BITS = 7 };
@@ -72,5 +97,12 @@ int64_t mix_rows_avx2(const uint8_t *const *rows, const int16_t *weights,
 int64_t mix_rgb_columns_avx2(const int16_t *mixed, const int32_t *first,
                              const int16_t *weights, int64_t taps, uint8_t *row,
                              int64_t count);
+/* For going across first. The former counts RGB pixels, and needs room for one more. */
+int64_t mix_columns_first_avx2(const int16_t *levels, const int32_t *first,
+                               const int16_t *weights, int64_t taps, int16_t *mixed,
+                               int64_t count);
+int64_t mix_rows_last_avx2(const uint8_t *const *rows, const int16_t *weights,
+                           int64_t pair_stride, int64_t taps, uint8_t *row,
+                           int64_t count);
 
 #endif

@@ -24,6 +24,12 @@ typedef struct {
     int64_t top, left, bottom, right;
 } Box;
 
+/* What lies outside an image: one pixel as a fill, or else the image, mirrored. */
+typedef struct {
+    const uint8_t *fill;
+    bool reflects;
+} Border;
+
 static inline int64_t pixel_bytes(Image image) {
     return image.channels * image.value_bytes;
 }
@@ -46,6 +52,13 @@ static inline uint8_t *pixel_at(Image image, int64_t row, int64_t column) {
 
 static inline int64_t clamp(int64_t value, int64_t low, int64_t high) {
     return value < low ? low : value > high ? high : value;
+}
+
+/* Reflects a place about the edges of an axis, until it lies within. */
+static inline int64_t mirrored(int64_t place, int64_t size) {
+    place = place < 0 ? -1 - place : place;
+    place = place < 2 * size ? place : place % (2 * size);
+    return place < size ? place : 2 * size - 1 - place;
 }
 
 /* NaN gives `low`. */
@@ -76,6 +89,7 @@ static inline Image copy_image(Image from, Image to) {
 static inline void copy_pixel(uint8_t *to, const uint8_t *from, int64_t bytes) {
     switch (bytes) {
     case 1: memcpy(to, from, 1); break;
+    case 2: memcpy(to, from, 2); break;
     case 3: memcpy(to, from, 3); break;
     case 4: memcpy(to, from, 4); break;
     case 12: memcpy(to, from, 12); break;

@@ -38,20 +38,43 @@ Box clipped(Box box, Image image);
 void cutout(Image image, Box box, const uint8_t *fill);
 void paste(Image other, Image image, Box box);
 void crop(Image source, Image result, int64_t top, int64_t left, const uint8_t *fill);
+void crop_reflected(Image source, Image result, int64_t top, int64_t left);
 void flip_vertically(Image source, Image result);
 void flip_horizontally(Image source, Image result, bool avx2);
 
 /* warp.c: any values if nearest, else uint8 or float32. */
 
-void affine_nearest(Image source, Image result, const float matrix[6],
-                    const uint8_t *fill, bool avx2);
-void affine_bilinear(Image source, Image result, const float matrix[6],
-                     const uint8_t *fill, bool avx2);
+typedef enum { NEAREST, BILINEAR, BICUBIC } Interpolation;
 
-/* resize.c: uint8 or float32. The window is finite and not empty. */
+void affine(Image source, Image result, const float matrix[6], Border border,
+            Interpolation interpolation, bool avx2);
+
+/* resize.c: uint8 or float32, bilinear or bicubic. The window is finite and not
+ * empty. */
 
 bool resized_crop(Image source, Image result, const float window[4],
-                  const uint8_t *fill, bool avx2);
+                  const uint8_t *fill, Interpolation interpolation, bool avx2);
+
+/* jitter.c: uint8 or float32, with 1 or 3 channels. `range` is black and white. */
+
+/* In the order of `JITTERS` in kernels/_colour.py. */
+enum {
+    JITTER_BRIGHTNESS,
+    JITTER_CONTRAST,
+    JITTER_SATURATION,
+    JITTER_HUE,
+    JITTER_KINDS
+};
+
+/* One image's jitters, at most JITTER_KINDS. */
+typedef struct {
+    const int32_t *kinds;
+    const float *amounts;
+    int64_t count;
+} Jitters;
+
+void jitter(Image source, Image result, Jitters jitters, const float range[2],
+            bool avx2);
 
 /* values.c: uint8 or float32. `range` is black and white. */
 
@@ -95,7 +118,8 @@ typedef struct {
 
 typedef struct {
     uint32_t enabled; /* A bit for each code. Other steps are left out. */
-    bool bilinear, avx2;
+    Interpolation interpolation;
+    bool avx2;
     const uint8_t *fill;
     uint8_t *spare_image, *tables;
 } StepOptions;

@@ -69,4 +69,10 @@ static inline AVX2 __m256i join_channels(const __m256 channels[3]) {
     return _mm256_shuffle_epi8(planes, interleave);
 }
 
+/* The same from int32 channels, where `values[i]` has the pixels `i` and `i + 4`. */
+static inline AVX2 __m256i join_pixels(const __m256i values[4]) {
+    return _mm256_packus_epi16(_mm256_packs_epi32(values[0], values[1]),
+                               _mm256_packs_epi32(values[2], values[3]));
+}
+
 #endif

@@ -1,98 +1,15 @@
-/* Pillow's bilinear resizing of a window: each new pixel is a mean of old ones, under a
- * triangle that widens to shrink.
+/* Pillow's resizing of a window: each new pixel is a mean of old ones, under a filter
+ * that widens to shrink.
  *
  * For each new row, whole old rows are mixed first, and then that row's columns. Levels
  * are mixed in integers: weights have WEIGHT_BITS, and the mixed row FRACTION_BITS.
+ * Bicubic levels go across first, as Pillow clips what overshoots between the two.
  */
 #include <math.h>
 #include <stdlib.h>
 
 #include "avx2.h"
-#include "kernels.h"
-
-/* How the new pixels along one axis come from the old ones. */
-typedef struct {
-    int64_t skipped, count; /* New pixels before the image begins, and inside it. */
-    int64_t low, high;      /* The old pixels that are read. */
-    int64_t taps;           /* The most for one new pixel, rounded up to pairs. */
-    int32_t *first;         /* Each new pixel's first tap, counted from `low`. */
-    int32_t *used;          /* Its number of taps. */
-    float *weights;         /* Indexed by `weight_index`. */
-    int16_t *fixed_weights;
-} Axis;
-
-/* A pair of taps lies side by side for all new pixels, as the vector code reads it. */
-static inline int64_t weight_index(const Axis *axis, int64_t pixel, int64_t tap) {
-    return (tap / 2 * axis->count + pixel) * 2 + tap % 2;
-}
-
-static int64_t floor_within(double value, int64_t low, int64_t high) {
-    return value <= (double)low ? low : value >= (double)high ? high : (int64_t)value;
-}
-
-static int64_t ceiling_within(double value, int64_t low, int64_t high) {
-    int64_t whole = floor_within(value, low, high);
-    return whole < high && (double)whole < value ? whole + 1 : whole;
-}
-
-static void weigh_pixel(Axis *axis, int64_t pixel, double centre, double reach) {
-    int64_t first = floor_within(centre - reach + 0.5, axis->low, axis->high - 1);
-    int64_t end = floor_within(centre + reach + 0.5, first + 1, axis->high);
-    int64_t used = clamp(end - first, 1, axis->taps);
-    axis->first[pixel] = (int32_t)(first - axis->low);
-    axis->used[pixel] = (int32_t)used;
-
-    double offset = (double)first + 0.5 - centre, total = 0, so_far = 0;
-    for (int64_t tap = 0; tap < used; tap++) {
-        double height = reach - fabs(offset + (double)tap);
-        height = height > 1e-9 ? height : 1e-9;
-        axis->weights[weight_index(axis, pixel, tap)] = (float)(height / reach);
-        total += axis->weights[weight_index(axis, pixel, tap)];
-    }
-    /* Rounding the running sum makes the fixed weights add up to exactly one. */
-    double scale = 1 / total;
-    int32_t given = 0;
-    for (int64_t tap = 0; tap < used; tap++) {
-        int64_t index = weight_index(axis, pixel, tap);
-        so_far += axis->weights[index];
-        int32_t due = (int32_t)(so_far * scale * (1 << WEIGHT_BITS) + 0.5);
-        axis->weights[index] = (float)(axis->weights[index] * scale);
-        axis->fixed_weights[index] = (int16_t)(due - given);
-        given = due;
-    }
-}
-
-static bool plan_axis(Axis *axis, double start, double end, int64_t old, int64_t new) {
-    double step = (end - start) / (double)new, reach = step > 1 ? step : 1;
-    axis->low = floor_within(start, 0, old - 1);
-    axis->high = ceiling_within(end, axis->low + 1, old);
-    axis->skipped = ceiling_within(-start / step - 0.5, 0, new);
-    axis->count =
-        ceiling_within(((double)old - start) / step - 0.5, axis->skipped, new) -
-        axis->skipped;
-    axis->taps = (ceiling_within(2 * reach, 1, axis->high - axis->low) + 1) / 2 * 2;
-
-    size_t count = (size_t)axis->count + 1, weights = count * (size_t)axis->taps;
-    axis->first = malloc(count * sizeof(int32_t));
-    axis->used = malloc(count * sizeof(int32_t));
-    axis->weights = calloc(weights, sizeof(float));
-    axis->fixed_weights = calloc(weights, sizeof(int16_t));
-    if (!axis->first || !axis->used || !axis->weights || !axis->fixed_weights) {
-        return false;
-    }
-    for (int64_t pixel = 0; pixel < axis->count; pixel++) {
-        double centre = start + ((double)(axis->skipped + pixel) + 0.5) * step;
-        weigh_pixel(axis, pixel, centre, reach);
-    }
-    return true;
-}
-
-static void free_axis(Axis *axis) {
-    free(axis->first);
-    free(axis->used);
-    free(axis->weights);
-    free(axis->fixed_weights);
-}
+#include "axis.h"
 
 /* What making one new row needs. */
 typedef struct {
@@ -217,6 +134,84 @@ static void resize_rows(const Work *work, Image source, Image result) {
     }
 }
 
+LOOP widen_loop(const uint8_t *restrict from, int16_t *restrict to, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        to[i] = from[i];
+    }
+}
+COMPILE_TWICE(widen,
+              (const uint8_t *restrict from, int16_t *restrict to, int64_t count),
+              (from, to, count))
+
+static void mix_columns_first(const Work *work, const uint8_t *row, int16_t *mixed) {
+    enum { SHIFT = WEIGHT_BITS - FRACTION_BITS };
+    const Axis *across = &work->across;
+    const int16_t *levels = work->mixed, *weights = across->fixed_weights;
+    int64_t channels = work->channels;
+    widen(work->avx2, row, work->mixed, work->length);
+    int64_t x = IF_AVX2(work->avx2 && channels == 3,
+                        mix_columns_first_avx2(levels, across->first, weights,
+                                               across->taps, mixed, across->count));
+    for (; x < across->count; x++) {
+        for (int64_t c = 0; c < channels; c++) {
+            const int16_t *values = levels + across->first[x] * channels + c;
+            int32_t sum = 1 << (SHIFT - 1);
+            for (int64_t tap = 0; tap < across->used[x]; tap++) {
+                sum += weights[weight_index(across, x, tap)] * values[tap * channels];
+            }
+            mixed[x * channels + c] =
+                (int16_t)clamp(sum >> SHIFT, 0, 255 << FRACTION_BITS);
+        }
+    }
+}
+
+/* Here `work->rows` hold int16. */
+static void mix_rows_last(const Work *work, int64_t y, uint8_t *row) {
+    enum { SHIFT = WEIGHT_BITS + FRACTION_BITS };
+    const Axis *down = &work->down;
+    const int16_t *weights = down->fixed_weights;
+    int64_t length = work->across.count * work->channels;
+    int64_t i = IF_AVX2(work->avx2,
+                        mix_rows_last_avx2(work->rows, weights + 2 * y, 2 * down->count,
+                                           down->used[y], row, length));
+    for (; i < length; i++) {
+        int32_t sum = 1 << (SHIFT - 1);
+        for (int64_t tap = 0; tap < down->used[y]; tap++) {
+            sum += weights[weight_index(down, y, tap)] *
+                   ((const int16_t *)work->rows[tap])[i];
+        }
+        row[i] = (uint8_t)clamp(sum >> SHIFT, 0, 255);
+    }
+}
+
+/* Each old row is mixed across once, and kept for as long as new rows need it. */
+static bool resize_across_first(const Work *work, Image source, Image result) {
+    const Axis *down = &work->down;
+    int64_t stride = (work->across.count + 1) * work->channels, next = 0;
+    int16_t *kept = malloc((size_t)(down->taps * stride) * sizeof *kept);
+    if (!kept) {
+        return false;
+    }
+    for (int64_t y = 0; y < down->count; y++) {
+        for (; next < down->first[y] + down->used[y]; next++) {
+            mix_columns_first(work,
+                              pixel_at(source, down->low + next, work->across.low),
+                              kept + next % down->taps * stride);
+        }
+        int64_t slot = down->first[y] % down->taps;
+        for (int64_t tap = 0; tap < down->taps; tap++) {
+            work->rows[tap] = (const uint8_t *)(kept + slot * stride);
+            if (tap + 1 < down->used[y]) {
+                slot = slot + 1 < down->taps ? slot + 1 : 0;
+            }
+        }
+        mix_rows_last(work, y,
+                      pixel_at(result, down->skipped + y, work->across.skipped));
+    }
+    free(kept);
+    return true;
+}
+
 static bool is_plain_crop(const float window[4], Image result) {
     return window[0] == floorf(window[0]) && window[1] == floorf(window[1]) &&
            (double)window[2] - window[0] == (double)result.height &&
@@ -224,15 +219,16 @@ static bool is_plain_crop(const float window[4], Image result) {
 }
 
 bool resized_crop(Image source, Image result, const float window[4],
-                  const uint8_t *fill, bool avx2) {
+                  const uint8_t *fill, Interpolation interpolation, bool avx2) {
     if (is_plain_crop(window, result)) {
         crop(source, result, to_integer(window[0]), to_integer(window[1]), fill);
         return true;
     }
     Work work = {.channels = source.channels, .avx2 = avx2};
-    bool has_memory =
-        plan_axis(&work.down, window[0], window[2], source.height, result.height) &&
-        plan_axis(&work.across, window[1], window[3], source.width, result.width);
+    bool has_memory = plan_axis(&work.down, window[0], window[2], source.height,
+                                result.height, interpolation) &&
+                      plan_axis(&work.across, window[1], window[3], source.width,
+                                result.width, interpolation);
     if (has_memory) {
         work.length = (work.across.high - work.across.low) * source.channels;
         int64_t padded = work.length + (work.across.taps + 2) * source.channels;
@@ -246,7 +242,11 @@ bool resized_crop(Image source, Image result, const float window[4],
             fill_pixels(result.data, result.height * result.width, fill,
                         pixel_bytes(result));
         }
-        resize_rows(&work, source, result);
+        if (interpolation == BICUBIC && source.value_bytes == 1) {
+            has_memory = resize_across_first(&work, source, result);
+        } else {
+            resize_rows(&work, source, result);
+        }
     }
     free_axis(&work.down);
     free_axis(&work.across);

@@ -55,4 +55,32 @@ AVX2 int64_t reverse_rgb_avx2(const uint8_t *from, uint8_t *to, int64_t count) {
     }
     return i;
 }
+
+AVX2 int64_t split_rgb_avx2(const uint8_t *pixels, float planes[3][PLANE],
+                            int64_t count, float black) {
+    int64_t i = 0;
+    for (; i + 8 <= count; i += 8) {
+        __m256i eight = load_rgb(pixels + 3 * i);
+        for (int c = 0; c < 3; c++) {
+            __m256 values = _mm256_cvtepi32_ps(channel_of(eight, c));
+            _mm256_storeu_ps(planes[c] + i,
+                             _mm256_sub_ps(values, _mm256_set1_ps(black)));
+        }
+    }
+    return i;
+}
+
+AVX2 int64_t join_rgb_avx2(float planes[3][PLANE], uint8_t *pixels, int64_t count,
+                           float black) {
+    int64_t i = 0;
+    for (; i + 8 <= count; i += 8) {
+        __m256 channels[3];
+        for (int c = 0; c < 3; c++) {
+            channels[c] = _mm256_add_ps(_mm256_loadu_ps(planes[c] + i),
+                                        _mm256_set1_ps(black + 0.5f));
+        }
+        store_rgb(pixels + 3 * i, join_channels(channels));
+    }
+    return i;
+}
 #endif

@@ -42,11 +42,8 @@ static void warp(OpCode code, float value, Image source, Image result,
     } else {
         matrix[entry[code]] = value;
     }
-    if (options->bilinear) {
-        affine_bilinear(source, result, matrix, options->fill, options->avx2);
-    } else {
-        affine_nearest(source, result, matrix, options->fill, options->avx2);
-    }
+    affine(source, result, matrix, (Border){options->fill, false},
+           options->interpolation, options->avx2);
 }
 
 /* Cutout's hole, about the pixel at `place`, from 0 to 1, among all pixels. */

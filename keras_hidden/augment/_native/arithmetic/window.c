@@ -65,14 +65,41 @@ void flip_vertically(Image source, Image result) {
     }
 }
 
+static void reverse_pixels(const uint8_t *from, uint8_t *to, int64_t count,
+                           int64_t bytes, bool avx2) {
+    int64_t i = bytes == 3 ? IF_AVX2(avx2, reverse_rgb_avx2(from, to, count))
+                           : IF_AVX2(avx2 && 16 % bytes == 0,
+                                     reverse_avx2(from, to, count, bytes));
+    for (; i < count; i++) {
+        copy_pixel(to + i * bytes, from + (count - 1 - i) * bytes, bytes);
+    }
+}
+
 void flip_horizontally(Image source, Image result, bool avx2) {
-    int64_t bytes = pixel_bytes(source), width = source.width;
     for (int64_t row = 0; row < source.height; row++) {
-        const uint8_t *from = pixel_at(source, row, 0);
-        uint8_t *to = pixel_at(result, row, 0);
-        int64_t i = IF_AVX2(avx2 && bytes == 3, reverse_rgb_avx2(from, to, width));
-        for (; i < width; i++) {
-            copy_pixel(to + i * bytes, from + (width - 1 - i) * bytes, bytes);
+        reverse_pixels(pixel_at(source, row, 0), pixel_at(result, row, 0), source.width,
+                       pixel_bytes(source), avx2);
+    }
+}
+
+void crop_reflected(Image source, Image result, int64_t top, int64_t left) {
+    int64_t bytes = pixel_bytes(source), period = 2 * source.width;
+    int64_t start = (left % period + period) % period;
+    for (int64_t y = 0; y < result.height; y++) {
+        const uint8_t *from = pixel_at(source, mirrored(top + y, source.height), 0);
+        /* A row is made of runs that go forwards and backwards in turn. */
+        for (int64_t x = 0, place = start, run; x < result.width; x += run) {
+            bool forwards = place < source.width;
+            int64_t end = forwards ? source.width : period;
+            run = clamp(end - place, 0, result.width - x);
+            uint8_t *to = pixel_at(result, y, x);
+            if (forwards) {
+                memcpy(to, from + place * bytes, (size_t)(run * bytes));
+            } else {
+                reverse_pixels(from + (period - place - run) * bytes, to, run, bytes,
+                               false);
+            }
+            place = forwards ? source.width : 0;
         }
     }
 }

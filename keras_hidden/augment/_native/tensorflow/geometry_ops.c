@@ -12,25 +12,26 @@ static void run_affine(Call *call) {
     const uint8_t *chosen = take_array(call, "chosen", SHAPE(count)).data;
     const uint8_t *fill = take_array(call, "fill", SHAPE(1, channels)).data;
     Size size = take_size(call);
-    bool bilinear = take_flag(call, "bilinear"), avx2 = take_avx2(call);
-    if (bilinear) {
+    Border border = {fill, take_flag(call, "reflects")};
+    Interpolation interpolation = take_interpolation(call, NEAREST);
+    bool avx2 = take_avx2(call);
+    if (interpolation != NEAREST) {
         require_levels_or_floats(call, source.type);
     }
     Batch result = new_images(call, source.type, count, size, channels);
     for (int64_t i = 0; !call->failed && i < count; i++) {
         Image from = image_of(source, i), to = image_of(result, i);
-        if (!chosen[i]) {
-            crop(from, to, 0, 0, fill);
-        } else if (bilinear) {
-            affine_bilinear(from, to, matrices + 6 * i, fill, avx2);
+        if (chosen[i]) {
+            affine(from, to, matrices + 6 * i, border, interpolation, avx2);
         } else {
-            affine_nearest(from, to, matrices + 6 * i, fill, avx2);
+            crop(from, to, 0, 0, fill);
         }
     }
 }
 DEFINE_OP(affine, "Affine",
           .inputs = {"images: T", "matrices: float", "chosen: bool", "fill: T",
-                     "size: int32", "bilinear: bool", "vectors: bool"},
+                     "size: int32", "reflects: bool", "interpolation: int32",
+                     "vectors: bool"},
           .outputs = {"result: T"}, .attributes = {ANY_PIXELS});
 
 static void run_crop(Call *call) {
@@ -40,13 +41,19 @@ static void run_crop(Call *call) {
     const int32_t *lefts = take_array(call, "lefts", SHAPE(count)).data;
     const uint8_t *fill = take_array(call, "fill", SHAPE(1, channels)).data;
     Batch result = new_images(call, source.type, count, take_size(call), channels);
+    bool reflects = take_flag(call, "reflects");
     for (int64_t i = 0; !call->failed && i < count; i++) {
-        crop(image_of(source, i), image_of(result, i), tops[i], lefts[i], fill);
+        Image from = image_of(source, i), to = image_of(result, i);
+        if (reflects) {
+            crop_reflected(from, to, tops[i], lefts[i]);
+        } else {
+            crop(from, to, tops[i], lefts[i], fill);
+        }
     }
 }
 DEFINE_OP(crop, "Crop",
           .inputs = {"images: T", "tops: int32", "lefts: int32", "fill: T",
-                     "size: int32"},
+                     "size: int32", "reflects: bool"},
           .outputs = {"result: T"}, .attributes = {ANY_PIXELS});
 
 static void run_flip(Call *call) {
@@ -69,12 +76,12 @@ DEFINE_OP(flip, "Flip",
           .outputs = {"result: T"}, .attributes = {ANY_PIXELS});
 
 static void resize_one(Call *call, Image from, Image to, const float window[4],
-                       const uint8_t *fill, bool avx2) {
+                       const uint8_t *fill, Interpolation interpolation, bool avx2) {
     bool is_finite = isfinite(window[2] - window[0]) && isfinite(window[3] - window[1]);
     require(call, is_finite && window[0] < window[2] && window[1] < window[3],
             "A window must be finite, and not empty.");
     if (!call->failed) {
-        require_memory(call, resized_crop(from, to, window, fill, avx2));
+        require_memory(call, resized_crop(from, to, window, fill, interpolation, avx2));
     }
 }
 
@@ -84,15 +91,16 @@ static void run_resized_crop(Call *call) {
     const float *windows = take_array(call, "windows", SHAPE(count, 4)).data;
     const uint8_t *fill = take_array(call, "fill", SHAPE(1, channels)).data;
     Batch result = new_images(call, source.type, count, take_size(call), channels);
+    Interpolation interpolation = take_interpolation(call, BILINEAR);
     bool avx2 = take_avx2(call);
     for (int64_t i = 0; !call->failed && i < count; i++) {
         resize_one(call, image_of(source, i), image_of(result, i), windows + 4 * i,
-                   fill, avx2);
+                   fill, interpolation, avx2);
     }
 }
 DEFINE_OP(resized_crop, "ResizedCrop",
           .inputs = {"images: T", "windows: float", "fill: T", "size: int32",
-                     "vectors: bool"},
+                     "interpolation: int32", "vectors: bool"},
           .outputs = {"result: T"}, .attributes = {LEVELS_OR_FLOATS});
 
 /* The same for images of any sizes, which lie one after another in `pixels`. */
@@ -105,6 +113,7 @@ static void run_resized_crop_packed(Call *call) {
     Array fill = take_array(call, "fill", SHAPE(1, ANY));
     int64_t channels = fill.shape.sizes[1];
     Batch result = new_images(call, TF_UINT8, count, take_size(call), channels);
+    Interpolation interpolation = take_interpolation(call, BILINEAR);
     bool avx2 = take_avx2(call);
     for (int64_t i = 0; !call->failed && i < count; i++) {
         int64_t start = ((const int64_t *)starts.data)[i];
@@ -116,11 +125,12 @@ static void run_resized_crop_packed(Call *call) {
         if (!call->failed) {
             from.data = (uint8_t *)pixels.data + start;
             resize_one(call, from, image_of(result, i), windows + 4 * i, fill.data,
-                       avx2);
+                       interpolation, avx2);
         }
     }
 }
 DEFINE_OP(resized_crop_packed, "ResizedCropPacked",
           .inputs = {"pixels: uint8", "starts: int64", "sizes: int32", "windows: float",
-                     "fill: uint8", "size: int32", "vectors: bool"},
+                     "fill: uint8", "size: int32", "interpolation: int32",
+                     "vectors: bool"},
           .outputs = {"result: uint8"});

@@ -2,6 +2,7 @@
 #ifndef OPS_H
 #define OPS_H
 
+#include "../arithmetic/kernels.h"
 #include "call.h"
 
 /* The lists are in the language of TensorFlow's op definitions, and end with NULL. */
@@ -11,7 +12,9 @@ typedef struct {
     const char *inputs[12], *outputs[5], *attributes[3];
 } Op;
 
-#define ANY_PIXELS "T: {uint8, int32, int64, half, bfloat16, float, double}"
+#define ANY_PIXELS                                                                     \
+    "T: {bool, uint8, int8, uint16, int16, uint32, int32, uint64, int64, half, "       \
+    "bfloat16, float, double}"
 #define LEVELS_OR_FLOATS "T: {uint8, float}"
 
 /* Defines `name_op`, which the function `run_name` computes. */
@@ -30,8 +33,18 @@ extern const Op affine_op, crop_op, flip_op, resized_crop_op, resized_crop_packe
 extern const Op draw_rectangles_op, erase_op, erase_with_noise_op;
 /* mixing_ops.c */
 extern const Op blend_op, paste_op, select_op;
+/* jitter_op.c */
+extern const Op jitter_op;
 /* normalize_op.c */
 extern const Op normalize_op;
+
+/* Resizing has no nearest, so its `lowest` is BILINEAR. */
+static inline Interpolation take_interpolation(Call *call, Interpolation lowest) {
+    int32_t code = take_integer(call, "interpolation");
+    require(call, (int32_t)lowest <= code && code <= BICUBIC,
+            "This op has no such interpolation.");
+    return call->failed ? lowest : (Interpolation)code;
+}
 
 /* From top, left, bottom and right. */
 static inline Box box_of(const float sides[4]) {

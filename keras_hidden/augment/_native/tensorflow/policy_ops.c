@@ -58,7 +58,7 @@ static void run_apply_steps(Call *call) {
     const float *range = take_array(call, "value_range", SHAPE(2)).data;
     StepOptions options = {.fill = fill.data};
     options.enabled = (uint32_t)take_integer(call, "enabled");
-    options.bilinear = take_flag(call, "bilinear");
+    options.interpolation = take_interpolation(call, NEAREST);
     options.avx2 = take_avx2(call);
     if (channels != 1 && channels != 3) {
         options.enabled &= ~(1u << COLOR | 1u << CONTRAST);
@@ -67,7 +67,8 @@ static void run_apply_steps(Call *call) {
     require(call, through_levels || fill.type == source.type,
             "The fill must have the dtype of the images.");
     require(call,
-            fill.type == TF_UINT8 || !(options.bilinear || options.enabled & ~WARPS),
+            fill.type == TF_UINT8 ||
+                (options.interpolation == NEAREST && !(options.enabled & ~WARPS)),
             "Only levels take other ops than nearest warps.");
 
     Image levels = source.first;
@@ -96,5 +97,5 @@ static void run_apply_steps(Call *call) {
 DEFINE_OP(apply_steps, "ApplySteps",
           .inputs = {"images: T", "codes: int32", "values: float", "places: float",
                      "fill: F", "value_range: float", "enabled: int32",
-                     "bilinear: bool", "vectors: bool"},
+                     "interpolation: int32", "vectors: bool"},
           .outputs = {"result: T"}, .attributes = {ANY_PIXELS, "F: realnumbertype"});

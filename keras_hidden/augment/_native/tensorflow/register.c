@@ -37,6 +37,7 @@ __attribute__((constructor)) static void register_ops(void) {
         &erase_op,    &flip_op,         &erase_with_noise_op,
         &has_avx2_op, &normalize_op,    &paste_op,
         &select_op,   &resized_crop_op, &resized_crop_packed_op,
+        &jitter_op,
     };
     if (!find_tensorflow()) {
         return;

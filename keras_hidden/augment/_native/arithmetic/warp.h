@@ -1,0 +1,43 @@
+/* What the files of the affine warps share. */
+#ifndef WARP_H
+#define WARP_H
+
+#include "avx2.h"
+#include "kernels.h"
+
+/* The vector code addresses bytes by int32, and reads four at a time. */
+static inline bool suits_avx2(Image source) {
+    int64_t bytes = image_bytes(source);
+    return source.value_bytes == 1 && source.channels == 3 && 4 <= bytes &&
+           bytes <= INT32_MAX && source.width < 1 << 24 && source.height < 1 << 24;
+}
+
+/* A slanted read is no pattern that the processor fetches ahead by itself. The rows
+ * past an image's end are those of the next image, and asking for them is harmless. */
+static inline __attribute__((always_inline)) void
+fetch_ahead(Image source, Image result, int64_t row) {
+    int64_t bytes = row_bytes(source);
+    uintptr_t read =
+        (uintptr_t)source.data + (uintptr_t)((row + source.height / 3) * bytes);
+    uintptr_t written =
+        (uintptr_t)result.data + (uintptr_t)((row + 4) * row_bytes(result));
+    for (uintptr_t offset = 0; offset < (uintptr_t)bytes; offset += 64) {
+        __builtin_prefetch((const void *)(read + offset));
+        __builtin_prefetch((const void *)(written + offset), 1);
+    }
+}
+
+static inline void shift(Image source, Image result, int64_t top, int64_t left,
+                         Border border) {
+    if (border.reflects) {
+        crop_reflected(source, result, top, left);
+    } else {
+        crop(source, result, top, left, border.fill);
+    }
+}
+
+/* nearest.c */
+void affine_nearest(Image source, Image result, const float matrix[6], Border border,
+                    bool avx2);
+
+#endif
