@@ -68,8 +68,13 @@ def resized_crop(
 
     has_levels = keras.backend.standardize_dtype(rows.dtype) == "uint8"
     if interpolation == "bicubic" and has_levels:
-        # Pillow goes across first, and clips what overshoots before it goes down.
-        values = down(ops.clip(across(rows, height), 0, 255))
+        # Pillow clips what overshoots between its two passes, so their order shows.
+        lost = bottom - top - float32(size[0]), right - left - float32(size[1])
+        values = ops.where(
+            per_image(goes_down_first(*lost)),
+            across(ops.clip(down(rows), 0, 255), size[0]),
+            down(ops.clip(across(rows, height), 0, 255)),
+        )
     else:
         values = across(down(rows), size[0])
     values = cast_like(values, rows)
@@ -79,6 +84,11 @@ def resized_crop(
     inside = _is_inside(row, top, bottom, size[0], height)
     inside &= _is_inside(column, left, right, size[1], width)
     return ops.where(inside, values, per_channel(fill, size[1]))
+
+
+def goes_down_first(lost_rows: Tensor, lost_columns: Tensor) -> Tensor:
+    """Pillow's order of resizing, since its release 13."""
+    return (lost_rows > 0) & (lost_rows > 2 * lost_columns)
 
 
 def _taps(old: Any, new: Any, support: int, pads: bool, zoom_out: float) -> list[Any]:

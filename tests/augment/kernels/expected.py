@@ -23,9 +23,16 @@ def affine(image, matrix, fill, interpolation, border="fill", size=None):
     return np.stack(planes, -1)
 
 
+def _down_first(height, width, size):
+    """The order of Pillow 13. Earlier releases always go across first."""
+    return height - size[0] > max(0, 2 * (width - size[1]))
+
+
 def resize(image, size):
-    planes = [plane.resize(size[::-1], Image.BICUBIC) for plane in _planes(image)]
-    return np.stack(planes, -1)
+    planes = _planes(image)
+    if _down_first(*image.shape[:2], size):
+        planes = [one.resize((one.width, size[0]), Image.BICUBIC) for one in planes]
+    return np.stack([one.resize(size[::-1], Image.BICUBIC) for one in planes], -1)
 
 
 def _weights(start, end, old, new, interpolation):
@@ -50,6 +57,10 @@ def window(image, sides, fill, size, interpolation):
         )
         for axis in (0, 1)
     )
-    values = np.einsum("xu,vuc->vxc", across, image).clip(0, 255)
-    values = np.einsum("yv,vxc->yxc", down, values).clip(0, 255)
+    passes = [("xu,vuc->vxc", across), ("yv,vxc->yxc", down)]
+    if _down_first(*np.subtract(sides[2:], sides[:2]), size):
+        passes.reverse()
+    values = image
+    for formula, weights in passes:
+        values = np.einsum(formula, weights, values).clip(0, 255)
     return np.where((rows[:, None] & columns)[..., None], values, fill)

@@ -13,6 +13,8 @@ from keras_hidden.augment.kernels import (
     _filters,
     _form,
     _native_calls,
+    _ops,
+    _steps,
     _warp,
     _window,
 )
@@ -98,11 +100,11 @@ def test_warps_and_sampled_points_equal_pillow(way, interpolation, border, dtype
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
 def test_bicubic_windows_equal_pillow(dtype):
     images, fill = (IMAGES // 128 * 255).astype(dtype), FILL.astype(dtype)
-    windows = np.float32([[0, 0, 13, 17], [2, 3, 7, 16]])
-    options = {"size": (20, 7), "pads": False, "interpolation": "bicubic"}
+    windows = np.float32([[0, 0, 13, 17], [2, 3, 7, 8]])
+    options = {"size": (7, 20), "pads": False, "interpolation": "bicubic"}
     result = run(eagerly, _filters.resized_crop, images, windows, fill, **options)
     wanted = [
-        expected.resize(image, (20, 7)) for image in (images[0], images[1, 2:7, 3:16])
+        expected.resize(image, (7, 20)) for image in (images[0], images[1, 2:7, 3:8])
     ]
     np.testing.assert_allclose(result, wanted, atol=1 if dtype == "uint8" else 0.01)
 
@@ -157,6 +159,26 @@ def test_a_size_may_hold_tensors(way, kernel, parameters, options):
     for function in (plain, native) if _form.has_native() else (plain,):
         result = run(way, function, IMAGES, np.int32([9, 11]), *parameters, FILL)
         np.testing.assert_allclose(result, wanted, atol=1)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_policy_steps_sample_bicubically_in_both_forms(dtype):
+    codes, shears = (
+        np.full((2, 1), _ops.CODES["ShearX"], "int32"),
+        np.float32([[0.3], [-0.2]]),
+    )
+    images, steps = IMAGES.astype(dtype), (codes, shears, shears, FILL)
+    options = {
+        "interpolation": "bicubic",
+        "value_range": (0, 255),
+        "names": ("ShearX",),
+    }
+    result = run(eagerly, _steps.apply_steps, images, *steps, batched=True, **options)
+    wanted = expected.affine(IMAGES[0], [1, 0.3, 0, 0, 1, 0], FILL, "bicubic")
+    np.testing.assert_allclose(result[0], wanted, atol=1)
+    if _form.has_native():
+        native = _native_calls.apply_steps(images, *steps, **options)
+        np.testing.assert_array_equal(native, result)
 
 
 def test_the_grey_of_many_channels_is_their_mean():

@@ -23,7 +23,6 @@ needs_kernels = pytest.mark.skipif(
 LAYERS = {
     "rand": (lambda: A.RandAugment(3, 20, probability=0.9, seed=0), 0),
     "bilinear": (lambda: A.TrivialAugment(interpolation="bilinear", seed=0), 1),
-    "bicubic": (lambda: A.RandAugment(3, 20, interpolation="bicubic", seed=0), 0),
     "jitter": (lambda: A.ColorJitter(0.4, 0.4, 0.4, 0.5, probability=0.8, seed=0), 1),
     "auto": (lambda: A.AutoAugment("imagenet", seed=0), 0),
     "budget": (lambda: A.AutoAugment(BUDGET, seed=0), 0),

@@ -17,7 +17,7 @@ from keras_hidden._core.lazy import tf
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment._engine._files import _pillow
 from keras_hidden.augment._engine._files._pillow import ORIENTATIONS, Decoder
-from keras_hidden.augment.kernels import _form, _native_calls
+from keras_hidden.augment.kernels import _filters, _form, _native_calls
 
 # JPEG decodes at these fractions of its size.
 _REDUCTIONS = (1, 2, 4, 8)
@@ -188,8 +188,10 @@ def _resized_by_tensorflow(
     shift = (tf.cast(low, tf.float32) - start) / step
     resize = tf.raw_ops.ScaleAndTranslate
     if interpolation == "bicubic":
-        # Pillow goes across first, and clips what overshoots before it goes down.
-        for axes in ([False, True], [True, False]):
+        # Pillow clips what overshoots between its two passes, so their order shows.
+        lost = end - start - tf.cast(size, tf.float32)
+        first = tf.equal([True, False], _filters.goes_down_first(lost[0], lost[1]))
+        for axes in (first, ~first):
             values = resize(
                 images=values,
                 size=tf.where(axes, size, tf.shape(values)[1:3]),

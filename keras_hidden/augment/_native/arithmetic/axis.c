@@ -45,11 +45,12 @@ static void weigh_pixel(Axis *axis, int64_t pixel, double centre, double reach,
     }
     /* Rounding the running sum makes the fixed weights add up to exactly one. */
     double scale = 1 / total;
-    int32_t given = 0;
+    int32_t one = 1 << WEIGHT_BITS, given = 0;
     for (int64_t tap = 0; tap < used; tap++) {
         int64_t index = weight_index(axis, pixel, tap);
         so_far += axis->weights[index];
-        int32_t due = (int32_t)floor(so_far * scale * (1 << WEIGHT_BITS) + 0.5);
+        /* Adding one keeps a cubic's sum above 0, where the cast rounds down. */
+        int32_t due = (int32_t)(so_far * scale * one + (one + 0.5)) - one;
         axis->weights[index] = (float)(axis->weights[index] * scale);
         axis->fixed_weights[index] = (int16_t)(due - given);
         given = due;

@@ -13,6 +13,7 @@ typedef struct {
     _Alignas(32) float planes[3][PLANE];
     int64_t count, channels;
     float black, top;
+    float zero; /* GCC takes a maximum with a constant in two steps, and else in one. */
     bool avx2;
 } Block;
 
@@ -20,8 +21,8 @@ typedef struct {
 static inline float smaller(float a, float b) { return a < b ? a : b; }
 static inline float larger(float a, float b) { return a > b ? a : b; }
 
-static inline float within(float value, float top) {
-    return smaller(top, larger(0, value));
+static inline float within(float value, float low, float high) {
+    return smaller(high, larger(low, value));
 }
 
 static inline float luma_at(const Block *block, int64_t i) {
@@ -84,22 +85,22 @@ LOOP store(Block *block, Image image, int64_t start) {
 }
 
 LOOP blend_with_grey(Block *block, float grey, float amount) {
-    float top = block->top;
+    float zero = block->zero, top = block->top;
     for (int64_t c = 0; c < block->channels; c++) {
         float *plane = block->planes[c];
         for (int64_t i = 0; i < block->count; i++) {
-            plane[i] = within(grey + amount * (plane[i] - grey), top);
+            plane[i] = within(grey + amount * (plane[i] - grey), zero, top);
         }
     }
 }
 
 LOOP saturate(Block *block, float amount) {
-    float top = block->top;
+    float zero = block->zero, top = block->top;
     for (int64_t i = 0; i < block->count; i++) {
         float grey = luma_at(block, i);
         for (int c = 0; c < 3; c++) {
             block->planes[c][i] =
-                within(grey + amount * (block->planes[c][i] - grey), top);
+                within(grey + amount * (block->planes[c][i] - grey), zero, top);
         }
     }
 }
@@ -107,7 +108,7 @@ LOOP saturate(Block *block, float amount) {
 /* The hue is in sixths of a turn from -1 to 5, times the chroma, which saves dividing.
  * A channel is at the top within a sixth of its own hue, and falls over the next. */
 LOOP turn_hue(Block *block, float turns) {
-    float sixths = 6 * (turns - floorf(turns));
+    float zero = block->zero, sixths = 6 * (turns - floorf(turns));
     for (int64_t i = 0; i < block->count; i++) {
         float red = block->planes[0][i], green = block->planes[1][i],
               blue = block->planes[2][i];
@@ -122,7 +123,7 @@ LOOP turn_hue(Block *block, float turns) {
                           larger(hue - 3 * chroma, chroma - hue),
                           smaller(3 * chroma - hue, hue + chroma)};
         for (int c = 0; c < 3; c++) {
-            block->planes[c][i] = top - within(falls[c], chroma);
+            block->planes[c][i] = top - within(falls[c], zero, chroma);
         }
     }
 }

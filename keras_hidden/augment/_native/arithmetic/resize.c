@@ -3,7 +3,8 @@
  *
  * For each new row, whole old rows are mixed first, and then that row's columns. Levels
  * are mixed in integers: weights have WEIGHT_BITS, and the mixed row FRACTION_BITS.
- * Bicubic levels go across first, as Pillow clips what overshoots between the two.
+ * Pillow clips bicubic levels between the two, so these take its order, which is mostly
+ * the other.
  */
 #include <math.h>
 #include <stdlib.h>
@@ -44,7 +45,8 @@ static void mix_level_rows(const Work *work, int64_t y) {
         }
     }
     for (int64_t i = 0; i < length; i++) {
-        mixed[i] = (int16_t)(sums[i] >> (WEIGHT_BITS - FRACTION_BITS));
+        mixed[i] = (int16_t)clamp(sums[i] >> (WEIGHT_BITS - FRACTION_BITS), 0,
+                                  255 << FRACTION_BITS);
     }
 }
 
@@ -62,7 +64,8 @@ static void mix_level_columns(const Work *work, uint8_t *row) {
             for (int64_t tap = 0; tap < across->used[x]; tap++) {
                 sum += weights[weight_index(across, x, tap)] * values[tap * channels];
             }
-            row[x * channels + c] = (uint8_t)(sum >> (WEIGHT_BITS + FRACTION_BITS));
+            row[x * channels + c] =
+                (uint8_t)clamp(sum >> (WEIGHT_BITS + FRACTION_BITS), 0, 255);
         }
     }
 }
@@ -212,6 +215,12 @@ static bool resize_across_first(const Work *work, Image source, Image result) {
     return true;
 }
 
+static bool goes_down_first(const float window[4], Image result) {
+    float lost_rows = window[2] - window[0] - (float)result.height;
+    float lost_columns = window[3] - window[1] - (float)result.width;
+    return lost_rows > 0 && lost_rows > 2 * lost_columns;
+}
+
 static bool is_plain_crop(const float window[4], Image result) {
     return window[0] == floorf(window[0]) && window[1] == floorf(window[1]) &&
            (double)window[2] - window[0] == (double)result.height &&
@@ -242,7 +251,8 @@ bool resized_crop(Image source, Image result, const float window[4],
             fill_pixels(result.data, result.height * result.width, fill,
                         pixel_bytes(result));
         }
-        if (interpolation == BICUBIC && source.value_bytes == 1) {
+        if (interpolation == BICUBIC && source.value_bytes == 1 &&
+            !goes_down_first(window, result)) {
             has_memory = resize_across_first(&work, source, result);
         } else {
             resize_rows(&work, source, result);

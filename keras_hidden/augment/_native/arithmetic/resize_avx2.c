@@ -4,6 +4,12 @@
 #if WITH_AVX2
 #include "registers.h"
 
+/* Packs int32 levels that have FRACTION_BITS. */
+static inline AVX2 __m256i clipped_words(__m256i low, __m256i high) {
+    return _mm256_min_epu16(_mm256_packus_epi32(low, high),
+                            _mm256_set1_epi16(255 << FRACTION_BITS));
+}
+
 /* Inlined with a constant number of taps, the inner loop unrolls. */
 static inline __attribute__((always_inline)) AVX2 void
 mix_rows(const uint8_t *const *restrict rows, const int16_t *restrict weights,
@@ -23,9 +29,8 @@ mix_rows(const uint8_t *const *restrict rows, const int16_t *restrict weights,
             high = _mm256_add_epi32(
                 high, _mm256_madd_epi16(_mm256_unpackhi_epi16(one, two), pair));
         }
-        _mm256_storeu_si256((void *)(mixed + i),
-                            _mm256_packs_epi32(_mm256_srai_epi32(low, SHIFT),
-                                               _mm256_srai_epi32(high, SHIFT)));
+        store_levels(mixed + i, clipped_words(_mm256_srai_epi32(low, SHIFT),
+                                              _mm256_srai_epi32(high, SHIFT)));
     }
 }
 
@@ -109,7 +114,6 @@ AVX2 int64_t mix_rgb_columns_avx2(const int16_t *mixed, const int32_t *first,
 static inline __attribute__((always_inline)) AVX2 int64_t
 mix_columns_first(const int16_t *levels, const int32_t *first, const int16_t *weights,
                   int64_t taps, int16_t *mixed, int64_t count) {
-    const __m256i white = _mm256_set1_epi16(255 << FRACTION_BITS);
     const __m256i close_gap = _mm256_broadcastsi128_si256(
         _mm_setr_epi8(0, 1, 2, 3, 4, 5, 8, 9, 10, 11, 12, 13, -1, -1, -1, -1));
     int64_t x = 0;
@@ -118,8 +122,8 @@ mix_columns_first(const int16_t *levels, const int32_t *first, const int16_t *we
         sum_columns(levels, first, weights, taps, count, x, WEIGHT_BITS - FRACTION_BITS,
                     sums);
         for (int i = 0; i < 2; i++) {
-            __m256i words = _mm256_packus_epi32(sums[2 * i], sums[2 * i + 1]);
-            pairs[i] = _mm256_shuffle_epi8(_mm256_min_epu16(words, white), close_gap);
+            __m256i words = clipped_words(sums[2 * i], sums[2 * i + 1]);
+            pairs[i] = _mm256_shuffle_epi8(words, close_gap);
         }
         /* Each store has two pixels, and two zeros that the next one covers. */
         int16_t *to = mixed + 3 * x;
