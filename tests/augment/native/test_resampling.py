@@ -5,7 +5,7 @@ test_sanitizers.py runs this module again.
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keras_hidden.augment.kernels import _warp
@@ -19,7 +19,6 @@ from tests.augment.native.test_ops import (
     both,
     fill_for,
     integers,
-    many,
     sizes,
 )
 from tests.support import pixels
@@ -44,7 +43,7 @@ def mirrored(places, side):
     return np.r_[:side, side - 1 : -1 : -1][places % (2 * side)]
 
 
-@many
+@settings(max_examples=100)
 @given(sizes, sizes, channels, dtypes, st.sampled_from(["fill", "reflect"]), st.data())
 def test_a_warp_is_within_a_level_of_pillow(size, new, channels, dtype, border, data):
     image = pixels(*size, channels).astype(dtype)
@@ -57,7 +56,7 @@ def test_a_warp_is_within_a_level_of_pillow(size, new, channels, dtype, border, 
     np.testing.assert_allclose(1.0 * result, wanted, atol=tolerance)
 
 
-@many
+@settings(max_examples=100)
 @given(sizes, channels, st.sampled_from(ANY_DTYPE), st.booleans(), st.data())
 def test_scaling_the_axes_takes_the_nearest(size, channels, dtype, reflects, data):
     size = (size[0], size[1] * data.draw(st.sampled_from([1, 20])))
@@ -83,7 +82,7 @@ def test_a_reflected_crop_reaches_any_distance(images, size, top, left):
     np.testing.assert_array_equal(result, images[:, rows[:, None], columns])
 
 
-@many
+@settings(max_examples=100)
 @given(sizes, sizes, channels, dtypes, st.data())
 def test_a_bicubic_window_is_within_a_level_of_pillow(size, new, channels, dtype, data):
     # Black and white overshoot the most.
