@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from keras_hidden._core import checks, seeds
-from keras_hidden.tabular import _labels
+from keras_hidden.tabular import _labels, _limits
 from keras_hidden.tabular._table import Table
 
 _METHODS = ("extrapolation", "interpolation", "noise")
@@ -52,7 +52,8 @@ def augment_features(
     strength = checks.positive("strength", strength)
     if method == "interpolation":
         checks.number("strength", strength, 0, 1, fix="More would pass the neighbour.")
-    k, copies = checks.integer("k", k, 1), checks.integer("copies", copies, 1)
+    k = checks.integer("k", k, 1, _limits.MOST_NEIGHBOURS)
+    copies = checks.integer("copies", copies, 1)
     random = seeds.generator("features", seed)
     x, y = _labels.unpack(x, y)
     x = np.asarray(x)
@@ -63,6 +64,8 @@ def augment_features(
             f"`x` must hold an encoder's float features. Received: dtype={x.dtype}"
         )
     table = Table(x)
+    _limits.check_new_rows(len(x) * copies, x[0].size, f"Lower {copies=}.")
+    table.require_finite(np.arange(len(x)))
     classes = _labels.Classes(y, len(table))
 
     # Copy 0 is the original.

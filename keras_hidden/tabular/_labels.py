@@ -25,13 +25,28 @@ def take(values: Any, rows: np.ndarray) -> Any:
     return np.asarray(values).take(rows, axis=0)
 
 
+def as_array(values: Any) -> np.ndarray:
+    """In a list that has any text, NumPy would turn numbers and NaN into text too."""
+    array = np.asarray(values)
+    is_converted = array.dtype.kind in "SU" and not isinstance(values, np.ndarray)
+    return np.array(values, object) if is_converted else array
+
+
 def missing(values: Any) -> np.ndarray:
     """Where a column holds NaN, `None` or pandas's marks for the same."""
     if hasattr(values, "isna"):
         return np.asarray(values.isna())
     if values.dtype.kind == "O":
-        return np.array([value is None or value != value for value in values.flat])
+        return np.array([_is_missing(value) for value in values.flat], bool)
     return values != values
+
+
+def _is_missing(value: Any) -> bool:
+    # Compared with anything, pandas's NA gives itself.
+    differs = value != value
+    if isinstance(differs, bool | np.bool_):
+        return value is None or bool(differs)
+    return differs is value
 
 
 class Classes:
@@ -50,7 +65,8 @@ class Classes:
                 f"`y` must have a label or a one-hot row for each of the {rows} rows "
                 f"of `x`. Received: shape={labels.shape}"
             )
-        gaps = missing(y if hasattr(y, "isna") else labels).reshape(rows, -1).any(1)
+        gaps = missing(y if hasattr(y, "isna") else as_array(y))
+        gaps = gaps.reshape(rows, -1).any(1)
         if gaps.any():
             raise ValueError(
                 f"`y` has no label in row {gaps.argmax()}. Leave such rows out."
@@ -103,5 +119,5 @@ def encode(values: np.ndarray) -> tuple[list[Any], np.ndarray]:
         return names.tolist(), np.searchsorted(names, values)
     # Objects are slow to sort, and those of several types cannot be.
     seen: dict[Any, int] = {}
-    ids = np.array([seen.setdefault(value, len(seen)) for value in values])
+    ids = np.array([seen.setdefault(value, len(seen)) for value in values], int)
     return list(seen), ids

@@ -1,22 +1,15 @@
 """An array or a data frame, checked: its neighbours, and rows between its rows."""
 
-import numbers
-from collections.abc import Sequence
+import functools
+from collections.abc import Collection, Hashable, Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from keras_hidden._core import checks, lazy
-from keras_hidden.tabular import _labels
+from keras_hidden._core import checks
+from keras_hidden.tabular import _columns, _labels, _neighbours
 
-Columns: TypeAlias = Sequence[int | str] | int | str | None
-
-# Blocks of this many values stay in the processor's cache.
-_BLOCK = 2**16
-# With more categories than this, their one-hot columns stay sparse.
-_MOST_DENSE = 256
-# A smaller class is searched before threads have started.
-_WORTH_THREADS = 5000
+Columns: TypeAlias = Collection[Hashable] | int | str | None
 
 
 class Table:
@@ -26,155 +19,132 @@ class Table:
         data: The data frame, or the array as a matrix.
         shape: The shape of one row as it was given.
         names: The names of all columns.
+        is_plain: Whether it is an array of numbers.
         measured: The positions of the columns to interpolate.
         copied: The positions of the others.
     """
 
     def __init__(self, x: Any, categorical: Columns = None) -> None:
         self.is_frame = hasattr(x, "iloc") and hasattr(x, "columns")
-        self.data: Any = x if self.is_frame else _as_array(x)
+        self.data: Any = x if self.is_frame else _labels.as_array(x)
         shape = self.data.shape
         if len(shape) < 2 or not all(shape):
             raise ValueError(
                 "`x` must be an array or a data frame with rows and columns. Received: "
-                f"{type(x).__name__} of {shape=}. One column is `x[:, None]`, and a "
-                "sparse matrix needs `x.toarray()`."
+                f"{type(x).__name__} of {shape=}. One column is `x[:, None]`, or "
+                "`x.to_frame()`."
             )
         self.shape = shape[1:]
         if not self.is_frame:
             self.data = self.data.reshape(shape[0], -1)
         self.names = list(x.columns if self.is_frame else range(self.data.shape[1]))
+        self.values_per_row = len(self.names)
         self.is_plain = not self.is_frame and self.data.dtype.kind in "biuf"
-        copied = {self._position(column) for column in _listed(categorical)}
-        if self.is_frame:
-            copied |= {i for i, dtype in enumerate(x.dtypes) if dtype == "category"}
+        self._listed = copied = self._positions(categorical)
+        if not self.is_plain:
+            kinds = enumerate(map(type, self.columns))
+            copied = {index for index, kind in kinds if kind is _columns.Column}
         self.copied = sorted(copied)
         self.measured = [i for i in range(len(self.names)) if i not in copied]
-        if not self.measured:
-            rule = "short of all columns: between categories alone, nothing is new"
-            raise checks.invalid("categorical", rule, categorical)
-        # One pass tells that all is well; only otherwise is a column looked for.
-        with np.errstate(all="ignore"):
-            if not (self.is_plain and np.isfinite(self.data.sum())):
-                for index in range(len(self.names)):
-                    self._check(index)
 
     def __len__(self) -> int:
         return len(self.data)
 
-    def _position(self, column: Any) -> int:
-        if isinstance(column, str | int | np.integer) and not isinstance(column, bool):
-            if column in self.names:
-                return self.names.index(column)
-            count = len(self.names)
-            if not isinstance(column, str) and -count <= int(column) < count:
-                return int(column) % count
-        rule = f"a list of the names or positions of columns, among {self.names[:30]}"
-        raise checks.invalid("categorical", rule, column)
+    @functools.cached_property
+    def columns(self) -> list[Any]:
+        cells = self.data.iloc if self.is_frame else self.data
+        return [
+            _columns.read(name, cells[:, index], is_category=index in self._listed)
+            for index, name in enumerate(self.names)
+        ]
 
-    def _check(self, index: int) -> None:
-        name = self.names[index]
-        raw = self.data.iloc[:, index] if self.is_frame else self.data[:, index]
-        bad = _labels.missing(raw)
-        if not bad.any() and index not in self.copied:
-            values = self.column(index)
-            if values.dtype.kind not in "biuf":
+    def _positions(self, categorical: Any) -> set[int]:
+        if categorical is None:
+            return set()
+        is_one = isinstance(categorical, str) or not isinstance(categorical, Iterable)
+        # The columns of a frame with several header rows are named by tuples.
+        is_name = isinstance(categorical, tuple) and self._named(categorical)
+        listed = [categorical] if is_one or is_name else list(categorical)
+        count = len(self.names)
+        if len(listed) == count and all(map(_is_flag, listed)):
+            return set(np.flatnonzero(listed).tolist())
+        positions = set()
+        for column in listed:
+            found = self._named(column)
+            is_position = isinstance(column, int | np.integer) and not _is_flag(column)
+            if not found and is_position and -count <= column < count:
+                found = [int(column) % count]
+            if not found:
+                rule = f"a list of names or positions, among {self.names[:30]}"
+                raise checks.invalid("categorical", rule, column)
+            positions.update(found)
+        return positions
+
+    def _named(self, name: Any) -> list[int]:
+        """The positions of all columns of that name."""
+        if not isinstance(name, Hashable) or _is_flag(name):
+            return []
+        return [index for index, own in enumerate(self.names) if own in {name}]
+
+    def require_finite(self, rows: np.ndarray) -> None:
+        """Refuses NaN and infinity in the measurements of these rows."""
+        # One pass tells that all is well; only otherwise is a column looked for.
+        if self.is_plain and np.isfinite(self.data[rows]).all():
+            return
+        for column in (self.columns[index] for index in self.measured):
+            bad = rows[column.gaps[rows] | ~np.isfinite(column.numbers[rows])]
+            if len(bad):
                 raise ValueError(
-                    f"Column {name!r} of `x` holds values such as {values[0]!r}, which "
-                    "cannot be interpolated. Drop it, make numbers of it, or have it "
-                    f"copied with `categorical=[{name!r}]`."
+                    f"Column {column.name!r} of `x` has NaN, infinity or no value in "
+                    f"row {bad[0]}, and in {len(bad)} of the rows that new ones are "
+                    "made from. Impute or drop them."
                 )
-            bad = ~np.isfinite(values)
-        if bad.any():
-            raise ValueError(
-                f"Column {name!r} of `x` has NaN, infinity or no value in row "
-                f"{bad.argmax()}, and in {bad.sum()} in all. Impute or drop them."
-            )
-
-    def column(self, index: int) -> np.ndarray:
-        """A column; numbers held as objects come in a numeric dtype."""
-        data = self.data
-        values = data.iloc[:, index].to_numpy() if self.is_frame else data[:, index]
-        is_object = values.dtype.kind == "O"
-        if is_object and all(isinstance(value, numbers.Real) for value in values):
-            return np.array(values.tolist())
-        return values
 
     def neighbours(self, rows: np.ndarray, k: int) -> np.ndarray:
         """For each of `rows`, the `k` nearest of the others, as rows of the table."""
-        library = lazy.require("sklearn.neighbors", "tabular", "Finding neighbours")
-        jobs = -1 if len(rows) > _WORTH_THREADS else 1
-        search = library.NearestNeighbors(n_neighbors=k, n_jobs=jobs)
-        # With no query, a row is left out by its position, so duplicates do no harm.
-        return rows[search.fit(self._points(rows)).kneighbors(return_distance=False)]
-
-    def _points(self, rows: np.ndarray) -> Any:
+        is_time = np.zeros(len(self.measured), bool)
         if self.is_plain:
-            points = self.data[rows][:, self.measured]
+            points = self.data[rows][:, self.measured].astype("float64")
         else:
-            points = np.stack([self.column(i)[rows] for i in self.measured], axis=1)
+            measured = [self.columns[index] for index in self.measured]
+            points = np.stack([c.numbers[rows] for c in measured], 1, dtype="float64")
+            is_time[:] = [isinstance(column, _columns.Times) for column in measured]
         # Far from the origin, distances from dot products lose all their digits.
-        points = points - points.mean(0, dtype="float64")
-        if not self.copied:
-            return points
-        from scipy import sparse
-        from sklearn.preprocessing import OneHotEncoder
-
-        # As in SMOTE-NC, a differing category is as far as a typical deviation.
-        ids = [_labels.encode(self.column(index)[rows])[1] for index in self.copied]
-        step = (np.median(points.std(0)) or 1.0) / np.sqrt(2)
-        hot = OneHotEncoder().fit_transform(np.stack(ids, axis=1)) * step
-        if hot.shape[1] <= _MOST_DENSE:
-            return np.hstack([points, hot.toarray()])
-        return sparse.hstack([points, hot], format="csr")
+        points -= points.mean(0)
+        deviations = points.std(0)
+        # As in SMOTE-NC, a differing category is as far as a typical deviation. Times
+        # get that deviation too, since the user cannot scale them.
+        typical = 1.0 if is_time.all() else np.median(deviations[~is_time]) or 1.0
+        is_scaled = is_time & (deviations > 0)
+        points[:, is_scaled] *= typical / deviations[is_scaled]
+        categories = [self.columns[index].ids(rows) for index in self.copied]
+        return rows[_neighbours.nearest(points, k, categories, typical**2)]
 
     def between(self, first: np.ndarray, second: np.ndarray, share: np.ndarray) -> Any:
         """The rows `first`, their measurements moved by `share` towards `second`."""
         if self.is_plain and not self.copied:
-            result = _blend(self.data, first, second, share)
+            result = _columns.blend(self.data, first, second, share)
             return result.reshape(-1, *self.shape)
         result = _labels.take(self.data, first)
         for index in self.measured:
-            values = _blend(self.column(index)[:, None], first, second, share)[:, 0]
-            if self.is_frame:
-                column = self.data.iloc[:, index]
-                result.isetitem(index, type(column)(values, dtype=column.dtype))
-            else:
-                result[:, index] = values
+            self._put(result, index, self.columns[index].between(first, second, share))
         return result if self.is_frame else result.reshape(-1, *self.shape)
 
+    def recombined(self, sources: list[np.ndarray]) -> "Table":
+        """A table of categories. Each column is taken from its own list of rows."""
+        result = _labels.take(self.data, sources[0])
+        for index, rows in enumerate(sources):
+            self._put(result, index, self.columns[index].values.take(rows))
+        result = result if self.is_frame else result.reshape(-1, *self.shape)
+        return Table(result, [True] * len(self.names))
 
-def _as_array(x: Any) -> np.ndarray:
-    array = np.asarray(x)
-    # In a list that has any text, NumPy turns the numbers into text too.
-    return np.array(x, object) if array.dtype.kind in "SU" else array
+    def _put(self, result: Any, index: int, values: Any) -> None:
+        if self.is_frame:
+            column = self.data.iloc[:, index]
+            result.isetitem(index, type(column)(values, dtype=column.dtype))
+        else:
+            result[:, index] = values
 
 
-def _listed(columns: Any) -> list[Any]:
-    if columns is None:
-        return []
-    return [columns] if np.ndim(columns) == 0 else list(columns)
-
-
-def _blend(
-    values: np.ndarray, first: np.ndarray, second: np.ndarray, share: np.ndarray
-) -> np.ndarray:
-    result = np.empty((len(first), values.shape[1]), values.dtype)
-    values = np.ascontiguousarray(values)
-    wide = np.result_type(values.dtype, "float32")
-    step = max(1, _BLOCK // values.shape[1])
-    for start in range(0, len(first), step):
-        part = slice(start, start + step)
-        block = values.take(first[part], axis=0, out=result[part], mode="clip")
-        moved = np.flatnonzero(share[part])
-        if values.dtype.kind != "b":
-            here = block.take(moved, axis=0)
-            offset = values.take(second[part][moved], axis=0).astype(wide, copy=False)
-            offset -= here
-            offset *= share[part][moved, None]
-            if values.dtype.kind != "f":
-                # A step down wraps around in an unsigned dtype, and back in the sum.
-                offset = np.rint(offset).astype("int64").astype(values.dtype)
-            offset += here
-            block[moved] = offset
-    return result
+def _is_flag(value: Any) -> bool:
+    return isinstance(value, bool | np.bool_)

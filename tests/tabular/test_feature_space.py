@@ -32,7 +32,11 @@ def test_noise_follows_each_features_deviation():
     np.testing.assert_allclose((x - given[y]).std(0), [0.5, 5, 0], rtol=0.03)
 
 
-def test_a_small_class_and_integer_features_are_refused():
+def test_bad_input_is_refused_by_name():
+    with pytest.raises(ValueError, match="copies=1000000000000"):
+        augment_features(X, Y, copies=10**12)
+    with pytest.raises(ValueError, match=r"NaN.* row 1,"):
+        augment_features(np.where(Y[:, None], np.nan, X), Y, "noise")
     with pytest.raises(ValueError, match="class 0 has 20 rows"):
         augment_features(X, Y, k=20)
     with pytest.raises(TypeError, match="float features"):

@@ -47,8 +47,25 @@ def test_originals_stay_and_new_rows_lie_evenly_between_neighbours(form):
 
 def test_ratio_fills_only_the_classes_below_it():
     assert np.bincount(smote(X, Y, 0.15)[1]).tolist() == [100, 20, 15]
+    assert np.bincount(smote(X, Y, np.float32(0.7))[1]).tolist() == [100, 70, 70]
     with pytest.warns(UserWarning, match="adds nothing"):
         assert len(smote(X, Y, 0.1)[0]) == 130
+
+
+def test_a_ratio_per_class_fills_the_classes_that_it_names():
+    names = pd.Series(np.array(["a", "b", "c"])[Y])
+    expected = {"a": 100, "b": 20, "c": 40}
+    assert smote(X, names, {"c": 0.4})[1].value_counts().to_dict() == expected
+    assert smote(X, pd.get_dummies(names), {"c": 0.4})[1].sum().to_dict() == expected
+    stream = smote_stream(X, Y, {1: 0.3, 2: 1})
+    assert np.bincount(epoch(stream)[1]).tolist() == [100, 30, 100]
+
+
+def test_nan_and_infinity_stay_in_a_class_that_does_not_grow():
+    given = X.copy()
+    given[0], given[105] = np.nan, np.inf
+    x, y = smote(given, Y, {2: 1.0})
+    assert np.isnan(x).sum() == np.isinf(x).sum() == 3 and np.isfinite(x[y == 2]).all()
 
 
 @pytest.mark.parametrize(
@@ -120,7 +137,7 @@ def test_a_stream_is_balanced_fresh_and_repeatable():
 
 
 def with_nan(table):
-    table.iloc[7, 0] = np.nan
+    table.iloc[107, 0] = np.nan
     return table
 
 
@@ -128,16 +145,25 @@ def with_nan(table):
 @pytest.mark.parametrize(
     ("x", "y", "options", "message"),
     [
-        (with_nan(frame()), Y, {"categorical": "town"}, "Column 'size'.* row 7"),
-        (np.where(X > 2.5, np.inf, X), Y, {}, "Column . of `x` has NaN, infinity"),
-        (frame(), Y, {}, r"Column 'town'.*categorical=\['town'\]"),
+        (with_nan(frame()), Y, {"categorical": "town"}, "Column 'size'.* row 107"),
+        (np.where(X > 1, np.inf, X), Y, {}, "Column . of `x` has NaN, infinity"),
+        (frame().assign(a=[1, "?"] * 65), Y, {}, r"'\?'.*categorical=\['a'\]"),
+        (frame().assign(a=[[1]] * 130), Y, {}, "Column 'a'.*neither"),
+        (frame().assign(a=pd.NaT), Y, {}, "Column 'a'.* row 100"),
+        (frame()[:0], Y[:0], {}, "rows and columns"),
+        (X, ["a", "b"] * 64 + ["a", np.nan], {}, "no label in row 129"),
+        (X, np.array([0, 1] * 64 + [0, pd.NA]), {}, "no label in row 129"),
         (frame(), Y, {"categorical": ["twon"]}, "categorical='twon'"),
         (X, np.array(["a", "b", "rare"])[Y], {"k": 10}, "'rare' has 10 rows.*k=9"),
         (X, Y[1:], {}, "each of the 130 rows"),
         (X, X[:, 0], {}, "regression"),
         (X, np.ones((130, 2)), {}, "one-hot"),
         (X, Y * 0, {}, "two classes"),
-        (X, Y, {"ratio": 10}, "ratio=10"),
+        (X, Y, {"ratio": 1e12}, "ratio=1000000000000"),
+        (X, Y, {"ratio": {1: 50}}, "Divide a number of rows"),
+        (X, Y, {"ratio": {"1": 0.5}}, "No row is of '1'"),
+        (X, Y, {"k": 10**12}, "from 1 to 1000"),
+        (np.ones((40_000, 1)), np.arange(40_000).clip(20_000), {}, "at most 100,"),
     ],
 )
 def test_bad_input_is_refused_by_name(function, x, y, options, message):

@@ -33,6 +33,12 @@ CASES = [
         refusals=[(lambda: tabular.smote(X, Y), "class 1 has 3 rows")],
     ),
     FunctionCase(
+        export="tabular.SMOTE",
+        call=lambda: tabular.SMOTE(k=2, seed=0).fit_resample(X, Y),
+        reference=fills_the_line,
+        refusals=[(lambda: tabular.SMOTE(ratio=2), "ratio=2")],
+    ),
+    FunctionCase(
         export="tabular.smote_stream",
         call=lambda: next(tabular.smote_stream(X, Y, k=2, seed=0).as_numpy_iterator()),
         reference=fills_the_line,
