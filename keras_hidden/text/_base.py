@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import itertools
+import multiprocessing
+import os
 import random
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -14,6 +16,12 @@ from keras_hidden._core.data import epochs
 from keras_hidden._core.data.source import Source
 from keras_hidden._core.lazy import tf
 from keras_hidden._core.typing import Tensor
+
+# The paper's most is 32 per text.
+MOST_VARIANTS = 100_000
+_MOST_VARIANTS_IN_A_CALL = 10**8
+# A forked process inherits this number, and has another itself.
+_IMPORTING_PROCESS = os.getpid()
 
 
 def decode(texts: Any) -> list[str]:
@@ -37,21 +45,61 @@ def _all_texts(data: Source, batch_size: int | None) -> Iterator[str]:
         yield from decode(_texts_of(batch))
 
 
+def _no_string(name: str, index: int, value: Any) -> TypeError:
+    return TypeError(
+        f"`{name}` must hold strings only. Received: texts[{index}]={value!r:.200}. "
+        "If a text is missing, leave its row out or make it empty, as by pandas's "
+        '`dropna()` or `fillna("")`.'
+    )
+
+
 def _listed(texts: Any) -> list[str]:
     is_list = isinstance(texts, Iterable) and not isinstance(texts, bytes | dict)
     is_tf = tensorflow_glue.is_dataset(texts) or tensorflow_glue.is_tensor(texts)
-    if not is_list or is_tf:
+    if not is_list or is_tf or getattr(texts, "ndim", 1) != 1:
         raise TypeError(
             "`texts` must be a string or a list of strings. Received: "
-            f"{type(texts).__name__}. For a dataset, use `stream`."
+            f"{type(texts).__name__}. Of a table, pass one column. For a dataset, use "
+            "`stream`."
         )
     texts = list(texts)
     for index, text in enumerate(texts):
         if not isinstance(text, str):
-            raise TypeError(
-                f"`texts` must hold strings only. Received: texts[{index}]={text!r}"
-            )
+            raise _no_string("texts", index, text)
     return list(map(str, texts))
+
+
+def _refuse_missing(texts: Any) -> None:
+    """Among texts, NumPy would make "nan" of NaN, and TensorFlow fail on `None`."""
+    if hasattr(texts, "isna"):
+        values = texts.to_numpy(object).ravel()
+        gaps = np.asarray(texts.isna()).ravel()
+        if gaps.any():
+            row = int(gaps.argmax()) // (len(values) // len(texts))
+            raise _no_string("data", row, values[gaps.argmax()])
+        texts = values
+    if isinstance(texts, np.ndarray) and texts.dtype == object:
+        texts = texts.ravel().tolist()
+    if isinstance(texts, list):
+        has_text = any(isinstance(text, str | bytes) for text in texts)
+        for index, text in enumerate(texts):
+            if text is None or (has_text and not isinstance(text, Iterable)):
+                raise _no_string("data", index, text)
+
+
+class _Calls:
+    """Numbers the calls. It has no lock, which a fork or a copy could find held."""
+
+    def __init__(self, start: int = 0) -> None:
+        self._numbers, self._done = itertools.count(start), start
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Calls, (self._done,)
+
+    def __next__(self) -> int:
+        number = next(self._numbers)
+        self._done = number + 1
+        return number
 
 
 class TextAugmenter:
@@ -63,7 +111,17 @@ class TextAugmenter:
     def __init__(self, seed: int | None) -> None:
         self.seed = checks.seed(seed)
         self._key = seeds.make_key(type(self).__name__, self.seed)
-        self._calls = itertools.count()
+        self._calls = _Calls()
+        self._process = os.getpid()
+
+    def _draws(self) -> random.Random:
+        """The draws of one call."""
+        process = os.getpid()
+        is_worker = process != _IMPORTING_PROCESS or multiprocessing.parent_process()
+        if is_worker and process != self._process:
+            # Every worker of every epoch starts from the same copy of this object.
+            return random.Random()
+        return random.Random(f"{self._key} call {next(self._calls)}")
 
     def _variants(
         self, texts: list[str], count: int, draws: random.Random
@@ -83,11 +141,16 @@ class TextAugmenter:
         The original is not added to them.
         """
         count = self.variants if variants is None else variants
-        count = checks.integer("variants", count, 1)
-        draws = random.Random(f"{self._key} call {next(self._calls)}")
+        count = checks.integer("variants", count, 1, MOST_VARIANTS)
         if isinstance(texts, str):
-            return self._variants([str(texts)], count, draws)[0]
-        return self._variants(_listed(texts), count, draws)
+            return self._variants([str(texts)], count, self._draws())[0]
+        texts = _listed(texts)
+        if len(texts) * count > _MOST_VARIANTS_IN_A_CALL:
+            raise ValueError(
+                f"One call makes at most {_MOST_VARIANTS_IN_A_CALL:,} variants. "
+                f"Received: {len(texts):,} texts and variants={count}. Use `stream`."
+            )
+        return self._variants(texts, count, self._draws()) if texts else []
 
     @tensorflow_glue.without_autograph
     def stream(
@@ -109,6 +172,7 @@ class TextAugmenter:
                 training on each original and four variants.
         """
         probability = checks.number("probability", probability, 0, 1)
+        _refuse_missing(_texts_of(data))
         passes, data = epochs.Epochs(self._key), Source(data)
         numbered = passes.number(data, batch_size, shuffle)
         spec = _texts_of(numbered.element_spec[1])

@@ -3,14 +3,14 @@
 import functools
 import os
 import random
-import re
-import unicodedata
+import threading
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from keras_hidden._core import checks
 from keras_hidden.text import _wordnet
 from keras_hidden.text._base import TextAugmenter
+from keras_hidden.text._words import Phrases, Words
 
 Lookup: TypeAlias = Callable[[str], Iterable[str] | None]
 Synonyms: TypeAlias = Mapping[str, Iterable[str]] | Lookup | str | os.PathLike | None
@@ -29,61 +29,29 @@ _STOP_WORDS = frozenset(
     during for from in into of off on onto out over through to under until up upon with
     within without and as because but if or since so than then though unless whether
     while again also ever here just never now once there too very s t d m ll re ve n't
+    's 'd 'm 'll 're 've
     """.split()  # noqa: SIM905
 )
 
+# One lookup at a time: NLTK's reader is not thread-safe, and a user's function may
+# read from it as well.
+_lookup_lock = threading.RLock()
 
-def _is_word_character(character: str) -> bool:
-    """Accents and the vowel signs of Indic scripts are marks, not letters."""
-    return unicodedata.category(character)[0] in "LNM" and character != "\ufe0f"
+
+def _renew_lock() -> None:
+    """The thread that held the lock during a fork does not exist in the child."""
+    global _lookup_lock
+    _lookup_lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):  # Windows cannot fork.
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 def _in_case_of(word: str, synonym: str) -> str:
     if word.isupper() and len(word) > 1:
         return synonym.upper()
     return synonym[:1].upper() + synonym[1:] if word[0].isupper() else synonym
-
-
-class _Words:
-    """Each run of non-space is a word, less the punctuation at its ends.
-
-    Attributes:
-        words: The words.
-        gaps: What comes before each word, and after the last.
-    """
-
-    def __init__(self, text: str) -> None:
-        self.words: list[str] = []
-        self.gaps: list[str] = []
-        done = 0
-        for token in re.finditer(r"\S+", text):
-            start, end = token.span()
-            while start < end and not text[start].isalnum():
-                start += 1
-            while start < end and not _is_word_character(text[end - 1]):
-                end -= 1
-            if start < end:
-                self.gaps.append(text[done:start])
-                self.words.append(text[start:end])
-                done = end
-        self.gaps.append(text[done:])
-
-    def __str__(self) -> str:
-        return "".join(map("".join, zip(self.gaps, [*self.words, ""], strict=True)))
-
-    def insert(self, place: int, word: str) -> None:
-        self.gaps.insert(min(place + 1, len(self.words)), " ")
-        self.words.insert(place, word)
-
-    def delete(self, place: int) -> None:
-        """Takes a word and one space away. Its punctuation stays."""
-        left, right = self.gaps[place : place + 2]
-        if right.startswith(" ") or not place:
-            gap = left + right.removeprefix(" ")
-        else:
-            gap = left.removesuffix(" ") + right
-        self.gaps[place : place + 2] = [gap]
-        del self.words[place]
 
 
 def _strings(name: str, values: object) -> list[str]:
@@ -96,7 +64,7 @@ def _strings(name: str, values: object) -> list[str]:
 
 def _lookup(synonyms: Synonyms) -> Lookup:
     if synonyms is None or isinstance(synonyms, str | os.PathLike):
-        return _wordnet.load(synonyms)
+        return _wordnet.WordNet(synonyms)
     if callable(synonyms):
         return synonyms
     if not isinstance(synonyms, Mapping):
@@ -114,8 +82,10 @@ class EDA(TextAugmenter):
 
     For a text of `l` words, and `n = max(1, floor(alpha * l))`: *replace* gives `n`
     words a synonym wherever they occur, *insert* adds `n` synonyms of its words, *swap*
-    exchanges `n` pairs, and *delete* drops each word with the chance `alpha`, but never
-    all. Unlike the paper's code, it keeps case, punctuation and every script.
+    exchanges `n` pairs, and *delete* drops each word with the chance `alpha`, at least
+    one and never all. If an edit cannot change a text, another of `operations` does.
+    Unlike the paper's code, it keeps case, punctuation and every script, and tokens
+    such as "-5", "C++" or a URL stay whole.
 
     Args:
         synonyms: A mapping or a function from a lower-case word to a list of them, or
@@ -124,6 +94,8 @@ class EDA(TextAugmenter):
         seed: Makes the sequence of calls, and every stream, repeatable.
         operations: The edits to use. `("swap", "delete")` needs no synonyms.
         stop_words: The words that get no synonym; by default English function words.
+        protect: Words and phrases, in any case, that no edit replaces, moves, deletes,
+            splits or takes a synonym of.
 
     Example:
         >>> eda = kh.text.EDA({"quick": ["naïve"]}, operations=["replace"])
@@ -142,6 +114,7 @@ class EDA(TextAugmenter):
         *,
         operations: Sequence[str] = _OPERATIONS,
         stop_words: Collection[str] | None = None,
+        protect: Collection[str] = (),
     ) -> None:
         super().__init__(seed)
         self.alpha = checks.number("alpha", alpha, 0, 1)
@@ -151,13 +124,27 @@ class EDA(TextAugmenter):
             _STOP_WORDS if stop_words is None else _strings("stop_words", stop_words)
         )
         self._stop_words = {word.lower() for word in words}
+        self._protected = Phrases(_strings("protect", protect))
         if synonyms is not None or {"replace", "insert"} & set(self.operations):
             self._lookup = _lookup(synonyms)
+        self._start_cache()
+
+    def _start_cache(self) -> None:
         self._synonyms = functools.lru_cache(2**17)(self._look_up)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: part for name, part in vars(self).items() if name != "_synonyms"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start_cache()
+
     def _look_up(self, word: str) -> list[str]:
-        found = None if word in self._stop_words else self._lookup(word)
-        found = _strings(f"synonyms({word!r})", () if found is None else found)
+        if word in self._stop_words:
+            return []
+        with _lookup_lock:
+            found = self._lookup(word)
+            found = _strings(f"synonyms({word!r})", () if found is None else found)
         # Sorted, since the order of a set differs from process to process.
         return sorted({one for one in found if one.strip() and one.lower() != word})
 
@@ -167,28 +154,36 @@ class EDA(TextAugmenter):
         pool = self.operations * (count // len(self.operations) + 1)
         return [
             [self._edit(text, name, draws) for name in draws.sample(pool, count)]
-            for text in texts
+            for text in (Words.of(text, self._protected) for text in texts)
         ]
 
-    def _edit(self, original: str, operation: str, draws: random.Random) -> str:
-        text = _Words(original)
-        if text.words and self.alpha:
-            count = max(1, int(round(self.alpha * len(text.words), 9)))
-            getattr(self, f"_{operation}")(text, count, draws)
-        return str(text)
+    def _edit(self, original: Words, operation: str, draws: random.Random) -> str:
+        """Tries `operation`, and then the others, until one changes the text."""
+        if original.free and self.alpha:
+            count = max(1, int(round(self.alpha * len(original.words), 9)))
+            others = [name for name in self.operations if name != operation]
+            draws.shuffle(others)
+            for name in (operation, *others):
+                text = original.copy()
+                getattr(self, f"_{name}")(text, count, draws)
+                if text.words != original.words:
+                    return str(text)
+        return str(original)
 
-    def _with_synonyms(self, text: _Words) -> list[str]:
-        return [word for word in map(str.lower, text.words) if self._synonyms(word)]
+    def _with_synonyms(self, text: Words) -> list[str]:
+        words = (text.words[place].lower() for place in text.free)
+        return [word for word in words if self._synonyms(word)]
 
-    def _replace(self, text: _Words, count: int, draws: random.Random) -> None:
+    def _replace(self, text: Words, count: int, draws: random.Random) -> None:
         distinct = list(dict.fromkeys(self._with_synonyms(text)))
         chosen = draws.sample(distinct, min(count, len(distinct)))
         new = {word: draws.choice(self._synonyms(word)) for word in chosen}
-        for place, word in enumerate(text.words):
+        for place in text.free:
+            word = text.words[place]
             if word.lower() in new:
                 text.words[place] = _in_case_of(word, new[word.lower()])
 
-    def _insert(self, text: _Words, count: int, draws: random.Random) -> None:
+    def _insert(self, text: Words, count: int, draws: random.Random) -> None:
         sources = self._with_synonyms(text)
         if not sources:
             return
@@ -196,16 +191,20 @@ class EDA(TextAugmenter):
             synonym = draws.choice(self._synonyms(draws.choice(sources)))
             text.insert(draws.randint(0, len(text.words)), synonym)
 
-    def _swap(self, text: _Words, count: int, draws: random.Random) -> None:
-        words = text.words
-        if len(words) < 2:
+    def _swap(self, text: Words, count: int, draws: random.Random) -> None:
+        before = list(text.words)
+        if len({before[place] for place in text.free}) < 2:
             return
         for _ in range(count):
-            a, b = draws.sample(range(len(words)), 2)
-            words[a], words[b] = words[b], words[a]
+            text.swap(*draws.sample(text.free, 2))
+        if text.words == before:  # The words were equal, or the swaps undid each other.
+            first = draws.choice(text.free)
+            unlike = [place for place in text.free if before[place] != before[first]]
+            text.swap(first, draws.choice(unlike))
 
-    def _delete(self, text: _Words, count: int, draws: random.Random) -> None:
-        dropped = [i for i in range(len(text.words)) if draws.random() < self.alpha]
+    def _delete(self, text: Words, count: int, draws: random.Random) -> None:
+        dropped = [place for place in text.free if draws.random() < self.alpha]
+        dropped = dropped or [draws.choice(text.free)]
         if len(dropped) == len(text.words):
             dropped.pop(draws.randrange(len(dropped)))
         for place in reversed(dropped):

@@ -4,8 +4,6 @@ import contextlib
 import functools
 import io
 import os
-import threading
-from collections.abc import Callable
 from typing import Any
 
 from keras_hidden._core import lazy
@@ -20,8 +18,26 @@ _HELP = (
 )
 
 
-def load(folder: str | os.PathLike | None) -> Callable[[str], list[str]]:
-    """A function from a word, in any inflection, to the words of all its senses."""
+class WordNet:
+    """A function from a word, in any inflection, to the words of all its senses.
+
+    All instances for one folder share a reader, which is not thread-safe.
+    """
+
+    def __init__(self, folder: str | os.PathLike | None) -> None:
+        self._folder = folder and os.path.abspath(os.path.expanduser(folder))
+        self._reader = _reader(_find(self._folder))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return WordNet, (self._folder,)
+
+    def __call__(self, word: str) -> list[str]:
+        senses = self._reader.synsets(word)
+        return [name.replace("_", " ") for one in senses for name in one.lemma_names()]
+
+
+def _find(folder: str | os.PathLike | None) -> Any:
+    """The root of a WordNet, as NLTK takes it."""
     try:
         nltk = lazy.require("nltk", "wordnet", "Reading WordNet")
     except ImportError as error:
@@ -32,17 +48,18 @@ def load(folder: str | os.PathLike | None) -> Callable[[str], list[str]]:
         # NLTK reads from the folders of this list alone.
         if path not in nltk.data.path:
             nltk.data.path.append(path)
-        return _synonyms(path)
+        return path
     if not given:
         for name in ("corpora/wordnet", "corpora/wordnet.zip/wordnet/"):
             with contextlib.suppress(LookupError):
-                return _synonyms(nltk.data.find(name))
+                return nltk.data.find(name)
     raise FileNotFoundError(f"There is no WordNet in {path}. {_HELP}")
 
 
 @functools.cache
-def _synonyms(root: Any) -> Callable[[str], list[str]]:
+def _reader(root: Any) -> Any:
     from nltk.corpus.reader import WordNetCorpusReader
+    from nltk.data import SeekableUnicodeStreamReader
 
     class Reader(WordNetCorpusReader):
         """Does without two files that Debian lacks, and synonyms never need."""
@@ -50,18 +67,16 @@ def _synonyms(root: Any) -> Callable[[str], list[str]]:
         def open(self, file: str) -> Any:
             if file == "lexnames":
                 return io.StringIO("".join(f"{i} topic 0\n" for i in range(100)))
-            return super().open(file)
+            if not file.startswith("data."):
+                return super().open(file)
+            # The reader keeps these open and seeks in them. Forked processes would
+            # share the position in a real file, and read each other's lines.
+            with super().open(file) as stream:
+                content = io.BytesIO(stream.read().encode())
+            return SeekableUnicodeStreamReader(content, "utf8")
 
         def map_wn(self, version: str = "wordnet") -> None:
             return None
 
     # Without a stand-in for the other languages' reader, NLTK warns.
-    reader, lock = Reader(root, omw_reader=False), threading.Lock()
-
-    def synonyms(word: str) -> list[str]:
-        # The reader seeks in files that it keeps open.
-        with lock:
-            senses = reader.synsets(word)
-        return [name.replace("_", " ") for one in senses for name in one.lemma_names()]
-
-    return synonyms
+    return Reader(root, omw_reader=False)

@@ -1,11 +1,17 @@
 # ruff: noqa: RUF001
 import collections
-import re
+import copy
+import multiprocessing
+import pickle
 import shutil
 import sys
+import threading
+import time
+from concurrent import futures
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 from hypothesis import given
@@ -75,13 +81,73 @@ def test_case_punctuation_and_scripts_survive():
 
 
 @given(st.text(), st.floats(0, 1))
-def test_swap_and_delete_lose_no_punctuation_and_invent_nothing(text, alpha):
+def test_swap_loses_nothing_and_delete_invents_nothing(text, alpha):
     for swapped in variants("swap", text, 2, None, alpha=alpha):
         assert sorted(swapped) == sorted(text)
     for rest in variants("delete", text, 2, None, alpha=alpha):
         assert not collections.Counter(rest) - collections.Counter(text)
         assert any(map(str.isalnum, rest)) == any(map(str.isalnum, text))
-        assert re.match(r"[!?]*", rest)[0].startswith(re.match(r"[!?]*", text)[0])
+
+
+TOKENS = """-5 +3.5 −2 .5 $5 €1,200.50 5€ 50% 1/2 3:45 10°C 12" C++ C# .NET A-
+AT&T @home #tag_ /usr/bin/ --force https://a.example/b_(c)?d=1&e= me+x@a.example
+don't dogs' 's '90s 'cause U.S. Dr. f(x) (s)he :D <3 ok👍🏽 ❤️you 1️⃣
+हिन्दी مرحبًا 你好""".split()  # noqa: SIM905
+
+
+@pytest.mark.parametrize("token", [*TOKENS, "$ 5", "5 %", "10\xa0000"])
+def test_a_token_stays_whole_in_every_edit(token):
+    def results(operation, synonyms=None):
+        return set(
+            variants(operation, f"go ({token}), now!", 40, synonyms, stop_words=[])
+        )
+
+    assert results("swap") == {
+        f"{token} (go), now!",
+        f"go (now), {token}!",
+        f"now ({token}), go!",
+    }
+    rests = results("delete")
+    assert "go (), now!" in rests
+    assert all(token in rest or not rest.strip("gonw (),!") for rest in rests)
+    assert results("replace", {token: ["7"]}) == {"go (7), now!"}
+    assert all(token in text for text in results("insert", {"go": ["7"]}))
+
+
+def test_quotes_and_emoji_on_their_own_stay_in_place():
+    assert variants("swap", "'One' 👩‍👩‍👧 :-) \"2\"...", 1) == [
+        "'2' 👩‍👩‍👧 :-) \"One\"..."
+    ]
+    assert variants("swap", "¿‘Uno dos’?", 1) == ["¿‘dos Uno’?"]
+
+
+@pytest.mark.parametrize("text", ["a b", "a a a a a a b", "the w1", TEXT])
+@pytest.mark.parametrize("alpha", [0.01, 1])
+def test_no_variant_is_the_original(text, alpha):
+    for operations in (["swap"], ["delete"], ["replace", "insert", "swap", "delete"]):
+        assert text not in EDA(SYNONYMS, alpha, operations=operations)(text, 60)
+
+
+def test_an_edit_that_is_impossible_gives_way_to_the_chosen_ones_only():
+    assert EDA({}, operations=["replace", "swap"])("a b") == ["b a"] * 4
+    assert EDA({}, operations=["replace", "swap"])("a a") == ["a a"] * 4
+
+
+@pytest.mark.parametrize("operation", ["replace", "insert", "swap", "delete"])
+def test_protected_words_and_phrases_come_through_every_edit(operation):
+    text = "w1 NOT, w2 New  York's w3 don’t york knot"
+    synonyms = {word: ["wrong"] for word in ("not", "new", "york's", "don’t")}
+    synonyms |= {"york": ["x"], "knot": ["y"]}
+    protect = {"not", "new york", "don't"}
+    results = variants(operation, text, 60, synonyms, alpha=0.5, protect=protect)
+    for result in results:
+        assert result != text and "wrong" not in result.lower()
+        assert (
+            result.index("NOT,") < result.index("New  York's") < result.index("don’t")
+        )
+    for free in ("york", "knot") * (operation != "insert"):
+        assert any(free not in result.split()[-2:] for result in results)
+    assert variants(operation, "Not!", 1, synonyms, protect=protect) == ["Not!"]
 
 
 def test_empty_and_one_word_texts_work_and_lists_give_lists():
@@ -96,6 +162,94 @@ def test_a_seed_repeats_the_calls_and_each_call_is_new():
     calls = [first(TEXT), first(TEXT)]
     assert calls == [second(TEXT), second(TEXT)]
     assert calls[0] != calls[1]
+
+
+def test_a_copy_goes_on_where_the_original_is():
+    eda = EDA(SYNONYMS, seed=0, protect=["w1 w2"])
+    eda(TEXT)
+    copies = copy.deepcopy(eda), pickle.loads(pickle.dumps(eda))
+    assert [one(TEXT) for one in copies] == [eda(TEXT)] * 2
+
+
+def test_threads_share_no_draws_and_look_up_one_word_at_a_time():
+    inside = []
+
+    def synonyms(word):
+        inside.append(word)
+        time.sleep(0.001)
+        assert inside.pop() == word and not inside
+        return SYNONYMS[word]
+
+    eda, alone = EDA(synonyms, seed=0), EDA(SYNONYMS, seed=0)
+    with futures.ThreadPoolExecutor(4) as threads:
+        results = list(threads.map(eda, [TEXT] * 12))
+    assert sorted(results) == sorted(alone(TEXT) for _ in range(12))
+
+
+class Variants(keras.utils.PyDataset):
+    """Each batch is the bytes of four variants of one text."""
+
+    num_batches = 4
+
+    def __init__(self, eda):
+        super().__init__(workers=2, use_multiprocessing=True)
+        self.eda = eda
+
+    def __getitem__(self, index):
+        text = " ".join(self.eda(TEXT)).ljust(500)
+        return np.frombuffer(text.encode(), "uint8")[None], np.zeros(1)
+
+
+def test_the_workers_of_fit_share_no_draws_with_each_other_or_across_epochs():
+    seen = []
+
+    class Recorder(keras.Model):
+        def call(self, x):
+            return x
+
+        def train_step(self, data):
+            seen.append(np.asarray(data[0]).tobytes())
+            return {}
+
+    model = Recorder()
+    model.compile(run_eagerly=True)
+    model.fit(Variants(EDA(SYNONYMS, seed=0)), epochs=2, verbose=0)
+    assert len(set(seen)) == len(seen) == 8
+
+
+def in_forks(function, *arguments):
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        return pool.starmap_async(function, arguments, 1).get(60)
+
+
+def test_a_fork_during_another_threads_lookup_does_not_hang():
+    entered, leave = threading.Event(), threading.Event()
+    waiting = EDA(lambda word: (entered.set(), leave.wait(), [])[-1])
+    thread = threading.Thread(target=waiting, args=["word"])
+    thread.start()
+    try:
+        entered.wait()
+        assert in_forks(variants, ("replace", "w1", 1)) == [["sw1"]]
+    finally:
+        leave.set()
+        thread.join()
+
+
+def synonyms_of(words):
+    return list(map(_wordnet.WordNet(None), words))
+
+
+@pytest.mark.slow
+def test_wordnet_is_pickled_by_name_and_read_by_forks_at_once():
+    eda = EDA(seed=0)
+    eda("A big dog runs quickly.")  # Opens every file before the fork.
+    assert len(pickle.dumps(eda)) < 10_000
+    assert pickle.loads(pickle.dumps(eda))("A red sofa.") == eda("A red sofa.")
+    with open(f"{_wordnet.SYSTEM_FOLDER}/index.noun") as index:
+        words = [line.split()[0] for line in index][1000::60]
+    halves = in_forks(synonyms_of, [words[:900]], [words[900:]])
+    for word, found in zip(words, halves[0] + halves[1], strict=True):
+        assert word.replace("_", " ") in map(str.lower, found)
 
 
 @pytest.mark.slow
@@ -173,6 +327,15 @@ def test_lists_stream_into_text_vectorization_and_fit():
         (lambda: EDA(lambda word: "large")("big"), r"synonyms\('big'\)"),
         (lambda: EDA({}, operations=[]), "operations"),
         (lambda: EDA({})(["a", None]), r"texts\[1\]=None"),
+        (lambda: EDA({})(pd.Series(["a", None])), r"texts\[1\]=.*dropna"),
+        (lambda: EDA({}).stream(pd.Series([None, "a"])), r"texts\[0\]=.*dropna"),
+        (lambda: EDA({}).stream(([np.nan, "a"], [0, 1])), r"texts\[0\]=nan"),
+        (lambda: EDA({}).stream(np.array(["a", None])), r"texts\[1\]=None"),
+        (lambda: EDA({}).stream([]), "empty"),
+        (lambda: EDA({})(pd.DataFrame({"text": ["a"]})), "one column"),
+        (lambda: EDA({})("a", 10**12), "from 1 to 100000"),
+        (lambda: EDA({})(["a"] * 10**4, 10**5), "at most 100,000,000"),
+        (lambda: EDA({}, protect="not"), "protect='not'"),
         (lambda: EDA({})(b"bytes"), "a string or a list"),
         (lambda: EDA({}).stream(np.zeros((4, 3))), "before `TextVectorization`"),
         (lambda: EDA({}).stream((["a", "b"], [1])), "one length"),
