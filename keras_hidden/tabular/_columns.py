@@ -126,10 +126,10 @@ class Times(Numbers):
     ) -> None:
         ticks = present.astype("int64")
         unit, count = np.datetime_data(present.dtype)
-        self._tick, size = np.timedelta64(count, unit), 1
+        self._tick, size = np.int64(count).astype(f"m8[{unit}]"), 1
         if unit not in ("Y", "M"):  # Those have no fixed length.
-            for coarse in ("s", "D"):
-                ratio = int(np.timedelta64(1, coarse) // self._tick)
+            for coarse in (np.timedelta64(1, "s"), np.timedelta64(1, "D")):
+                ratio = int(coarse // self._tick)
                 if ratio and not (ticks % ratio).any():
                     size = ratio
         super().__init__(name, values, gaps, ticks // size)
@@ -161,6 +161,8 @@ def read(name: Any, column: Any, *, is_category: bool) -> Column:
     present = _as_numbers(np.asarray(present))
     if present.dtype == object and _are_all(present, _TIMES):
         present = np.array([_since_1970(value) for value in present], "m8[us]")
+    if present.dtype.kind == "b" and gaps.any():  # Yes, no and unknown.
+        return Column(name, values, gaps)
     if present.dtype.kind in "biuf":
         return Numbers(name, values, gaps, present)
     if present.dtype.kind in "Mm":

@@ -65,8 +65,8 @@ class Classes:
                 f"`y` must have a label or a one-hot row for each of the {rows} rows "
                 f"of `x`. Received: shape={labels.shape}"
             )
-        gaps = missing(y if hasattr(y, "isna") else as_array(y))
-        gaps = gaps.reshape(rows, -1).any(1)
+        cells = missing(y if hasattr(y, "isna") else as_array(y))
+        gaps = cells.reshape(rows, -1).any(1)
         if gaps.any():
             raise ValueError(
                 f"`y` has no label in row {gaps.argmax()}. Leave such rows out."

@@ -44,6 +44,10 @@ class Table:
         if not self.is_plain:
             kinds = enumerate(map(type, self.columns))
             copied = {index for index, kind in kinds if kind is _columns.Column}
+            others = [c for index, c in enumerate(self.columns) if index not in copied]
+            # Categories with only booleans beside them count as categories alone.
+            if copied and all(column.numbers.dtype == bool for column in others):
+                copied = set(range(len(self.names)))
         self.copied = sorted(copied)
         self.measured = [i for i in range(len(self.names)) if i not in copied]
 

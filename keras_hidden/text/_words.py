@@ -19,7 +19,7 @@ _TOKEN = re.compile(
 # Unicode files these under punctuation, but they are part of what a word says.
 _SIGNS = "#%&@/\\*_-\u2013§‰‱\u2032\u2033\u066a\uff03\uff05\u05f3"
 _APOSTROPHES = "'\u2019"
-_BRACKETS = ("()", "[]", "{}")
+_BRACKETS = (("(", ")"), ("[", "]"), ("{", "}"))
 _OPENING = re.compile(r"\.{2,}|[\"'`¿¡…—]")
 _CLOSING_QUOTE = re.compile(r"['\u2019](?!\w)")
 _SHORTENED = re.compile(r"['\u2019](s|d|m|ll|re|ve|n|em|til|tis|\d\ds?)\b", re.I)

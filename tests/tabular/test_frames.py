@@ -44,6 +44,7 @@ CATEGORIES = {
     "category": pd.Categorical(T % 2 + Y, [2, 1, 0, 9], ordered=True),
     "bool": T % 2 > Y,
     "boolean": pd.array(T % 2 > Y, "boolean"),
+    "unknown": pd.array(np.array([True, False, None])[T % 3], "boolean"),
     "period": DAYS.to_period("Q"),
     "interval": pd.cut(T, 3),
     "empty": [None] * 72,
@@ -73,7 +74,7 @@ def test_measurements_of_every_type_move_in_step_and_gaps_stay(name):
 @pytest.mark.parametrize("alone", [False, True])
 def test_categories_of_every_type_come_from_the_class(alone):
     given = pd.DataFrame(CATEGORIES)
-    given = given.drop(columns=["bool", "boolean"]) if alone else given.assign(t=T)
+    given = given if alone else given.assign(t=T)
     x, y = resampled(given)
     pd.testing.assert_frame_equal(x[:72], given)
     assert y.tolist() == [0] * 60 + [1] * 60
