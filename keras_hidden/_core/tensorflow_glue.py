@@ -58,13 +58,20 @@ def in_xla() -> bool:
     return in_graph() and compat.in_xla()
 
 
-def drop_cached_kernels() -> None:
-    """Frees the 50 kB that TensorFlow keeps for each variable name that it has seen.
+def one_variable_name() -> contextlib.AbstractContextManager[None]:
+    """Has the variables that this thread makes share one name within TensorFlow.
 
-    Setting the global seed, here to what it was, is the one public call that does so
-    and leaves Keras's settings alone.
+    It keeps 50 kB of kernels for each name that it has seen, and the only public way
+    to free them restarts the random ops of the whole process.
     """
-    tf.random.set_seed(tf.compat.v1.get_seed(None)[0])
+
+    def create(make: Callable[..., Any], **options: Any) -> Any:
+        # With the slash at its end, no scope is put before the name.
+        return make(**{**options, "name": "variable/"})
+
+    if not is_backend():
+        return contextlib.nullcontext()
+    return tf.variable_creator_scope(create)
 
 
 def outside_graphs() -> contextlib.AbstractContextManager[None]:

@@ -9,11 +9,12 @@ import numpy as np
 
 from keras_hidden._core import checks
 from keras_hidden._core.data.ranges import ValueRange
+from keras_hidden._core.store import repeatable
 from keras_hidden._core.tensorflow_glue import as_graph
 from keras_hidden.augment import Augmentation, Policy, search_space
 from keras_hidden.search import _search
 from keras_hidden.search._result import Result, Trial
-from keras_hidden.search._search import Search
+from keras_hidden.search._search import MOST_AT_ONCE, MOST_IN_TURN, Search
 from keras_hidden.search._worker import Job
 from keras_hidden.training import Controller
 
@@ -24,6 +25,7 @@ _BASELINE_DECAY, _PPO_STEPS = 0.95, 3
 class _Learner:
     """Proposes policies, and learns from their accuracy by PPO."""
 
+    @repeatable.seeded(0)
     def __init__(self, names: tuple[str, ...], learning_rate: float, key: int) -> None:
         self._names, self._baseline = names, None
         sizes = (len(names), _PROBABILITIES, search_space.MAGNITUDES)
@@ -110,10 +112,11 @@ def auto_augment(
     Reference:
         Cubuk, Zoph, Mané, Vasudevan and Le, 2018, https://arxiv.org/abs/1805.09501
     """
-    trials, top = checks.integer("trials", trials, 1), checks.integer("top", top, 1)
+    trials = checks.integer("trials", trials, 1, MOST_IN_TURN)
+    top = checks.integer("top", top, 1)
     settings: dict[str, Any] = {
-        "epochs": checks.integer("epochs", epochs, 1),
-        "round_size": checks.integer("round_size", round_size, 1),
+        "epochs": checks.integer("epochs", epochs, 1, MOST_IN_TURN),
+        "round_size": checks.integer("round_size", round_size, 1, MOST_AT_ONCE),
         "learning_rate": checks.positive("learning_rate", learning_rate),
     }
     with Search(

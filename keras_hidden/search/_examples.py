@@ -35,15 +35,17 @@ class LabeledImages:
             raise TypeError(
                 f"The labels of `{data.name}` must be class ids or rows of shares."
             )
-        sums = [array.sum(dtype="float64") for array in (images, labels)]
+        result = cls((images, *examples.for_fit()[1:]))
+        sums = [array.sum(dtype="float64") for array in result.arrays]
         if not np.isfinite(sums).all():
-            raise ValueError(f"`{data.name}` contains NaN or infinity.")
+            raise ValueError(
+                f"`{data.name}` contains NaN or infinity. Drop or mend those examples."
+            )
         if are_ids(labels.shape[1:]) and (labels != np.round(labels)).any():
             raise ValueError(
                 f"The labels of `{data.name}` must be classes, not the targets of a "
                 "regression."
             )
-        result = cls((images, *examples.for_fit()[1:]))
         if data.is_arrays:
             return result
         # A dataset that shuffles must still give the same search.

@@ -1,18 +1,19 @@
 """Fast AutoAugment: policies under which held-out images look like training images."""
 
-import contextlib
+import logging
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
 
 from keras_hidden._core import checks, lazy
 from keras_hidden._core.data.ranges import ValueRange
+from keras_hidden._core.model import overrides
 from keras_hidden.augment import Augmentation, Policy, search_space
 from keras_hidden.search import _search
 from keras_hidden.search._result import Result, Trial
-from keras_hidden.search._search import Search
+from keras_hidden.search._search import MOST_AT_ONCE, MOST_IN_TURN, Search
 from keras_hidden.search._worker import Job
 
 _HELD_OUT = 0.4
@@ -20,27 +21,49 @@ _PLACES = range(search_space.SUB_POLICIES * search_space.STEPS)
 _PARTS = ("op", "probability", "magnitude")
 
 
-@contextlib.contextmanager
-def _quiet_optuna() -> Iterator[Any]:
-    optuna = lazy.require("optuna", "search", "Fast AutoAugment")
-    before = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    try:
-        yield optuna
-    finally:
-        optuna.logging.set_verbosity(before)
+def _ops_of(mapping: str, ops: Sequence[str] | None) -> Sequence[str]:
+    """The given ops, which the mapping must know; by default all that it knows."""
+    Policy([[]], mapping=mapping)  # This checks the name.
+    known = []
+    for name in search_space.check_names(ops):
+        try:
+            Policy([[(name, 1.0, 0)]], mapping=mapping)
+        except ValueError:
+            if ops is not None:
+                rule = f"ops that {mapping=} has magnitudes for"
+                raise checks.invalid("ops", rule, ops, f"Leave out {name}.") from None
+        else:
+            known.append(name)
+    return known
+
+
+def _cost(trial: Trial, metric: str) -> tuple[float, ...]:
+    """Lower is better. The loss breaks ties of accuracy."""
+    return trial.rank() if metric == "accuracy" else trial.rank()[1:]
 
 
 class _Study:
     """One fold's TPE. Its proposal depends on the finished trials and a seed alone."""
 
-    def __init__(self, optuna: Any, names: tuple[str, ...], random_trials: int) -> None:
+    def __init__(
+        self,
+        optuna: Any,
+        names: tuple[str, ...],
+        random_trials: int,
+        mapping: str,
+        metric: str,
+    ) -> None:
         self._optuna, self._random_trials = optuna, random_trials
-        self._study, kinds = optuna.create_study(), optuna.distributions
+        self._mapping, self._metric = mapping, metric
+        # Optuna announces each new study, and its verbosity is that of all threads.
+        logger = logging.getLogger(optuna.storages.InMemoryStorage.__module__)
+        with overrides.replaced(logger, "disabled", True):
+            self._study = optuna.create_study()
+        kinds = optuna.distributions
         ranges = (
             kinds.CategoricalDistribution(names),
             kinds.FloatDistribution(0, 1),
-            kinds.FloatDistribution(0, 10),
+            kinds.FloatDistribution(0, 9 if mapping == "torchvision" else 10),
         )
         self._space = {
             f"{part} {place}": distribution
@@ -57,7 +80,7 @@ class _Study:
         )
         values = self._study.ask(self._space).params
         steps: Any = [[values[f"{part} {i}"] for part in _PARTS] for i in _PLACES]
-        return _search.policy_of(steps)
+        return _search.policy_of(steps, self._mapping)
 
     def learn(self, trial: Trial) -> None:
         if trial.error is None:
@@ -65,7 +88,7 @@ class _Study:
             finished = self._optuna.trial.create_trial(
                 params=dict(zip(self._space, values, strict=True)),
                 distributions=self._space,
-                value=trial.loss,
+                value=_cost(trial, self._metric)[0],
             )
             self._study.add_trial(finished)
 
@@ -83,6 +106,8 @@ def fast_auto_augment(
     draws: int = 5,
     top: int = 5,
     random_trials: int = 20,
+    metric: str = "loss",
+    mapping: str = "original",
     ops: Sequence[str] | None = None,
     then: Augmentation | None = None,
     batch_size: int = 64,
@@ -108,6 +133,10 @@ def fast_auto_augment(
             which is the paper's formula, doing nothing tends to win.
         top: The result joins the sub-policies of these many best trials of each fold.
         random_trials: The random trials of each fold before TPE takes over.
+        metric: What trials are ranked by: `"loss"` as in the paper, or `"accuracy"` as
+            in the authors' code.
+        mapping: The magnitudes' meaning, as for `Policy`. `"torchvision"` spans the
+            ranges of the authors' code, but has no Cutout.
 
     Returns:
         A result with `.policy`, `.history` and `.plot()`.
@@ -115,39 +144,47 @@ def fast_auto_augment(
     Reference:
         Lim, Kim, Kim, Kim and Kim, 2019, https://arxiv.org/abs/1905.00397
     """
-    trials, top = checks.integer("trials", trials, 1), checks.integer("top", top, 1)
-    settings = {
-        "epochs": checks.integer("epochs", epochs, 1),
-        "folds": checks.integer("folds", folds, 1),
-        "draws": checks.integer("draws", draws, 1),
+    trials = checks.integer("trials", trials, 1, MOST_IN_TURN)
+    top = checks.integer("top", top, 1)
+    ops = _ops_of(mapping, ops)
+    settings: dict[str, Any] = {
+        "epochs": checks.integer("epochs", epochs, 1, MOST_IN_TURN),
+        "folds": checks.integer("folds", folds, 1, MOST_AT_ONCE),
+        "draws": checks.integer("draws", draws, 1, MOST_AT_ONCE),
         "random_trials": checks.integer("random_trials", random_trials, 1),
     }
-    total = folds * (1 + trials)
-    with (
-        _quiet_optuna() as optuna,
-        Search(
-            "fast_auto_augment",
-            settings,
-            total,
-            build_model=build_model,
-            data=data,
-            validation_data=validation_data,
-            seed=seed,
-            directory=directory,
-            ops=ops,
-            batch_size=batch_size,
-            then=then,
-            value_range=value_range,
-            data_format=data_format,
-            ray=ray,
-            verbose=verbose,
-        ) as search,
-    ):
+    # Directories of the first release have neither of these two.
+    if checks.choice("metric", metric, ("loss", "accuracy")) != "loss":
+        settings["metric"] = metric
+    if mapping != search_space.MAPPING:
+        settings["mapping"] = mapping
+    optuna = lazy.require("optuna", "search", "Fast AutoAugment")
+    with Search(
+        "fast_auto_augment",
+        settings,
+        folds * (1 + trials),
+        build_model=build_model,
+        data=data,
+        validation_data=validation_data,
+        seed=seed,
+        directory=directory,
+        ops=ops,
+        batch_size=batch_size,
+        then=then,
+        value_range=value_range,
+        data_format=data_format,
+        ray=ray,
+        verbose=verbose,
+        mapping=mapping,
+    ) as search:
         rows = [search.split(_HELD_OUT, fold) for fold in range(folds)]
         plain = [Trial(0, fold, None) for fold in range(folds)]
         jobs = [Job(trial, epochs, rows[trial.group], is_kept=True) for trial in plain]
         models = sorted(search.successes(search.run(jobs)), key=lambda one: one.group)
-        studies = {m.group: _Study(optuna, search.ops, random_trials) for m in models}
+        studies = {
+            m.group: _Study(optuna, search.ops, random_trials, mapping, metric)
+            for m in models
+        }
         history: list[Trial] = []
         for step in range(1, trials + 1):
             jobs = []
@@ -159,8 +196,8 @@ def fast_auto_augment(
             for trial in search.run(jobs):
                 studies[trial.group].learn(trial)
                 history.append(trial)
-        good = sorted(search.successes(history), key=lambda trial: trial.rank()[1])
+        good = sorted(search.successes(history), key=lambda one: _cost(one, metric))
         best = []
         for fold in studies:
             best += [trial for trial in good if trial.group == fold][:top]
-        return search.result(_search.pooled(best))
+        return search.result(_search.pooled(best, mapping), metric)

@@ -12,7 +12,7 @@ from keras_hidden._core.data.ranges import ValueRange
 from keras_hidden.augment import Augmentation, Policy, PolicySchedule, search_space
 from keras_hidden.search import _search
 from keras_hidden.search._result import Result, Trial
-from keras_hidden.search._search import Search
+from keras_hidden.search._search import MOST_AT_ONCE, MOST_IN_TURN, Search
 from keras_hidden.search._worker import Job
 
 # The highest probability, in tenths, and the highest magnitude.
@@ -96,12 +96,14 @@ def population_based_augment(
     if population is not None and trials is not None:
         raise TypeError("`trials` is another name for `population`. Pass one of them.")
     if trials is None:
-        size = checks.integer("population", 8 if population is None else population, 2)
+        size = 8 if population is None else population
+        size = checks.integer("population", size, 2, MOST_AT_ONCE)
     else:
-        size = checks.integer("trials", trials, 2, fix="It is the population's size.")
-    interval = checks.integer("interval", interval, 1)
+        fix = "It is the population's size."
+        size = checks.integer("trials", trials, 2, MOST_AT_ONCE, fix=fix)
+    interval = checks.integer("interval", interval, 1, MOST_IN_TURN - 1)
     fix = "No policy changes before the first `interval` is over."
-    epochs = checks.integer("epochs", epochs, interval + 1, fix=fix)
+    epochs = checks.integer("epochs", epochs, interval + 1, MOST_IN_TURN, fix=fix)
     settings = {"trials": size, "epochs": epochs, "interval": interval}
     starts = range(0, epochs, interval)
     with Search(
@@ -135,11 +137,11 @@ def population_based_augment(
                 jobs.append(Job(trial, end - start, rows, start=parent, is_kept=True))
             previous, last = last, search.run(jobs)
             search.successes(last)
-            search.drop_weights(previous)
+            search.drop_weights(end)
             schedules = [
                 (schedules[one.parent or 0] if previous else [])
                 + [one.policy] * (end - start)
                 for one in last
             ]
-        search.drop_weights(last)
+        search.drop_weights(epochs + 1)
         return search.result(PolicySchedule(schedules[search.successes(last)[0].group]))

@@ -54,26 +54,28 @@ class Result:
         policy: For `kh.augment.AutoAugment`.
         history: Every trial, failed ones too.
         method: The name of the search.
+        metric: What the trials were ranked by: `"accuracy"` or `"loss"`.
     """
 
     policy: Policy | PolicySchedule = dataclasses.field(repr=False)
     history: tuple[Trial, ...] = dataclasses.field(repr=False)
     method: str
+    metric: str | None = dataclasses.field(default=None, kw_only=True, repr=False)
 
     def plot(self, ax: plots.Axes | None = None) -> plots.Axes:
         """Draws the score of each trial, and the best so far."""
-        by_loss = self.method == "fast_auto_augment"
-        score = "loss" if by_loss else "accuracy"
+        by_fold = self.method == "fast_auto_augment"
+        score = self.metric or ("loss" if by_fold else "accuracy")
         xlabel = "Epoch" if self.method == "population_based_augment" else "Trial"
         ylabel = f"Validation {score}"
         ax = plots.axes(ax, title=self.method, xlabel=xlabel, ylabel=ylabel)
         scored = [t for t in self.history if t.error is None and t.policy is not None]
-        # The folds' models differ, so their losses cannot be compared.
-        for fold in sorted({trial.group for trial in scored}) if by_loss else [0]:
-            own = [trial for trial in scored if not by_loss or trial.group == fold]
+        # The folds' models differ, so their scores cannot be compared.
+        for fold in sorted({trial.group for trial in scored}) if by_fold else [0]:
+            own = [trial for trial in scored if not by_fold or trial.group == fold]
             steps, values = [t.step for t in own], [getattr(t, score) for t in own]
-            best = (np.minimum if by_loss else np.maximum).accumulate(values)
-            label = f"Best of fold {fold}" if by_loss else "Best so far"
+            best = (np.minimum if score == "loss" else np.maximum).accumulate(values)
+            label = f"Best of fold {fold}" if by_fold else "Best so far"
             (line,) = ax.step(steps, best, where="post", label=label)
             ax.scatter(steps, values, 12, line.get_color(), alpha=0.5)
         if failed := [trial.step for trial in self.history if trial.error]:

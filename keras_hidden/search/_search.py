@@ -1,11 +1,11 @@
 """What the searches share: their arguments, their directory, and running trials."""
 
-import dataclasses
+import contextlib
 import functools
 import os
 import tempfile
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -15,7 +15,7 @@ from keras_hidden._core import checks, seeds
 from keras_hidden._core.data.ranges import ValueRange
 from keras_hidden._core.data.source import Source
 from keras_hidden._core.model import walk
-from keras_hidden._core.store import Store
+from keras_hidden._core.store import Store, model_settings, repeatable
 from keras_hidden.augment import (
     Augmentation,
     Policy,
@@ -23,6 +23,7 @@ from keras_hidden.augment import (
     hooks,
     search_space,
 )
+from keras_hidden.search import _records
 from keras_hidden.search._examples import LabeledImages
 from keras_hidden.search._ray import Cluster
 from keras_hidden.search._result import Result, State, Trial
@@ -31,12 +32,17 @@ from keras_hidden.search._worker import Job, Setup, Worker
 _VALIDATION_SHARE = 0.2
 # Of the directory, which docs/search.md describes.
 _FORMAT_VERSION = 1
+# The limits of trials and epochs, and of what runs side by side: a round, the folds,
+# the population, and the draws of an image.
+MOST_IN_TURN, MOST_AT_ONCE = 1_000_000, 10_000
 
 
-def policy_of(steps: Sequence[tuple[str, float, float]]) -> Policy:
+def policy_of(
+    steps: Sequence[tuple[str, float, float]], mapping: str = search_space.MAPPING
+) -> Policy:
     starts = range(0, len(steps), search_space.STEPS)
     pairs = [steps[start : start + search_space.STEPS] for start in starts]
-    return Policy(pairs, mapping=search_space.MAPPING)
+    return Policy(pairs, mapping=mapping)
 
 
 def steps_of(trial: Trial) -> list[Any]:
@@ -44,12 +50,12 @@ def steps_of(trial: Trial) -> list[Any]:
     return [step for sub_policy in trial.policy.sub_policies for step in sub_policy]
 
 
-def pooled(trials: Sequence[Trial]) -> Policy:
-    return policy_of([step for trial in trials for step in steps_of(trial)])
+def pooled(trials: Sequence[Trial], mapping: str = search_space.MAPPING) -> Policy:
+    return policy_of([step for trial in trials for step in steps_of(trial)], mapping)
 
 
 class Search:
-    """One run of a search. A trial that the directory has is not run again.
+    """One run of a search. A trial that succeeded in the directory is not run again.
 
     Args:
         settings: The method's own, by which a directory is told from another's.
@@ -77,6 +83,7 @@ class Search:
         data_format: str | None,
         ray: bool | Mapping[str, Any],
         verbose: int,
+        mapping: str = search_space.MAPPING,
     ) -> None:
         checks.model_builder(build_model)
         if not isinstance(directory, str | os.PathLike | None):
@@ -84,12 +91,14 @@ class Search:
         if not isinstance(ray, bool | Mapping):
             raise checks.invalid("ray", "True, False or the options of a task", ray)
         seed, self.ops = checks.seed(seed), search_space.check_names(ops)
-        batch_size = checks.integer("batch_size", batch_size, 1)
+        batch_size = checks.batch_size(batch_size)
+        verbose = checks.verbose(verbose)
         hooks.check_then(then)
 
         @functools.cache
         def model() -> keras.Model:
-            walk.check_model(built := build_model())
+            with repeatable.seeded(0):
+                walk.check_model(built := build_model())
             return built
 
         def read(data: Any, name: str) -> LabeledImages:
@@ -104,6 +113,7 @@ class Search:
             self._data,
             validation,
             self.ops,
+            mapping,
             batch_size,
             then,
             value_range,
@@ -112,9 +122,7 @@ class Search:
         self._worker = Worker(setup)
         self._worker.check()
 
-        self._scratch = tempfile.TemporaryDirectory()
         self._method = method
-        self._store = Store(directory or self._scratch.name, "search")
         settings = {
             "method": method,
             "data": self._data.fingerprint(),
@@ -127,15 +135,28 @@ class Search:
             "value_range": value_range,
             **settings,
         }
-        key = seeds.make_key(method, seed)
-        self.key = self._store.claim(settings, _FORMAT_VERSION, key=key)["key"]
-        self._cluster = None
-        if ray is not False:
-            self._cluster = Cluster(setup, {} if ray is True else ray)
+        details: dict[str, Any] = {}
+        if directory:
+            details = {
+                "model": model_settings.of_model(self._worker.child.model),
+                "then": None if then is None else model_settings.of_layers(then),
+                "data_format": checks.data_format(data_format),
+            }
+        with contextlib.ExitStack() as stack:
+            folder = directory or stack.enter_context(tempfile.TemporaryDirectory())
+            self._store = stack.enter_context(Store(folder, "search", _records.NAMES))
+            key = seeds.make_key(method, seed)
+            manifest = self._store.claim(settings, _FORMAT_VERSION, details, key=key)
+            self._cluster = None
+            if ray is not False:
+                self._cluster = Cluster(setup, {} if ray is True else ray)
+            self._resources = stack.pop_all()
+        self.key, self._records = manifest["key"], _records.Records(self._store)
+        self._jobs: dict[str, Job] = {}
         self._history: list[Trial] = []
         self._bar = keras.utils.Progbar(
             total,
-            verbose=checks.verbose(verbose),
+            verbose=verbose,
             unit_name="trial",
             stateful_metrics=["best_accuracy"],
         )
@@ -145,7 +166,7 @@ class Search:
         return self
 
     def __exit__(self, *error: Any) -> None:
-        self._scratch.cleanup()
+        self._resources.close()
 
     def random(self, *purpose: Any) -> np.random.RandomState:
         """Draws that do not depend on how often the search was resumed."""
@@ -162,39 +183,47 @@ class Search:
         """The outcomes of jobs that do not depend on each other, in their order."""
         trials, waiting = {}, []
         for job in jobs:
-            if (trial := self._load(job.trial)) is None:
+            self._jobs[job.trial.name] = job
+            if (trial := self._records.load(job)) is None:
                 waiting.append(job)
             else:
                 trials[trial.name] = self._record_progress(trial)
         arguments = ((job, self.key, self._weights(job.start)) for job in waiting)
-        if self._cluster is None:
-            outcomes: Any = (self._worker.run(*one) for one in arguments)
-        else:
-            outcomes = self._cluster.run(list(arguments))
-        for trial, state in outcomes:
-            self._save(trial, state)
+        for trial, state in self._outcomes(arguments) if waiting else ():
+            self._records.save(self._jobs[trial.name], trial, state)
             trials[trial.name] = self._record_progress(trial)
         ordered = [trials[job.trial.name] for job in jobs]
         self._history += ordered
+        self._records.finish_round(ordered)
         return ordered
 
-    def _load(self, trial: Trial) -> Trial | None:
-        fields = [field.name for field in dataclasses.fields(Trial)]
-        saved = self._store.read(f"trial-{trial.name}.json", *fields)
-        if saved is None:
-            return None
-        saved["policy"] = saved["policy"] and Policy.from_config(saved["policy"])
-        return Trial(**{field: saved[field] for field in fields})
+    def _outcomes(
+        self, arguments: Iterator[tuple[Job, int, State | None]]
+    ) -> Iterator[tuple[Trial, State | None]]:
+        self._store.require_writable()
+        if self._cluster is None:
+            return (self._worker.run(*one) for one in arguments)
+        return self._cluster.run(list(arguments))
 
     def _weights(self, trial: Trial | None) -> State | None:
-        return self._store.read_arrays(f"trial-{trial.name}.npz") if trial else None
-
-    def _save(self, trial: Trial, state: State | None) -> None:
-        """The weights go first, since the record says that the trial is finished."""
-        if state is not None:
-            self._store.write_arrays(f"trial-{trial.name}.npz", state)
-        policy = trial.policy and trial.policy.get_config()
-        self._store.write(f"trial-{trial.name}.json", {**vars(trial), "policy": policy})
+        """Those that are gone are trained again, from the last ancestor with any."""
+        lost, state = [], None
+        while trial is not None:
+            state = self._records.weights(trial, self._worker.child.variables)
+            if state is not None:
+                break
+            lost.append(self._jobs[trial.name])
+            trial = lost[-1].start
+        for job in reversed(lost):
+            ((again, state),) = self._outcomes(iter([(job, self.key, state)]))
+            if state is None:
+                raise RuntimeError(
+                    f"{self._store.folder / _records.weights_name(again)} is gone, and "
+                    f"training it again failed with {again.error}. Mend that, and run "
+                    "the search again."
+                )
+            self._records.save_weights(again, state)
+        return state
 
     def _record_progress(self, trial: Trial) -> Trial:
         self._done, self._best = self._done + 1, max(self._best, trial.accuracy or 0)
@@ -205,24 +234,29 @@ class Search:
         """Those that did not fail, best first. There must be one."""
         good = [trial for trial in trials if trial.error is None]
         if not good:
-            # So that they run again once the cause is mended.
             for trial in trials:
-                self._store.remove(f"trial-{trial.name}.json")
+                self._store.remove(_records.record_name(trial))
             raise RuntimeError(
                 f"All {len(trials)} trials failed, the first with {trials[0].error}"
             )
         return sorted(good, key=Trial.rank)
 
-    def drop_weights(self, trials: Sequence[Trial]) -> None:
-        for trial in trials:
-            self._store.remove(f"trial-{trial.name}.npz")
+    def drop_weights(self, step: int) -> None:
+        """Removes the weights of all trials before this step."""
+        for path in list(self._store.folder.glob("trial-*-*.npz")):
+            number = path.name.split("-")[1]
+            if number.isdecimal() and int(number) < step:
+                self._store.remove(path.name)
 
-    def result(self, policy: Policy | PolicySchedule) -> Result:
-        policy.save(self._store.folder / "policy.json")
+    def result(
+        self, policy: Policy | PolicySchedule, metric: str = "accuracy"
+    ) -> Result:
+        if self._store.is_writable:
+            self._store.write_text("policy.json", policy.to_json())
         if errors := [trial.error for trial in self._history if trial.error]:
             warnings.warn(
                 f"{len(errors)} of {len(self._history)} trials failed, the first with "
-                f"{errors[0]}",
+                f"{errors[0]}. With a `directory`, running again retries them.",
                 stacklevel=3,
             )
-        return Result(policy, tuple(self._history), self._method)
+        return Result(policy, tuple(self._history), self._method, metric=metric)

@@ -18,13 +18,11 @@ from keras_hidden._core.data.labels import class_ids
 from keras_hidden._core.lazy import tf
 from keras_hidden._core.model import model_outputs, probe, walk
 from keras_hidden._core.model.losses import example_losses
-from keras_hidden.augment import AutoAugment, Compose, Policy, hooks, search_space
+from keras_hidden._core.store import repeatable
+from keras_hidden.augment import AutoAugment, Compose, Policy, hooks
 from keras_hidden.search._examples import LabeledImages
 from keras_hidden.search._result import State, Trial
 from keras_hidden.training import TrainingModel
-
-# After a sweep the model's graphs are optimized again, so it should be rare.
-_RENEWALS_PER_SWEEP = 8
 
 
 class ArgumentError(ValueError):
@@ -56,11 +54,10 @@ class Child:
     ) -> None:
         self._build_model, self._sample = build_model, sample
         self.model: Any = None
-        self._renewals = 0
         self._signature: list[Any] = []
 
     def _new(self, key: int) -> keras.Model:
-        with seeds.global_seed(key):
+        with repeatable.seeded(key):
             model = self._build_model()
             is_model = isinstance(model, keras.Model)
             is_compiled = is_model and model.compiled and model.loss is not None
@@ -84,20 +81,22 @@ class Child:
 
     def renew(self, key: int) -> None:
         """Starts again from what `build_model` gives."""
-        self._renewals += 1
-        if self._renewals % _RENEWALS_PER_SWEEP == 0:
-            tensorflow_glue.drop_cached_kernels()
-        model = self._new(key)
+        with tensorflow_glue.one_variable_name():
+            model = self._new(key)
         if (signature := _signature(model)) == self._signature:
             self.restore([variable.numpy() for variable in _variables(model)])
         else:
             self.model, self._signature = model, signature
 
+    @property
+    def variables(self) -> list[keras.Variable]:
+        return _variables(self.model)
+
     def state(self) -> State:
-        return [variable.numpy() for variable in _variables(self.model)]
+        return [variable.numpy() for variable in self.variables]
 
     def restore(self, state: State) -> None:
-        for variable, value in zip(_variables(self.model), state, strict=True):
+        for variable, value in zip(self.variables, state, strict=True):
             variable.assign(value)
 
     def description(self) -> str:
@@ -120,6 +119,7 @@ class Setup:
     data: LabeledImages
     validation: LabeledImages | None
     ops: tuple[str, ...]
+    mapping: str
     batch_size: int
     then: Any
     value_range: Any
@@ -151,10 +151,12 @@ class Job:
 class Worker:
     """Its augmentation and its model are traced once, whatever the policies."""
 
+    # Making a layer draws a seed, though these layers are given theirs with each batch.
+    @repeatable.seeded(0)
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
         every_op = [[(op, 1.0, 0)] for op in setup.ops]
-        self._layer = AutoAugment(Policy(every_op, mapping=search_space.MAPPING))
+        self._layer = AutoAugment(Policy(every_op, mapping=setup.mapping))
         form = {"value_range": setup.value_range, "data_format": setup.data_format}
         self._stages = Compose([self._layer, *hooks.check_then(setup.then)], **form)
         # What was left open has now been settled, perhaps by `then`.
@@ -200,7 +202,8 @@ class Worker:
             if state is not None:
                 self.child.restore(state)
             self._layer.policy = job.trial.policy or _NO_POLICY
-            self._train(job.rows[0], job.epochs, key)
+            with repeatable.seeded(key):
+                self._train(job.rows[0], job.epochs, key)
             rows = np.arange(len(self._scored)) if setup.validation else job.rows[1]
             outcome: dict[str, Any] = self._score(rows, job.draws, key)
             if not np.isfinite(outcome["loss"]):

@@ -1,14 +1,17 @@
 """Back-translation: paraphrases by way of another language."""
 
+import inspect
 import os
 import random
 import threading
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import keras
 
 from keras_hidden._core import checks, seeds
+from keras_hidden._core.store import fingerprint
 from keras_hidden.text._base import TextAugmenter
 from keras_hidden.text._cache import Cache
 from keras_hidden.text._translator import Translator, split_text
@@ -18,6 +21,7 @@ Translate: TypeAlias = Callable[[list[str]], Sequence[str]]
 Request: TypeAlias = tuple[str, int]
 
 _DEFAULTS = ("Helsinki-NLP/opus-mt-en-fr", "Helsinki-NLP/opus-mt-fr-en")
+_MOST_VARIANTS = 10_000
 _RULE = "take a list of strings, and give a list of as many"
 
 
@@ -29,10 +33,22 @@ def _translate_function(name: str, value: Any) -> Translate:
     return value
 
 
-def _cache_name(function: Translate) -> str:
-    """What the cache knows a function by."""
+def _identity(way: str, function: Translate) -> str:
+    """What a cache on disk knows a function by."""
     if isinstance(function, Translator):
         return repr(function)
+    describer = fingerprint.Describer()
+    description = describer.describe(function)
+    if describer.opaque:
+        raise ValueError(
+            f"`{way}` holds a {describer.opaque[0]}, which the cache cannot tell from "
+            'another. Give this pair a name, such as `cache_name="en-fr"`.'
+        )
+    return fingerprint.digest(description)
+
+
+def _bare_name(function: Translate) -> str:
+    """What the first release knew a function by."""
     return getattr(function, "__qualname__", type(function).__qualname__)
 
 
@@ -51,6 +67,8 @@ class BackTranslation(TextAugmenter):
         variants: How many to make of each text.
         batch_size: The most sentences per call of a function.
         cache: A folder that keeps every finished batch, for later and interrupted runs.
+        cache_name: What the cache knows this pair of translators by. By default that
+            is their code and the settings that they hold.
         seed: Makes a `Translator`'s samples, and every stream, repeatable.
         verbose: Whether to show a progress bar.
 
@@ -72,26 +90,52 @@ class BackTranslation(TextAugmenter):
         variants: int = 4,
         batch_size: int = 32,
         cache: str | os.PathLike | None = None,
+        cache_name: str | None = None,
         seed: int | None = None,
         verbose: int = 1,
     ) -> None:
         super().__init__(seed)
-        self.variants = checks.integer("variants", variants, 1)
+        self.variants = checks.integer("variants", variants, 1, _MOST_VARIANTS)
         self.batch_size = checks.integer("batch_size", batch_size, 1)
         self.verbose = checks.verbose(verbose)
         if not isinstance(cache, str | os.PathLike | None):
             raise checks.invalid("cache", "a folder", cache)
+        if not isinstance(cache_name, str | None):
+            raise checks.invalid("cache_name", "a string", cache_name)
         if (forward is None) != (backward is None):
             raise ValueError("Give both `forward` and `backward`, or neither.")
         if forward is None:
             forward, backward = _DEFAULTS
-        self._cache, self._lock = Cache(cache), threading.Lock()
+        self._cache, self._cache_name = Cache(cache), cache_name
+        # By process id, since a fork copies a lock that another thread may hold.
+        self._locks: dict[int, threading.Lock] = {}
         self.forward = _translate_function("forward", forward)
         self.backward = _translate_function("backward", backward)
+        # The function that each way had last, and its name in the cache.
+        self._names: dict[str, tuple[Translate, Any]] = {}
+        for way in ("forward", "backward"):
+            self._name(way)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_locks": {}}
+
+    def _name(self, way: str) -> Any:
+        function = getattr(self, way)
+        if way not in self._names or self._names[way][0] is not function:
+            name: Any
+            if self._cache_name is not None:
+                name = ["named", self._cache_name]
+            elif self._cache.path is None:
+                name = [self._names.get(way, (None, None))[1]]  # Unlike the last.
+            else:
+                name = _identity(way, function)
+            self._names[way] = function, name
+        return self._names[way][1]
 
     def _variants(
         self, texts: list[str], count: int, draws: random.Random
     ) -> list[list[str]]:
+        checks.integer("variants", count, 1, _MOST_VARIANTS)
         requests = [(text, index) for text in texts for index in range(count)]
         results = self._round_trip(requests, self.verbose)
         return [results[at : at + count] for at in range(0, len(results), count)]
@@ -110,7 +154,7 @@ class BackTranslation(TextAugmenter):
             for piece in pieces
             if any(map(str.isalpha, piece))
         }
-        with self._lock:
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
             there = self._translate("forward", {one: one[0] for one in wanted}, verbose)
             back = self._translate("backward", there, verbose)
 
@@ -127,9 +171,10 @@ class BackTranslation(TextAugmenter):
     ) -> dict[Request, str]:
         """Leaves out what comes back empty, so that its original stands."""
         function = getattr(self, way)
-        name = [way, _cache_name(function), self.seed]
+        name = [way, self._name(way), self.seed]
         keys = {request: [*name, *request, text] for request, text in sources.items()}
-        found = {request: self._cache.get(key) for request, key in keys.items()}
+        found = dict(zip(keys, self._cache.get(list(keys.values())), strict=True))
+        found |= self._by_bare_name(way, {r: keys[r] for r in keys if found[r] is None})
         missing = [request for request, text in found.items() if text is None]
         # Like lengths need little padding, and a resumed run forms the same batches.
         missing.sort(key=lambda request: (-len(sources[request]), request))
@@ -140,10 +185,32 @@ class BackTranslation(TextAugmenter):
             batch = missing[start : start + self.batch_size]
             seed = seeds.make_key(f"{way} {batch}", self._key)
             results = _call(way, function, [sources[one] for one in batch], seed)
-            self._cache.put(zip(map(keys.get, batch), results, strict=True))
-            found.update(zip(batch, results, strict=True))
+            stored = self._cache.put([keys[one] for one in batch], results)
+            found.update(zip(batch, stored, strict=True))
             bar.add(len(batch))
         return {request: text for request, text in found.items() if text}
+
+    def _by_bare_name(self, way: str, keys: dict[Request, Any]) -> dict[Request, str]:
+        """What the first release stored. It goes to the first function that asks."""
+        function, name = getattr(self, way), self._name(way)
+        if self._cache.path is None or self._cache_name is not None or not keys:
+            return {}
+        bare = _bare_name(function)
+        texts = self._cache.get([[way, bare, *key[2:]] for key in keys.values()])
+        pairs = zip(keys, texts, strict=True)
+        found = {request: text for request, text in pairs if text is not None}
+        if not found or (inspect.isfunction(function) and "<" not in bare):
+            return found
+        heir = ["heir", way, bare]
+        if self._cache.get([heir]) == [None]:
+            warnings.warn(
+                f"{self._cache.path} has translations from an earlier release, which "
+                f"knew their function only as {bare!r}. They are now used for `{way}`. "
+                "If another function made them, pass a `cache_name`.",
+                stacklevel=2,
+            )
+            self._cache.put([heir], [name])
+        return found if self._cache.get([heir]) == [name] else {}
 
 
 def _call(way: str, function: Translate, sentences: list[str], seed: int) -> list[str]:

@@ -4,6 +4,7 @@ import os
 import random
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from keras_hidden._core import checks, lazy
 
@@ -66,7 +67,7 @@ class Translator:
             raise checks.invalid("prefix", "a string", prefix)
         self.model, self.prefix = os.fspath(model), prefix
         self.temperature = checks.positive("temperature", temperature)
-        self._torch = torch = lazy.require("torch", "translation", _PURPOSE)
+        torch = lazy.require("torch", "translation", _PURPOSE)
         library = lazy.require("transformers", "translation", _PURPOSE)
         device = device or ("cuda" if torch.cuda.is_available() else "cpu")
         self._tokenizer = library.AutoTokenizer.from_pretrained(self.model)
@@ -80,7 +81,7 @@ class Translator:
         return f"Translator({self.model!r}, {options})"
 
     def __call__(self, sentences: Sequence[str], seed: int | None = None) -> list[str]:
-        """One translation per sentence. It leaves PyTorch's own draws as they were."""
+        """One translation per sentence. PyTorch's own generators are not used."""
         if isinstance(sentences, str):
             raise checks.invalid("sentences", "a list of strings", sentences)
         if len(sentences) == 0:
@@ -95,15 +96,21 @@ class Translator:
                 "characters at most."
             )
         device = self._network.device
-        with self._torch.random.fork_rng([device] if device.type == "cuda" else []):
-            self._torch.manual_seed(random.getrandbits(32) if seed is None else seed)
-            ids = self._network.generate(
-                **inputs.to(device),
-                do_sample=True,
-                temperature=self.temperature,
-                num_beams=1,
-                top_k=0,
-                top_p=1.0,
-                max_new_tokens=min(3 * length + 16, room - 1),
-            )
+        torch = lazy.require("torch", "translation", _PURPOSE)
+        generator = torch.Generator(device)
+        generator.manual_seed(random.getrandbits(32) if seed is None else seed)
+
+        def add_noise(ids: Any, scores: Any) -> Any:
+            """With Gumbel noise, the best token is a sample from the softmax."""
+            uniform = torch.rand(scores.shape, generator=generator, device=device)
+            return scores / self.temperature - (-uniform.log()).log()
+
+        # `generate` itself can sample only from the generator that all threads share.
+        ids = self._network.generate(
+            **inputs.to(device),
+            do_sample=False,
+            num_beams=1,
+            logits_processor=[add_noise],
+            max_new_tokens=min(3 * length + 16, room - 1),
+        )
         return self._tokenizer.batch_decode(ids, skip_special_tokens=True)

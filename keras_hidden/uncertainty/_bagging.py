@@ -1,10 +1,9 @@
 """Bootstrap aggregating."""
 
-import copy
+import contextlib
 import dataclasses
 import functools
-import hashlib
-import math
+import os
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -16,11 +15,15 @@ from keras import tree
 from keras_hidden._core import checks, seeds
 from keras_hidden._core.data.source import Files, Source, length, rows_of
 from keras_hidden._core.model import model_outputs
-from keras_hidden.uncertainty import _metrics, _passes
+from keras_hidden._core.store import Store, fingerprint, repeatable
+from keras_hidden.uncertainty import _members, _metrics, _passes
 from keras_hidden.uncertainty._ensemble import METHODS, Ensemble
 from keras_hidden.uncertainty._prediction import Prediction, RunningMoments
-from keras_hidden.uncertainty._runner import as_tensor, build
+from keras_hidden.uncertainty._runner import build
 
+_MOST_MEMBERS = 10_000
+# Of the directory, which docs/uncertainty.md describes.
+_FORMAT_VERSION = 1
 _NOT_FOR_FIT = {
     "x": "Pass it in `data`.",
     "y": "Pass `data=(x, y)`.",
@@ -66,6 +69,7 @@ def bagging(
     outputs: model_outputs.Outputs = "auto",
     batch_size: int | None = None,
     seed: int | None = None,
+    directory: str | os.PathLike | None = None,
     verbose: int = 1,
     **fit_options: Any,
 ) -> Ensemble:
@@ -79,14 +83,15 @@ def bagging(
         build_model: Takes no arguments, and returns a new, compiled model each time.
         data: `(x, y)`, `(x, y, weights)`, batches of them, or `ImageFiles`. Those
             two are read into memory once.
-        members: The number of models.
+        members: The number of models, up to 10,000. It may be raised on resuming.
         method: `"mean"` or `"vote"`.
         outputs: What the models put out, as for `mc_predict`.
         batch_size: For training. By default a dataset's own, else 32.
         seed: Fixes the draws, their order, and the members' first weights and masks.
+        directory: Where to keep each finished member, and to resume from.
         verbose: 0 is silent, 1 shows a bar over the members, 2 also their epochs.
         **fit_options: For `fit`, such as `epochs`. Each member gets its own shallow
-            copies of the `callbacks`.
+            copies of the `callbacks`, and Keras's write to paths of the member's own.
 
     Returns:
         The ensemble. Its `out_of_bag` has `scores`, `prediction`, `labels`, `rows`
@@ -107,7 +112,9 @@ def bagging(
     """
     checks.model_builder(build_model)
     verbose = checks.verbose(verbose)
-    members = checks.integer("members", members, 2)
+    members = checks.integer("members", members, 2, _MOST_MEMBERS)
+    if not isinstance(directory, str | os.PathLike | None):
+        raise checks.invalid("directory", "a folder", directory)
     vote = checks.choice("method", method, METHODS) == "vote"
     for name in _NOT_FOR_FIT.keys() & fit_options.keys():
         raise checks.invalid(name, "left out", fit_options[name], _NOT_FOR_FIT[name])
@@ -115,76 +122,61 @@ def bagging(
     predict = functools.partial(_passes.summarize, outputs=outputs, vote=vote)
     if batch_size is not None:
         batch_size = checks.integer("batch_size", batch_size, 1)
-    rng = seeds.generator("bagging", seed)
+    seed = checks.seed(seed)
+    key = seeds.make_key("bagging", seed)
 
     @functools.cache
     def new_model() -> keras.Model:
-        with seeds.global_seed(0):
+        with repeatable.seeded(0):
             return _check_member(build_model())
 
     if isinstance(validation := fit_options.get("validation_data"), Files):
         files = Source(validation, new_model, shuffle=False)
         fit_options["validation_data"] = files.dataset()
-    examples, own_batch_size = Source(data, new_model, shuffle=False).in_memory()
+    source = Source(data, new_model, shuffle=False)
+    examples, own_batch_size = source.in_memory()
     arrays, count = examples.for_fit(), length(examples)
-    batch_size = batch_size or own_batch_size or 32
-
-    # All are built first, and one is tried, so that a mistake costs no training.
-    models, first_rows = [], rows_of(arrays[0], slice(2))
-    for _ in range(members):
-        with seeds.global_seed(int(rng.integers(2**62))):
-            models.append(_check_member(build_model()))
-            build(models[-1], first_rows)
-    predict(models[:1], (first_rows,))
-    _check_independent(models)
-    ensemble = Ensemble(models, method=method, outputs=outputs)
-
-    callbacks = tree.flatten(fit_options.pop("callbacks", None) or [])
-    progress = keras.utils.Progbar(
-        members, verbose=int(verbose == 1), unit_name="member"
+    first_rows = rows_of(arrays[0], slice(2))
+    plan = _members.Plan(
+        arrays, source.is_arrays, batch_size or own_batch_size or 32, fit_options
     )
-    draws = np.zeros((members, count), "int32")
-    for index, model in enumerate(models):
-        progress.update(index)
-        rows = rng.integers(count, size=count)
-        draws[index] = np.bincount(rows, minlength=count)
-        resample = _Resample(arrays, rows, batch_size, rng.spawn(1)[0])
-        with seeds.global_seed(int(rng.integers(2**62))):
-            model.fit(
-                resample,
-                shuffle=False,
-                callbacks=list(map(copy.copy, callbacks)),
-                verbose=2 if verbose == 2 else 0,
-                **fit_options,
-            )
-    progress.update(members)
+
+    def new_member(key: int, index: int) -> _members.Member:
+        with repeatable.seeded(seeds.make_key("build", key, index)):
+            build(model := _check_member(build_model()), first_rows)
+        return _members.Member(model, plan, key, index)
+
+    with contextlib.ExitStack() as stack:
+        store, settings = None, {"seed": seed}
+        if directory or plan.has_backup:
+            settings |= plan.settings(new_model(), first_rows)
+        if directory:
+            store = stack.enter_context(Store(directory, "bagging", _members.NAMES))
+            key = store.claim(settings, _FORMAT_VERSION, key=key)["key"]
+
+        # All are built first, and one is tried, so that a mistake costs no training.
+        group = [new_member(key, index) for index in range(members)]
+        models = [member.model for member in group]
+        predict(models[:1], (first_rows,))
+        _check_independent(models)
+        ensemble = Ensemble(models, method=method, outputs=outputs)
+
+        progress = keras.utils.Progbar(
+            members, verbose=int(verbose == 1), unit_name="member"
+        )
+        draws = np.zeros((members, count), "int32")
+        for index, member in enumerate(group):
+            progress.update(index)
+            draws[index] = np.bincount(member.rows(), minlength=count)
+            if store is not None and member.load(store):
+                continue
+            member.train(fingerprint.digest([settings, key]), 2 if verbose == 2 else 0)
+            if store is not None:
+                member.save(store)
+        progress.update(members)
     ensemble.out_of_bag = _out_of_bag(models, arrays, draws, predict)
     build(ensemble, first_rows)
     return ensemble
-
-
-class _Resample(keras.utils.PyDataset):
-    """Batches of the drawn rows, without a copy of the data."""
-
-    def __init__(
-        self, arrays: Any, rows: np.ndarray, size: int, rng: np.random.Generator
-    ) -> None:
-        super().__init__()
-        self._arrays, self._rows, self._size, self._rng = arrays, rows, size, rng
-
-    def __len__(self) -> int:
-        return math.ceil(len(self._rows) / self._size)
-
-    def __getitem__(self, index: int) -> Any:
-        batch = rows_of(self._arrays, self._rows[index * self._size :][: self._size])
-        # Keras takes no NumPy strings from a dataset, and no list of inputs.
-        batch = tree.map_structure(
-            lambda x: as_tensor(x) if x.dtype.kind in "OSU" else x, batch
-        )
-        return tree.lists_to_tuples(batch)
-
-    def on_epoch_end(self) -> None:
-        self._rows = self._rng.permutation(self._rows)
 
 
 def _check_member(model: Any) -> keras.Model:
@@ -206,8 +198,8 @@ def _check_independent(models: list[keras.Model]) -> None:
     starts = set()
     for model in models[:2]:
         values = [weight.numpy() for weight in model.trainable_weights]
-        digests = [hashlib.sha256(v.tobytes()).digest() for v in values if np.ptp(v)]
-        starts.add(tuple(digests))
+        drawn = [value for value in values if (value != value.flat[:1]).any()]
+        starts.add(tuple(map(fingerprint.of_array, drawn)))
     if len(starts) == 1 and all(starts):
         warnings.warn(
             "The members start from the same weights, so they will agree more than "

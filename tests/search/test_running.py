@@ -1,19 +1,25 @@
 """Directories, failures, the forms of data, and Ray."""
 
+import copy
 import itertools
 import json
 import os
+import pickle
+import random
 import subprocess
 import sys
+import threading
 import time
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.framework import config
 
 import keras_hidden as kh
-from tests.search.problem import DATA, OPTIONS, build_model
+from tests.core.storing import fail_to_sync, read_only
+from tests.search.problem import DATA, OPTIONS
 from tests.support import ROOT, python
 from tests.training.planted import classifier
 
@@ -22,6 +28,10 @@ SMALL = {
     "fast_auto_augment": {"trials": 5, "epochs": 2, "folds": 2, "random_trials": 2},
     "population_based_augment": {"trials": 4, "epochs": 4, "interval": 1},
 }
+
+
+def build_model(activation="relu", rate=0.2):
+    return classifier(keras.layers.Dense(32, activation), keras.layers.Dropout(rate))
 
 
 def search(method="auto_augment", build=build_model, data=DATA, **options):
@@ -42,15 +52,23 @@ import time
 from keras_hidden._core.store import Store
 from tests.search.test_running import search
 write = Store.write
-Store.write = lambda *arguments: (write(*arguments), time.sleep(0.1))
+def write_and_stall(store, *arguments):
+    write(store, *arguments)
+    if len(list(store.folder.glob("trial-*.json"))) == 6:
+        time.sleep(600)
+Store.write = write_and_stall
 search({method!r}, directory={str(tmp_path)!r})
 """
     process = subprocess.Popen([sys.executable, "-c", script], cwd=ROOT)
-    while len(records(tmp_path)) < 6:
-        assert process.poll() is None
-        time.sleep(0.01)
-    process.kill()
-    process.wait()
+    try:
+        while len(records(tmp_path)) < 6:
+            assert process.poll() is None
+            time.sleep(0.01)
+        with pytest.raises(RuntimeError, match=f"{tmp_path} is in use"):
+            search(method, directory=tmp_path)
+    finally:
+        process.kill()
+        process.wait()
     finished, resumed = records(tmp_path), search(method, directory=tmp_path)
     # A record holds the time that its trial took, so a second run would change it.
     assert finished.items() < records(tmp_path).items()
@@ -64,9 +82,15 @@ def test_a_directory_serves_the_same_search_alone(tmp_path, capsys):
     def shuffled():
         return tf.data.Dataset.from_tensor_slices(DATA).shuffle(64).batch(10)
 
+    def brighter(factor):
+        return kh.augment.Compose([keras.layers.RandomBrightness(factor)])
+
     options = {"directory": tmp_path, "validation_data": None, "seed": None}
+    options["then"] = brighter(0.1)
     first = search(data=shuffled(), trials=1, **options)
-    longer = search(data=shuffled(), trials=2, verbose=1, **options)
+    longer = search(
+        data=shuffled(), trials=2, verbose=1, **options | {"then": brighter(0.1)}
+    )
     assert "2/2" in capsys.readouterr().out
     assert longer.history[0].seconds == first.history[0].seconds
     before = records(tmp_path)
@@ -74,6 +98,9 @@ def test_a_directory_serves_the_same_search_alone(tmp_path, capsys):
         ({"method": "fast_auto_augment"}, "method"),
         ({"data": shuffled().take(5)}, "data"),
         ({"build": classifier}, "model"),
+        ({"build": lambda: build_model("tanh")}, "model.* activation is 'relu'"),
+        ({"build": lambda: build_model(rate=0.5)}, "model.* rate is 0.2"),
+        ({"then": brighter(0.9)}, "then.* factor"),
         ({"epochs": 3}, "epochs is 2"),
     ]:
         with pytest.raises(ValueError, match=f"another search: its {what}"):
@@ -113,6 +140,101 @@ def test_a_crash_and_a_nan_are_recorded_and_the_search_goes_on(method, tmp_path)
         json.loads(records(tmp_path)[f"trial-{crash.name}.json"])["error"]
         == crash.error
     )
+    again = search(method, directory=tmp_path, **options)
+    unbroken = search(method, **options)
+    assert (again.policy, again.history) == (unbroken.policy, unbroken.history)
+
+
+@pytest.mark.slow
+def test_what_depends_on_a_damaged_file_is_computed_again(tmp_path, monkeypatch):
+    def run():
+        return search("population_based_augment", directory=tmp_path, trials=2)
+
+    with monkeypatch.context() as patch:
+        fail_to_sync(patch, after=11)
+        with pytest.raises(OSError, match=r"Make room.*trial-3-0\.json"):
+            run()
+    for path in tmp_path.glob("trial-2-*.npz"):
+        path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(ValueError, match=r"trial-2-.\.npz is damaged.*Delete it"):
+        run()
+    for path in tmp_path.glob("trial-2-*.npz"):
+        path.unlink()
+    unbroken = search("population_based_augment", trials=2)
+    assert run() == unbroken
+
+    # By now all weights are gone, so this trial's ancestors have to train again.
+    before, last = records(tmp_path), tmp_path / "trial-4-1.json"
+    last.write_bytes(
+        before.pop(last.name).replace(b'"loss": ', b'"loss": -Infinity, "":')
+    )
+    with pytest.raises(ValueError, match=r"trial-4-1\.json is damaged.*Delete it"):
+        run()
+    last.unlink()
+    (tmp_path / "search.json").unlink()
+    assert run() == unbroken
+    assert before.items() < records(tmp_path).items()
+    assert not list(tmp_path.glob("*.npz"))
+    with monkeypatch.context() as patch:
+        read_only(patch)
+        assert run() == unbroken
+    for other in (copy.deepcopy(unbroken), pickle.loads(pickle.dumps(unbroken))):
+        assert other == unbroken
+
+
+@pytest.mark.slow
+def test_a_search_leaves_the_process_alone_and_runs_under_op_determinism(monkeypatch):
+    import optuna
+
+    drawn, levels = [], set()
+
+    def draw():
+        drawn.append((random.random(), np.random.rand()))
+        levels.add(optuna.logging.get_verbosity())
+
+    def build():
+        (thread := threading.Thread(target=draw)).start()
+        thread.join()
+        return build_model()
+
+    level = optuna.logging.get_verbosity()
+    tf.random.set_seed(None)
+    monkeypatch.delattr(tf.random, "set_seed")
+    tf.config.experimental.enable_op_determinism()
+    try:
+        result = search("fast_auto_augment", build, folds=9, trials=1, epochs=1)
+    finally:
+        config.disable_op_determinism()
+    assert [trial.error for trial in result.history] == [None] * 18
+    draw()
+    python, numpy = random.Random(0), np.random.RandomState(0)
+    assert drawn == [(python.random(), numpy.rand()) for _ in range(11)]
+    assert levels == {level}
+
+
+@pytest.mark.parametrize(
+    ("method", "name"),
+    [
+        *((method, name) for method in SMALL for name in ("trials", "epochs")),
+        ("auto_augment", "round_size"),
+        ("fast_auto_augment", "folds"),
+        ("fast_auto_augment", "draws"),
+        ("population_based_augment", "interval"),
+    ],
+)
+def test_counts_past_their_limit_are_refused(method, name):
+    with pytest.raises(ValueError, match=f"`{name}` must be an integer from"):
+        search(method, **{name: 10**12})
+
+
+def test_empty_data_and_nan_are_refused():
+    empty = tuple(part[:0] for part in DATA)
+    for name in ("data", "validation_data"):
+        with pytest.raises(ValueError, match=f"`{name}`.*(empty|no examples)"):
+            search(**{name: empty})
+    for data in [(DATA[0] * np.float32("nan"), DATA[1]), (*DATA, np.full(64, np.nan))]:
+        with pytest.raises(ValueError, match="NaN"):
+            search(data=data)
 
 
 def test_if_all_trials_fail_it_raises_and_they_can_run_again(tmp_path):

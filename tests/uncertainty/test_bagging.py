@@ -1,5 +1,8 @@
 import functools
 import random
+import signal
+import subprocess
+import sys
 
 import keras
 import numpy as np
@@ -9,7 +12,8 @@ from keras import layers
 from sklearn import metrics
 
 from keras_hidden.uncertainty import bagging
-from tests.support import assert_same_arrays, normal
+from tests.core.storing import fail_to_sync
+from tests.support import ROOT, assert_same_arrays, normal
 from tests.uncertainty.models import Subclassed, assert_sums_up, classifier, net
 
 X = normal(600, 6)
@@ -135,3 +139,128 @@ def test_equal_starts_get_a_warning():
 
     with pytest.warns(UserWarning, match="same weights"):
         bag(build, epochs=0)
+
+
+def test_empty_data_and_nan_get_a_message():
+    with pytest.raises(ValueError, match="`data`.*(empty|no examples)"):
+        bag(data=(X[:0], Y[:0]))
+    with pytest.raises(ValueError, match="`data` contains NaN"):
+        bag(lambda: net(layers.Dense(1), loss="mse"), (X[:20] * np.nan, Y[:20]))
+
+
+def with_dropout(rate=0.5, dtype=None):
+    stages = (
+        layers.Dense(8, dtype=dtype),
+        layers.Dropout(rate),
+        layers.Dense(3, "softmax"),
+    )
+    model = keras.Sequential([keras.Input((6,)), *stages])
+    model.compile("adam", "sparse_categorical_crossentropy", jit_compile=False)
+    return model
+
+
+def resumable(build=with_dropout, **options):
+    return bag(build, **{"epochs": 3, "batch_size": 5, **options})
+
+
+@functools.cache
+def unbroken():
+    return resumable()
+
+
+def assert_same_ensembles(first, second):
+    assert_same_arrays(first.get_weights(), second.get_weights())
+    assert first.out_of_bag.scores == second.out_of_bag.scores
+
+
+def in_last_epoch_of_second_member(action):
+    epochs = []
+
+    def count(epoch, logs):
+        epochs.append(epoch)
+        if len(epochs) == 6:
+            action()
+
+    return keras.callbacks.LambdaCallback(on_epoch_begin=count)
+
+
+@pytest.mark.slow
+def test_a_killed_run_resumes_to_the_ensemble_of_an_unbroken_one(tmp_path):
+    script = f"""
+from tests.uncertainty.test_bagging import in_last_epoch_of_second_member, resumable
+stall = in_last_epoch_of_second_member(lambda: input("stalled\\n"))
+resumable(directory={str(tmp_path)!r}, callbacks=[stall])
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], cwd=ROOT, **pipes) as process:
+        assert process.stdout.readline() == b"stalled\n"
+        with pytest.raises(RuntimeError, match=f"{tmp_path} is in use"):
+            resumable(directory=tmp_path)
+        process.kill()
+    assert process.returncode == -signal.SIGKILL
+    fits = []
+    watch = keras.callbacks.LambdaCallback(on_train_begin=fits.append)
+    resumed = resumable(directory=tmp_path, callbacks=[watch])
+    assert len(fits) == 1
+    assert_same_ensembles(resumed, unbroken())
+    first, expected = resumed.members[0], unbroken().members[0]
+    assert first.history.history == expected.history.history
+    assert_same_arrays(first.optimizer.variables, expected.optimizer.variables)
+
+
+@pytest.mark.slow
+def test_a_directory_outlives_a_full_disk_and_damage_and_refuses_others(
+    tmp_path, monkeypatch
+):
+    def shuffled():
+        data = tf.data.Dataset.from_tensor_slices((X[:20], Y[:20]))
+        return data.shuffle(20, seed=random.getrandbits(16)).batch(5)
+
+    def run(build=lambda: with_dropout(dtype="bfloat16"), **change):
+        options = {"data": shuffled(), "directory": tmp_path, "seed": None}
+        return resumable(build, **options | change)
+
+    with monkeypatch.context() as patch:
+        fail_to_sync(patch, after=4)
+        with pytest.raises(OSError, match=r"Make room.*member-1\.npz"):
+            run()
+    whole, path = run(), tmp_path / "member-0.npz"
+    path.write_bytes(path.read_bytes()[:200])
+    with pytest.raises(ValueError, match=r"member-0\.npz is damaged.*Delete it"):
+        run()
+    path.unlink()
+    for member, expected in zip(run(members=3).members, whole.members, strict=False):
+        assert_same_arrays(member.get_weights(), expected.get_weights())
+    for change, what in [
+        ({"build": lambda: with_dropout(0.1, "bfloat16")}, "rate is 0.5"),
+        ({"data": shuffled().take(2)}, "data is"),
+        ({"epochs": 4}, "epochs is 3"),
+        ({"class_weight": {0: 2.0}}, "class_weight is None"),
+        ({"callbacks": [keras.callbacks.EarlyStopping("loss")]}, "EarlyStopping"),
+    ]:
+        with pytest.raises(ValueError, match=f"another bagging: .*{what}"):
+            run(**change)
+
+
+@pytest.mark.slow
+def test_members_keep_their_backups_checkpoints_and_logs_apart(tmp_path):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    writers = [
+        keras.callbacks.BackupAndRestore(tmp_path / "backup"),
+        keras.callbacks.ModelCheckpoint(tmp_path / "last.keras"),
+        keras.callbacks.CSVLogger(tmp_path / "log.csv"),
+    ]
+    with pytest.raises(KeyboardInterrupt):
+        resumable(callbacks=[*writers, in_last_epoch_of_second_member(interrupt)])
+    other_draws = resumable(callbacks=writers, seed=1)
+    assert other_draws.members[1].history.epoch == [0, 1, 2]
+    resumed = resumable(callbacks=writers)
+    assert resumed.members[1].history.epoch == [2]
+    assert_same_ensembles(resumed, unbroken())
+    for index, member in enumerate(resumed.members):
+        saved = keras.saving.load_model(tmp_path / f"member-{index}-last.keras")
+        assert_same_arrays(saved.get_weights(), member.get_weights())
+        log = (tmp_path / f"member-{index}-log.csv").read_text()
+        assert float(log.split(",")[-1]) == member.history.history["loss"][-1]

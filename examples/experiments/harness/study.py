@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import functools
 import hashlib
 import json
 import math
@@ -118,10 +119,13 @@ class Study:
             fixed = {k: v for k, v in vars(options).items() if k not in _SELECTING}
             fixed.update(experiment=name, data=self.data.digest())
             fixed.update(backend=keras.backend.backend())
-            self.store = Store(options.directory, "experiment")
-            self.store.claim(fixed, version=1)
-        except (OSError, ValueError) as error:
+            with self._open_store() as store:
+                store.claim(fixed, version=1)
+        except (OSError, RuntimeError, ValueError) as error:
             parser.error(str(error))
+
+    def _open_store(self) -> Store:
+        return Store(self.options.directory, "experiment", r".+\.run\.json")
 
     def grid(self, drops: bool = False) -> list[Setting]:
         """The settings to try. Every method of an experiment gets equally many.
@@ -146,15 +150,18 @@ class Study:
         Best is the highest `"validation"` that `train(method, setting, seed)` returns.
         """
         outcomes = {}
-        for method, grid in grids.items():
-            tried = [(one, self._run(train, method, one, 0)) for one in grid]
-            best = max(tried, key=lambda pair: pair[1].get("validation", 0))[0]
-            seeds = range(self.options.seeds)
-            runs = [self._run(train, method, best, seed) for seed in seeds]
-            outcomes[method] = Outcome(best, runs, tried)
+        with self._open_store() as store:
+            run = functools.partial(self._run, store, train)
+            for method, grid in grids.items():
+                tried = [(one, run(method, one, 0)) for one in grid]
+                best = max(tried, key=lambda pair: pair[1].get("validation", 0))[0]
+                runs = [run(method, best, seed) for seed in range(self.options.seeds)]
+                outcomes[method] = Outcome(best, runs, tried)
         return outcomes
 
-    def _run(self, train: Train, method: str, setting: Setting, seed: int) -> Record:
+    def _run(
+        self, store: Store, train: Train, method: str, setting: Setting, seed: int
+    ) -> Record:
         def compute() -> Record:
             start = time.perf_counter()
             keras.utils.set_random_seed(seed)
@@ -170,6 +177,7 @@ class Study:
         words = re.findall(r"[\w.]+", " ".join(map(str, key.values())))
         digest = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()
         name = f"{'-'.join(words)[:80]}-{digest[:8]}.run.json"
-        if self.store.read(name) is None:
-            self.store.write(name, {**key, "result": compute()})
-        return self.store.read(name, "result")["result"]
+        if store.read(name) is None:
+            store.require_writable()
+            store.write(name, {**key, "result": compute()})
+        return store.read(name, "result")["result"]

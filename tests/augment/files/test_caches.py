@@ -3,6 +3,7 @@
 import copy
 import os
 import pickle
+import signal
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from keras_hidden import augment as A
 from keras_hidden.augment._engine._files import _pillow
 from tests.augment.files.making import files_of, numbered, numbers_of, photo, save
+from tests.core.storing import check_as_reader, die, exit_codes, room_for
 
 
 def numbers(files):
@@ -92,6 +94,40 @@ def test_a_build_that_fails_leaves_only_whole_entries_and_goes_on(
     decoded.clear()
     assert numbers(files_of(paths, cache=cache)) == [0, 1, 2, 3]
     assert "2.png" in decoded and "0.png" not in decoded
+
+
+def test_a_cache_outlives_a_kill_and_a_full_disk_and_is_shared(tmp_path, decoded):
+    def build():
+        return files_of(paths, cache=tmp_path / "cache")
+
+    def killed():
+        os.replace = die
+        build()
+
+    paths = numbered(tmp_path, 8)
+    assert exit_codes(killed) == [-signal.SIGKILL]
+    with pytest.raises(OSError, match=r"Make room.*\.pixels"), room_for(100):
+        build()
+    assert exit_codes(build, build) == [0, 0]
+    decoded.clear()
+    assert numbers(build()) == list(range(8)) and not decoded
+
+
+def test_a_read_only_cache_is_read(decoded):
+    def build(folder):
+        files_of(sorted(folder.glob("*.png")), cache=folder / "cache")
+
+    def fill(folder):
+        for path in numbered(folder, 2):
+            path.chmod(0o555)
+        build(folder)
+        decoded.clear()
+
+    def check(folder):
+        build(folder)
+        assert not decoded
+
+    check_as_reader(fill, check)
 
 
 def test_a_source_that_changes_or_a_cache_that_goes_is_not_trusted(tmp_path):

@@ -134,6 +134,7 @@ CASES += [
             (lambda f=function: f(classifier(), None), "a function that"),
             (lambda f=function: f(classifier, np.ones(3)), "images, labels"),
             (lambda f=function: f(classifier, None, trials=0), "trials=0"),
+            (lambda f=function: f(classifier, None, trials=10**12), "trials=10+"),
         ],
     )
     for function in (getattr(search, name) for name in search.__all__ if name.islower())

@@ -86,6 +86,8 @@ CASES = [
         reference=equals([10, 10], 0),
         refusals=[
             (lambda: bag(members=1), "members=1"),
+            (lambda: bag(members=10**9), "from 2 to 10000"),
+            (lambda: bag(directory=3), "directory=3"),
             (lambda: bag(line(1)), "a function that returns"),
             (lambda: bag(classifier), "must return a compiled"),
             (lambda: bag(data=X), r"`\(x, y\)`"),

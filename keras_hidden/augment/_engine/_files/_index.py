@@ -182,9 +182,11 @@ def cache_in_folder(index: Index, survey: Survey, folder: str) -> Index:
     A file gets its name only when it is whole. So a build that was interrupted goes
     on, a changed source or entry is decoded again, and processes can share the folder.
     """
-    os.makedirs(folder, exist_ok=True)
+    with store.explained(folder):
+        os.makedirs(folder, exist_ok=True)
+        names = os.listdir(folder)
     present: dict[str, list[str]] = {}
-    for name in os.listdir(folder):
+    for name in names:
         if name.endswith(_CACHE_ENDING):
             present.setdefault(name.partition("-")[0], []).append(name)
     cached_paths = np.full(len(index), "", object)
@@ -200,8 +202,8 @@ def cache_in_folder(index: Index, survey: Survey, folder: str) -> Index:
 
         for name in present.get(image, ()):
             path = pathlib.Path(folder, name)
-            # Another process may have removed it meanwhile.
-            with contextlib.suppress(FileNotFoundError):
+            # Another process may have removed it, or the folder may be read-only.
+            with contextlib.suppress(OSError):
                 if state in name and path_for(path.read_bytes()) == str(path):
                     cached_paths[row] = str(path)
                     return
