@@ -77,7 +77,7 @@ class Result:
             best = (np.minimum if score == "loss" else np.maximum).accumulate(values)
             label = f"Best of fold {fold}" if by_fold else "Best so far"
             (line,) = ax.step(steps, best, where="post", label=label)
-            ax.scatter(steps, values, 12, line.get_color(), alpha=0.5)
+            ax.scatter(steps, values, 12, color=line.get_color(), alpha=0.5)
         if failed := [trial.step for trial in self.history if trial.error]:
             place: dict[str, Any] = {"transform": ax.get_xaxis_transform()}
             ax.plot(failed, [0.02] * len(failed), "kx", label="Failed", **place)

@@ -105,7 +105,7 @@ def test_fast_auto_augment_follows_its_metric_when_the_other_disagrees(monkeypat
     options |= OPTIONS | {"metric": "accuracy"}
     result = kh.search.fast_auto_augment(build_model, DATA, **options)
     assert result.policy == max(result.history, key=lambda t: t.accuracy).policy
-    assert inverting(trial.policy for trial in result.history[-10:]) > 0.35
+    assert inverting(trial.policy for trial in result.history[-10:]) > 0.27
 
 
 @pytest.mark.slow

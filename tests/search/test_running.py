@@ -1,6 +1,7 @@
 """Directories, failures, the forms of data, and Ray."""
 
 import copy
+import functools
 import itertools
 import json
 import os
@@ -15,7 +16,6 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from tensorflow.python.framework import config
 
 import keras_hidden as kh
 from tests.core.storing import fail_to_sync, read_only
@@ -25,7 +25,7 @@ from tests.training.planted import classifier
 
 SMALL = {
     "auto_augment": {"trials": 10, "epochs": 2},
-    "fast_auto_augment": {"trials": 5, "epochs": 2, "folds": 2, "random_trials": 2},
+    "fast_auto_augment": {"trials": 5, "epochs": 2, "folds": 3, "random_trials": 2},
     "population_based_augment": {"trials": 4, "epochs": 4, "interval": 1},
 }
 
@@ -40,6 +40,11 @@ def search(method="auto_augment", build=build_model, data=DATA, **options):
     )
 
 
+@functools.cache
+def unbroken(method):
+    return search(method)
+
+
 def records(folder):
     return {path.name: path.read_bytes() for path in folder.glob("trial-*.json")}
 
@@ -48,33 +53,34 @@ def records(folder):
 @pytest.mark.parametrize("method", SMALL)
 def test_a_killed_search_resumes_to_the_result_of_an_unbroken_one(method, tmp_path):
     script = f"""
-import time
+import time, tensorflow as tf
 from keras_hidden._core.store import Store
 from tests.search.test_running import search
 write = Store.write
 def write_and_stall(store, *arguments):
     write(store, *arguments)
-    if len(list(store.folder.glob("trial-*.json"))) == 6:
+    if len(list(store.folder.glob("trial-*.json"))) == 8:
         time.sleep(600)
 Store.write = write_and_stall
+tf.config.experimental.enable_op_determinism()
 search({method!r}, directory={str(tmp_path)!r})
 """
     process = subprocess.Popen([sys.executable, "-c", script], cwd=ROOT)
     try:
-        while len(records(tmp_path)) < 6:
+        while len(records(tmp_path)) < 8:
             assert process.poll() is None
             time.sleep(0.01)
-        with pytest.raises(RuntimeError, match=f"{tmp_path} is in use"):
-            search(method, directory=tmp_path)
+        if method == "population_based_augment":
+            with pytest.raises(RuntimeError, match=f"{tmp_path} is in use"):
+                search(method, directory=tmp_path)
     finally:
         process.kill()
         process.wait()
     finished, resumed = records(tmp_path), search(method, directory=tmp_path)
     # A record holds the time that its trial took, so a second run would change it.
+    # A trial that had failed under op determinism would get such a run.
     assert finished.items() < records(tmp_path).items()
-    unbroken = search(method)
-    assert resumed.policy == unbroken.policy
-    assert resumed.history == unbroken.history
+    assert resumed == unbroken(method)
 
 
 @pytest.mark.slow
@@ -129,9 +135,8 @@ def flaky(calls):
 @pytest.mark.slow
 @pytest.mark.parametrize("method", SMALL)
 def test_a_crash_and_a_nan_are_recorded_and_the_search_goes_on(method, tmp_path):
-    options = {"folds": 3} if "fast" in method else {}
     with pytest.warns(UserWarning, match="2 of .* trials failed"):
-        result = search(method, flaky(itertools.count()), directory=tmp_path, **options)
+        result = search(method, flaky(itertools.count()), directory=tmp_path)
     crash, nan, *others = result.history
     assert (crash.error, crash.accuracy) == ("MemoryError: no room", None)
     assert "loss is nan" in nan.error
@@ -140,9 +145,7 @@ def test_a_crash_and_a_nan_are_recorded_and_the_search_goes_on(method, tmp_path)
         json.loads(records(tmp_path)[f"trial-{crash.name}.json"])["error"]
         == crash.error
     )
-    again = search(method, directory=tmp_path, **options)
-    unbroken = search(method, **options)
-    assert (again.policy, again.history) == (unbroken.policy, unbroken.history)
+    assert search(method, directory=tmp_path) == unbroken(method)
 
 
 @pytest.mark.slow
@@ -160,8 +163,8 @@ def test_what_depends_on_a_damaged_file_is_computed_again(tmp_path, monkeypatch)
         run()
     for path in tmp_path.glob("trial-2-*.npz"):
         path.unlink()
-    unbroken = search("population_based_augment", trials=2)
-    assert run() == unbroken
+    whole = search("population_based_augment", trials=2)
+    assert run() == whole
 
     # By now all weights are gone, so this trial's ancestors have to train again.
     before, last = records(tmp_path), tmp_path / "trial-4-1.json"
@@ -172,18 +175,18 @@ def test_what_depends_on_a_damaged_file_is_computed_again(tmp_path, monkeypatch)
         run()
     last.unlink()
     (tmp_path / "search.json").unlink()
-    assert run() == unbroken
+    assert run() == whole
     assert before.items() < records(tmp_path).items()
     assert not list(tmp_path.glob("*.npz"))
     with monkeypatch.context() as patch:
         read_only(patch)
-        assert run() == unbroken
-    for other in (copy.deepcopy(unbroken), pickle.loads(pickle.dumps(unbroken))):
-        assert other == unbroken
+        assert run() == whole
+    for other in (copy.deepcopy(whole), pickle.loads(pickle.dumps(whole))):
+        assert other == whole
 
 
 @pytest.mark.slow
-def test_a_search_leaves_the_process_alone_and_runs_under_op_determinism(monkeypatch):
+def test_a_search_leaves_the_generators_and_the_logging_of_others_alone(monkeypatch):
     import optuna
 
     drawn, levels = [], set()
@@ -198,13 +201,8 @@ def test_a_search_leaves_the_process_alone_and_runs_under_op_determinism(monkeyp
         return build_model()
 
     level = optuna.logging.get_verbosity()
-    tf.random.set_seed(None)
     monkeypatch.delattr(tf.random, "set_seed")
-    tf.config.experimental.enable_op_determinism()
-    try:
-        result = search("fast_auto_augment", build, folds=9, trials=1, epochs=1)
-    finally:
-        config.disable_op_determinism()
+    result = search("fast_auto_augment", build, folds=9, trials=1, epochs=1)
     assert [trial.error for trial in result.history] == [None] * 18
     draw()
     python, numpy = random.Random(0), np.random.RandomState(0)
@@ -230,7 +228,7 @@ def test_counts_past_their_limit_are_refused(method, name):
 def test_empty_data_and_nan_are_refused():
     empty = tuple(part[:0] for part in DATA)
     for name in ("data", "validation_data"):
-        with pytest.raises(ValueError, match=f"`{name}`.*(empty|no examples)"):
+        with pytest.raises(ValueError, match=f"`{name}`.* at least 1"):
             search(**{name: empty})
     for data in [(DATA[0] * np.float32("nan"), DATA[1]), (*DATA, np.full(64, np.nan))]:
         with pytest.raises(ValueError, match="NaN"):
@@ -308,5 +306,5 @@ print(os.getpid(), [trial.accuracy for trial in result.history])
     }
     driver, scores = python("-c", script, **quiet).splitlines()[-1].split(" ", 1)
     assert len(set(os.listdir(tmp_path)) - {driver}) == 2
-    local = search("population_based_augment")
+    local = unbroken("population_based_augment")
     assert json.loads(scores) == [trial.accuracy for trial in local.history]

@@ -142,7 +142,7 @@ def test_equal_starts_get_a_warning():
 
 
 def test_empty_data_and_nan_get_a_message():
-    with pytest.raises(ValueError, match="`data`.*(empty|no examples)"):
+    with pytest.raises(ValueError, match=r"`data`.* at least 1"):
         bag(data=(X[:0], Y[:0]))
     with pytest.raises(ValueError, match="`data` contains NaN"):
         bag(lambda: net(layers.Dense(1), loss="mse"), (X[:20] * np.nan, Y[:20]))
@@ -254,7 +254,7 @@ def test_members_keep_their_backups_checkpoints_and_logs_apart(tmp_path):
     ]
     with pytest.raises(KeyboardInterrupt):
         resumable(callbacks=[*writers, in_last_epoch_of_second_member(interrupt)])
-    other_draws = resumable(callbacks=writers, seed=1)
+    other_draws = resumable(callbacks=writers[:1], seed=1)
     assert other_draws.members[1].history.epoch == [0, 1, 2]
     resumed = resumable(callbacks=writers)
     assert resumed.members[1].history.epoch == [2]
@@ -263,4 +263,7 @@ def test_members_keep_their_backups_checkpoints_and_logs_apart(tmp_path):
         saved = keras.saving.load_model(tmp_path / f"member-{index}-last.keras")
         assert_same_arrays(saved.get_weights(), member.get_weights())
         log = (tmp_path / f"member-{index}-log.csv").read_text()
-        assert float(log.split(",")[-1]) == member.history.history["loss"][-1]
+        assert (
+            float(log.splitlines()[-1].split(",")[1])
+            == member.history.history["loss"][-1]
+        )

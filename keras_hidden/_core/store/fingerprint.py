@@ -186,7 +186,10 @@ class Describer:
                 self.opaque.append(kind.__name__)
             return kind.__name__
 
-        state = _state_of(method)
+        # Those methods that the call may reach, as far as their names tell.
+        named = method.__code__.co_names if inspect.isfunction(method) else ()
+        reached = [getattr(kind, name, None) for name in ("__call__", *named)]
+        state = set().union(*map(_state_of, [method, *reached]))
         # A private integer is most often a counter or a handle.
         settings = {
             name: item
