@@ -53,7 +53,7 @@ def records(folder):
 @pytest.mark.parametrize("method", SMALL)
 def test_a_killed_search_resumes_to_the_result_of_an_unbroken_one(method, tmp_path):
     script = f"""
-import time, tensorflow as tf
+import time
 from keras_hidden._core.store import Store
 from tests.search.test_running import search
 write = Store.write
@@ -62,7 +62,6 @@ def write_and_stall(store, *arguments):
     if len(list(store.folder.glob("trial-*.json"))) == 8:
         time.sleep(600)
 Store.write = write_and_stall
-tf.config.experimental.enable_op_determinism()
 search({method!r}, directory={str(tmp_path)!r})
 """
     process = subprocess.Popen([sys.executable, "-c", script], cwd=ROOT)
@@ -78,7 +77,6 @@ search({method!r}, directory={str(tmp_path)!r})
         process.wait()
     finished, resumed = records(tmp_path), search(method, directory=tmp_path)
     # A record holds the time that its trial took, so a second run would change it.
-    # A trial that had failed under op determinism would get such a run.
     assert finished.items() < records(tmp_path).items()
     assert resumed == unbroken(method)
 
@@ -205,9 +203,21 @@ def test_a_search_leaves_the_generators_and_the_logging_of_others_alone(monkeypa
     result = search("fast_auto_augment", build, folds=9, trials=1, epochs=1)
     assert [trial.error for trial in result.history] == [None] * 18
     draw()
-    python, numpy = random.Random(0), np.random.RandomState(0)
-    assert drawn == [(python.random(), numpy.rand()) for _ in range(11)]
+    plain, numpy = random.Random(0), np.random.RandomState(0)
+    assert drawn == [(plain.random(), numpy.rand()) for _ in range(11)]
     assert levels == {level}
+
+
+@pytest.mark.slow
+def test_no_trial_fails_under_op_determinism():
+    script = """
+import tensorflow as tf
+from tests.search.test_running import search
+tf.config.experimental.enable_op_determinism()
+result = search("population_based_augment", trials=9, epochs=2, ops=["Invert"])
+assert [trial.error for trial in result.history] == [None] * 18
+"""
+    python("-c", script)
 
 
 @pytest.mark.parametrize(

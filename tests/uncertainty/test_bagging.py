@@ -144,8 +144,9 @@ def test_equal_starts_get_a_warning():
 def test_empty_data_and_nan_get_a_message():
     with pytest.raises(ValueError, match=r"`data`.* at least 1"):
         bag(data=(X[:0], Y[:0]))
+    x = np.concatenate([X[:10], X[:10] * np.nan])
     with pytest.raises(ValueError, match="`data` contains NaN"):
-        bag(lambda: net(layers.Dense(1), loss="mse"), (X[:20] * np.nan, Y[:20]))
+        bag(lambda: net(layers.Dense(1), loss="mse"), (x, Y[:20]))
 
 
 def with_dropout(rate=0.5, dtype=None):
