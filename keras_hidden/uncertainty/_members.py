@@ -40,8 +40,9 @@ class Plan:
     ) -> None:
         self.arrays, self.batch_size, self.options = arrays, batch_size, dict(options)
         given = self.options.pop("callbacks", None) or []
-        is_list = isinstance(given, callbacks.CallbackList)
-        self.callbacks = tree.flatten(given.callbacks if is_list else given)
+        if isinstance(given, callbacks.CallbackList):
+            given = given.callbacks
+        self.callbacks = tree.flatten(given)
         self.has_backup = any(
             isinstance(one, callbacks.BackupAndRestore) for one in self.callbacks
         )

@@ -51,6 +51,10 @@ def test_the_controller_comes_to_propose_invert(has_signal, trainings):
     # Each trial has a new model: a kernel of its own, and biases of zero.
     kernels, biases = zip(*(before[:2] for before, _ in trainings), strict=True)
     assert len(np.unique(kernels, axis=0)) == 80 and not np.any(biases)
+    # After the four weights come the optimizer's steps, its rate, and its moments.
+    assert not any(
+        value.any() for before, _ in trainings for value in (before[4], *before[6:])
+    )
 
 
 @pytest.mark.slow
