@@ -21,8 +21,8 @@ class Fixup(Scaled):
 
     Args:
         num_branches: The number of residual blocks in the whole network, not its
-            number of layers. Needed unless `zero`.
-        branch_depth: The number of weight layers in one branch, at least 2.
+            number of layers; at most a million. Needed unless `zero`.
+        branch_depth: The number of weight layers in one branch, from 2 to 1,000.
         zero: Gives zeros, and marks the layer so that `kh.prefit` leaves it alone.
         mode: As in `He`. The authors' code uses `"fan_out"`.
         distribution: As in `He`.
@@ -56,10 +56,14 @@ class Fixup(Scaled):
         self.zero = checks.flag("zero", zero)
         if num_branches is not None or not self.zero:
             fix = "Count the residual blocks of the whole network."
-            num_branches = checks.integer("num_branches", num_branches, 1, fix=fix)
+            num_branches = checks.integer(
+                "num_branches", num_branches, 1, 10**6, fix=fix
+            )
         self.num_branches = num_branches
         fix = "The only layer of a branch is its last: give it `Fixup(zero=True)`."
-        self.branch_depth = checks.integer("branch_depth", branch_depth, 2, fix=fix)
+        self.branch_depth = checks.integer(
+            "branch_depth", branch_depth, 2, 1000, fix=fix
+        )
         scale = 2 * (num_branches or 1) ** (-1 / (self.branch_depth - 1))
         super().__init__(scale, mode, distribution, seed, input_axes, output_axes)
 

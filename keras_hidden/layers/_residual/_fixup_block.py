@@ -23,14 +23,17 @@ class FixupBlock(Configured, layers.Layer):
     times `num_branches ** -0.5` and `conv2` at zero. Inputs of rank 2 get dense
     layers, and ranks 3 to 5 get 1D to 3D convolutions.
 
-    Where the shape changes, the shortcut is a 1x1 convolution of `x + b1`, as in the
-    authors' ImageNet model. Their CIFAR model pools and pads with zeros there.
+    Where the shape changes, the shortcut is a 1x1 convolution of `x + b1` that starts
+    at fan-out He, as in the authors' ImageNet model. Their CIFAR model pools and pads
+    with zeros there.
 
     Args:
-        filters: The number of output channels.
-        num_branches: The number of residual blocks in the whole network.
-        kernel_size: The side of the convolutions' window.
-        strides: The factor by which every spatial axis shrinks.
+        filters: The number of output channels, at most 65,536.
+        num_branches: The number of residual blocks in the whole network, at most a
+            million.
+        kernel_size: The side of the convolutions' window, at most 1,024. One kernel
+            may hold at most 2**30 values.
+        strides: The factor by which every spatial axis shrinks, at most 1,024.
         bottleneck: Gives the three layers of ResNet-50's block, the outer two 1x1
             and the first two `filters // 4` wide. Their factor is
             `num_branches ** -0.25`.
@@ -77,10 +80,10 @@ class FixupBlock(Configured, layers.Layer):
     ) -> None:
         super().__init__(**kwargs)
         self.bottleneck = checks.flag("bottleneck", bottleneck)
-        self.filters = checks.integer("filters", filters, 4 if bottleneck else 1)
-        self.num_branches = checks.integer("num_branches", num_branches, 1)
-        self.kernel_size = checks.integer("kernel_size", kernel_size, 1)
-        self.strides = checks.integer("strides", strides, 1)
+        self.filters = checks.integer("filters", filters, 4 if bottleneck else 1, 2**16)
+        self.num_branches = checks.integer("num_branches", num_branches, 1, 10**6)
+        self.kernel_size = checks.integer("kernel_size", kernel_size, 1, 1024)
+        self.strides = checks.integer("strides", strides, 1, 1024)
         self.learning_rate_multiplier = checks.positive(
             "learning_rate_multiplier", learning_rate_multiplier
         )
@@ -105,6 +108,7 @@ class FixupBlock(Configured, layers.Layer):
         plan = [(last, *window), (last, self.kernel_size, 1)]
         if self.bottleneck:
             plan = [(last // 4, 1, 1), (last // 4, *window), (last, 1, 1)]
+        self._check_sizes(plan, channels, rank - 2)
         branch, shape = [], input_shape
         for number, geometry in enumerate(plan, 1):
             name = f"branch_{number}"
@@ -121,7 +125,7 @@ class FixupBlock(Configured, layers.Layer):
         self.shortcut = None
         if channels != last or self.strides > 1:
             # With one branch this is plain He.
-            initializer = Fixup(1, seed=self._seed_for("shortcut"))
+            initializer = Fixup(1, mode="fan_out", seed=self._seed_for("shortcut"))
             geometry = (last, 1, self.strides)
             self.shortcut = self._linear("shortcut", input_shape, initializer, geometry)
         # One weight for all: tracing and updating take time for each variable.
@@ -137,6 +141,17 @@ class FixupBlock(Configured, layers.Layer):
     def scalars(self) -> Tensor:
         """The numbers in use: the biases in order, then the multiplier."""
         return rate_scaled(self._stored, self._start, self.learning_rate_multiplier)
+
+    def _check_sizes(
+        self, plan: list[tuple[int, int, int]], fed: int, axes: int
+    ) -> None:
+        """`fed` is the number of input channels, and `axes` that of spatial axes."""
+        for width, size, _ in plan:
+            if (count := fed * width * size**axes) > 2**30:
+                rule = "small enough that no kernel has more than 2**30 values"
+                fix = f"One would have {count:,}. Lower it, or `kernel_size`."
+                raise checks.invalid("filters", rule, self.filters, fix)
+            fed = width
 
     def _seed_for(self, name: str) -> int | None:
         return None if self.seed is None else seeds.make_key(name, self.seed)

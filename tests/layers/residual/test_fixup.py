@@ -79,11 +79,13 @@ def test_block_follows_the_formula(bottleneck, width):
     ("bottleneck", "factor", "fan_outs"),
     [(False, 0.25, [9 * 256]), (True, 0.5, [64, 9 * 64])],
 )
-def test_block_scales_its_branch_but_not_its_shortcut(bottleneck, factor, fan_outs):
+def test_block_starts_at_fan_out_he_and_scales_only_its_branch(
+    bottleneck, factor, fan_outs
+):
     block = FixupBlock(256, 16, bottleneck=bottleneck)
     block.build((None, 4, 4, 100))
     actual = [layer.kernel.numpy().std() for layer in (*block.branch, block.shortcut)]
-    expected = [*(factor * (2 / n) ** 0.5 for n in fan_outs), 0, (2 / 100) ** 0.5]
+    expected = [*(factor * (2 / n) ** 0.5 for n in fan_outs), 0, (2 / 256) ** 0.5]
     np.testing.assert_allclose(actual, expected, rtol=0.04)
 
 
