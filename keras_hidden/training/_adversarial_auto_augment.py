@@ -29,7 +29,7 @@ class AdversarialAutoAugment(ModelWrapper):
     Args:
         model: A model of raw pixels, which does its own rescaling. It is trained in
             place, and stays available as `.model`.
-        policies: How many to draw. A step costs that many ordinary ones.
+        policies: How many to draw, at most 1,024. A step costs that many ordinary ones.
         learning_rate: The controller's learning rate. It takes one step per epoch.
         ops: The names to choose from; by default the 15 of AutoAugment.
         then: A `kh.augment` layer for each copy after its policy, such as crop and

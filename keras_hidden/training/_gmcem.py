@@ -1,5 +1,6 @@
 """Bayesian data augmentation, by generalized Monte Carlo expectation maximization."""
 
+from collections.abc import Sized
 from typing import Any
 
 import keras
@@ -32,8 +33,11 @@ class GMCEM(ModelWrapper):
         generator: A model from one vector, `noise` normal draws and then a one-hot
             class, to an image with pixels from -1 to 1. By default a small one.
         discriminator: A model from such an image to a logit. By default a small one.
-        noise: The number of draws per fake.
-        learning_rate: The learning rate of the generator and the discriminator.
+        noise: The number of draws per fake, at most 10,000.
+        learning_rate: The learning rate of the generator and the discriminator. Each
+            has Adam, with `beta_1=0.5`.
+        discriminator_optimizer: A new optimizer for the discriminator, in place of its
+            Adam. The authors' code has `keras.optimizers.SGD(0.01)`.
         value_range, data_format, seed: As for every augmentation.
         outputs: What the classifier puts out, as for `kh.uncertainty.mc_predict`.
 
@@ -47,7 +51,7 @@ class GMCEM(ModelWrapper):
         Tran, Pham, Carneiro, Palmer and Reid, 2017, https://arxiv.org/abs/1710.10564
     """
 
-    _PARTS = ("model", "generator", "discriminator")
+    _PARTS = ("model", "generator", "discriminator", "discriminator_optimizer")
     _ARGUMENTS = ("noise", "learning_rate", "value_range", "data_format", "seed")
     _LOGS = ("generator_loss", "discriminator_loss")
     _TAKES_IMAGES = _HAS_OWN_STEP = True
@@ -60,6 +64,7 @@ class GMCEM(ModelWrapper):
         *,
         noise: int = 100,
         learning_rate: float = 2e-4,
+        discriminator_optimizer: keras.Optimizer | None = None,
         value_range: ValueRange = (0, 255),
         data_format: str | None = None,
         seed: int | None = None,
@@ -67,13 +72,19 @@ class GMCEM(ModelWrapper):
         **kwargs: Any,
     ) -> None:
         super().__init__(model, outputs, **kwargs)
-        self.noise = checks.integer("noise", noise, 1)
+        self.noise = checks.integer("noise", noise, 1, 10_000)
         self.learning_rate = rate = checks.positive("learning_rate", learning_rate)
         self.value_range = ranges.check_value_range(value_range)
         self.data_format, self.seed = checks.data_format(data_format), checks.seed(seed)
         self._draws = keras.random.SeedGenerator(seeds.make_key("fakes", self.seed))
         self._generator = SideNetwork("generator", generator, rate)
-        self._discriminator = Discriminator("discriminator", discriminator, rate)
+        if not isinstance(optimizer := discriminator_optimizer, keras.Optimizer | None):
+            rule = "a Keras optimizer, such as `keras.optimizers.SGD(0.01)`"
+            raise checks.invalid("discriminator_optimizer", rule, optimizer)
+        self._has_given_optimizer = optimizer is not None
+        self._discriminator = Discriminator(
+            "discriminator", discriminator, rate, optimizer=optimizer
+        )
         self._build_like_model()
 
     @property
@@ -84,11 +95,17 @@ class GMCEM(ModelWrapper):
     def discriminator(self) -> keras.Model | None:
         return self._discriminator.network
 
+    @property
+    def discriminator_optimizer(self) -> keras.Optimizer | None:
+        """The one that was given, with loss scaling under `mixed_float16`."""
+        return self._discriminator.optimizer if self._has_given_optimizer else None
+
     def build(self, input_shape: Shape) -> None:
         super().build(input_shape)
         shape, form = tuple(input_shape[1:]), self.data_format
         result = self.model.compute_output_spec(keras.KerasTensor((None, *shape)))
         self._classes = max(2, keras.tree.flatten(result)[0].shape[-1])
+        self._generated_shape = shape
         size = self.noise + self._classes
         self._generator.prepare(
             lambda: _networks.generator(size, shape, form), (size,), shape
@@ -96,10 +113,21 @@ class GMCEM(ModelWrapper):
         self._discriminator.prepare(lambda: _networks.discriminator(shape, form), shape)
 
     def generate(self, labels: Any, seed: int | None = None) -> np.ndarray:
-        """A float32 image in `value_range` for each class id in `labels`."""
+        """A float32 image in `value_range` for each class id in `labels`.
+
+        It makes at most a million in one call.
+        """
         if not self.built:
             raise ValueError("There is no generator before the first call or `fit`.")
+        is_list = isinstance(labels, Sized) and getattr(labels, "ndim", 1) > 0
+        if is_list and len(labels) > 10**6:
+            raise ValueError(
+                f"`labels` must have at most a million ids. Received: {len(labels):,}. "
+                "Call `generate` for one part at a time."
+            )
         ids = np.asarray(labels)
+        if ids.shape == (0,):
+            return np.zeros((0, *self._generated_shape), "float32")
         if ids.ndim != 1 or ids.dtype.kind not in "iu" or (ids // self._classes).any():
             rule = f"a list of class ids from 0 to {self._classes - 1}"
             raise checks.invalid("labels", rule, labels)

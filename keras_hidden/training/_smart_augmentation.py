@@ -33,7 +33,7 @@ class SmartAugmentation(ModelWrapper):
             in place, and stays available as `.model`.
         blender: A model from `sources` images, stacked on the channels, to one. Pixels
             run from -1 to 1 on both sides. By default, five small convolutions.
-        sources: The images per blend.
+        sources: The images per blend, at most 64.
         alpha, beta: The weights of the two losses.
         value_range, data_format, seed: As for every augmentation.
         outputs: What the classifier puts out, as for `kh.uncertainty.mc_predict`.

@@ -12,7 +12,7 @@ from keras_hidden._core import checks, seeds
 from keras_hidden._core.data import ranges
 from keras_hidden._core.data.ranges import ValueRange
 from keras_hidden._core.lazy import tf
-from keras_hidden._core.model import copying
+from keras_hidden._core.model import copying, overrides
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.augment import Augmentation, ImageSequences
@@ -29,6 +29,13 @@ def _hashed_words(texts: Tensor) -> Tensor:
     return (ids + 1).to_tensor(shape=(None, _networks.WORDS))
 
 
+def _restore(
+    load: Callable[..., Any], arguments: tuple, carried: dict[str, Any]
+) -> Any:
+    with keras.saving.custom_object_scope(carried):
+        return load(*arguments)
+
+
 @keras.saving.register_keras_serializable(package="keras_hidden")
 class TANDA(TrainingModel):
     """Learns from unlabeled images or texts which transformations are safe to chain.
@@ -43,17 +50,20 @@ class TANDA(TrainingModel):
     Args:
         transformations: Small changes: functions from one NumPy image or one string to
             another, `kh.augment` layers, or `kh.text` augmenters. They need not
-            compile.
-        length: The transformations per sequence.
+            compile. At most 1,000.
+        length: The transformations per sequence, at most 100.
         discriminator: A model that gives a logit for an image with pixels from -1 to 1,
             or for a vectorized text. By default a small one.
         vectorize: For text, an adapted `TextVectorization` that gives ids. By default
             the first 64 words are hashed.
         recurrent: Whether the generator is an LSTM, or draws each step independently.
-        sequences: How many to try on each example.
+        sequences: How many to try on each example, at most 100.
         discount: The weight of a later step's cost, per step.
         diversity: The weight of the term that punishes doing nothing. The distance is
             the mean squared error of pixels from 0 to 1, or the share of changed ids.
+        distance_layer: The name or the index of a layer of the discriminator. The
+            distance is then the mean squared error of that layer's outputs, as in the
+            authors' code. -2 is the last hidden layer of the default networks.
         learning_rate: The discriminator's learning rate.
         value_range, data_format, seed: As for every augmentation.
 
@@ -75,6 +85,7 @@ class TANDA(TrainingModel):
         "sequences",
         "discount",
         "diversity",
+        "distance_layer",
         "learning_rate",
         "value_range",
         "data_format",
@@ -95,6 +106,7 @@ class TANDA(TrainingModel):
         sequences: int = 2,
         discount: float = 0.5,
         diversity: float = 1e-3,
+        distance_layer: str | int | None = None,
         learning_rate: float = 2e-4,
         value_range: ValueRange = (0, 255),
         data_format: str | None = None,
@@ -102,8 +114,13 @@ class TANDA(TrainingModel):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        is_list = isinstance(transformations, list | tuple) and len(transformations) > 1
-        if not is_list or not all(map(callable, transformations)):
+        count = len(transformations) if isinstance(transformations, list | tuple) else 0
+        if count > 1000:
+            raise ValueError(
+                f"`transformations` must have at most 1000 entries. Received: {count}. "
+                "Let one function stand for several, and draw among them in it."
+            )
+        if count < 2 or not all(map(callable, transformations)):
             rule = "a list of two or more functions or layers"
             raise checks.invalid("transformations", rule, transformations)
         if not isinstance(vectorize, keras.layers.TextVectorization | None):
@@ -114,13 +131,21 @@ class TANDA(TrainingModel):
         self.sequences = checks.integer("sequences", sequences, 1, 100)
         self.discount = checks.number("discount", discount, 0, 1)
         self.diversity = checks.number("diversity", diversity, 0)
+        if not isinstance(distance_layer, str | None):
+            fix = "It may also be a layer's name."
+            distance_layer = checks.integer(
+                "distance_layer", distance_layer, -10_000, 10_000, fix=fix
+            )
+        self.distance_layer = distance_layer
         self.learning_rate = rate = checks.positive("learning_rate", learning_rate)
         self.value_range = ranges.check_value_range(value_range)
         self.data_format, self.seed = checks.data_format(data_format), checks.seed(seed)
         self._draws = keras.random.SeedGenerator(seeds.make_key("sequences", self.seed))
-        self._controller = Controller([len(transformations)], length, recurrent, seed)
+        self._controller = Controller([count], length, recurrent, seed)
         self._discriminator = Discriminator("discriminator", discriminator, rate)
         self._images: ImageSequences | None = None
+        if discriminator is not None and distance_layer is not None:
+            self._find_distance_layer()
 
     @property
     def discriminator(self) -> keras.Model | None:
@@ -161,17 +186,21 @@ class TANDA(TrainingModel):
 
     def build(self, input_shape: Shape) -> None:
         if tuple(input_shape[1:]) in ((), (1,)):
-            ids = self._encoded(tf.constant(["a"]))
-            length, size = ids.shape[1], _networks.WORD_IDS
-            if self.vectorize:
-                length, size = None, self.vectorize.vocabulary_size()
-            default = functools.partial(_networks.text_discriminator, length, size)
+            length = None if self.vectorize else _networks.WORDS
+            default = functools.partial(self._text_discriminator, length)
             self._discriminator.prepare(default, (length,), dtype="int64")
             return
         shape, form = self._image_shape(input_shape)[1:], self.data_format
         self._images = ImageSequences(list(self.transformations), **self._options())
         self._images.compute_output_shape(input_shape)
         self._discriminator.prepare(lambda: _networks.discriminator(shape, form), shape)
+
+    def _text_discriminator(self, length: int | None) -> keras.Model:
+        # This refuses a layer that is not adapted. `build` itself cannot, since a saved
+        # model is built before its vocabulary is loaded.
+        self._encoded(tf.constant(["a"]))
+        ids = self.vectorize.vocabulary_size() if self.vectorize else _networks.WORD_IDS
+        return _networks.text_discriminator(length, ids)
 
     def _encoded(self, examples: Tensor) -> Tensor:
         """What the discriminator reads."""
@@ -194,18 +223,56 @@ class TANDA(TrainingModel):
         follow = functools.partial(text_states, self.transformations)
         return tf.numpy_function(follow, [x, choices, draws.keys(1)], tf.string)
 
+    def _find_distance_layer(self) -> keras.Layer:
+        layers, wanted = self._discriminator.network.layers, self.distance_layer
+        for index, layer in enumerate(layers):
+            is_wanted = wanted in (layer.name, index, index - len(layers))
+            if is_wanted and not isinstance(layer, keras.layers.InputLayer):
+                return layer
+        rule = "the name or the index of a layer after the discriminator's input"
+        fix = f"Its layers are {[layer.name for layer in layers]}."
+        raise checks.invalid("distance_layer", rule, wanted, fix)
+
+    def _costs_and_features(self, states: Tensor) -> tuple[Tensor, Tensor]:
+        """One pass of the discriminator, which also shows `distance_layer`'s output."""
+        outputs = []
+
+        def record(call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            outputs.append(call(*args, **kwargs))
+            return outputs[-1]
+
+        with overrides.intercepted(self._find_distance_layer(), record):
+            costs = self._discriminator.cost(states)
+        if len(outputs) != 1 or keras.tree.is_nested(outputs[0]):
+            rule = "a layer that the discriminator calls once, and that has one output"
+            raise checks.invalid("distance_layer", rule, self.distance_layer)
+        return costs, ops.cast(outputs[0], "float32")
+
+    def _costs(self, states: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
+        """Each state's cost, and its distance from the start: `(steps, count)`."""
+        shape = (self.length + 1, count)
+        if self.distance_layer is None:
+            costs, compared = self._discriminator.cost(states), states
+        else:
+            costs, compared = self._costs_and_features(states)
+        compared = ops.reshape(compared, (*shape, -1))
+        if self.distance_layer is not None:
+            gaps = ops.square(compared - compared[:1])
+        elif self._images is not None:
+            gaps = ops.square(compared - compared[:1]) / 4
+        else:
+            gaps = ops.not_equal(compared, compared[:1])
+        distances = ops.mean(ops.cast(gaps, "float32"), 2)
+        return ops.reshape(costs, shape) + self.diversity / (
+            distances + 1e-6
+        ), distances
+
     def _score_and_learn(
         self, states: Tensor, choices: Tensor, training: bool
     ) -> dict[str, Tensor]:
         """All of a step that can compile."""
-        count, steps = ops.shape(choices)[0], self.length + 1
-        by_step = ops.reshape(states, (steps, count, -1))
-        gaps = ops.not_equal(by_step, by_step[:1])
-        if self._images is not None:
-            gaps = ops.square(by_step - by_step[:1]) / 4
-        distances = ops.mean(ops.cast(gaps, "float32"), 2)
-        costs = ops.reshape(self._discriminator.cost(states), (steps, count))
-        costs += self.diversity / (distances + 1e-6)
+        count = ops.shape(choices)[0]
+        costs, distances = self._costs(states, count)
         real, fakes = states[:count], states[self.length * count :]
         scores = self._scores(ops.concatenate([real, fakes]))
         if training:
@@ -240,6 +307,21 @@ class TANDA(TrainingModel):
 
     def test_step(self, data: Any) -> dict[str, Tensor]:
         return self._without_own_logs(self._step(data, False))
+
+    def __reduce__(self) -> tuple:
+        """Keras copies and pickles through a file, which holds no function itself.
+
+        So the file has names for what is no layer, and those travel beside it.
+        """
+        carried, saved = {}, []
+        for index, transformation in enumerate(self.transformations):
+            if isinstance(transformation, keras.Layer):
+                saved.append(transformation)
+            else:
+                saved.append(name := f"tanda_transformation_{index}")
+                carried[name] = transformation
+        with overrides.replaced(self, "transformations", saved):
+            return _restore, (*super().__reduce__(), carried)
 
     # The transformations, and reading strings, stay outside XLA.
 

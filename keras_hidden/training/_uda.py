@@ -25,6 +25,7 @@ from keras_hidden.augment import (
 )
 from keras_hidden.text import TextAugmenter
 from keras_hidden.training._shared._base import ModelWrapper
+from keras_hidden.training._shared._empty import require_examples
 
 LABELED, UNLABELED, AUGMENTED = "labeled", "unlabeled", "augmented"
 _ANNEALINGS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -105,6 +106,7 @@ class UDA(ModelWrapper):
         *,
         batch_size: int = 32,
         ratio: int = 7,
+        then: Augmentation | None = None,
         preprocess: Callable[[Tensor], Tensor] | None = None,
         seed: int | None = None,
     ) -> tf.data.Dataset:
@@ -115,17 +117,27 @@ class UDA(ModelWrapper):
         Args:
             labeled: `(x, y)`, the same with weights, or a batched dataset of either.
             unlabeled: Examples, or a batched dataset of them. Labels are ignored.
-            augment: A `kh.augment` layer or a `kh.text` augmenter. For raw images the
-                default is the paper's: two random ops, then Cutout.
+            augment: A `kh.augment` layer or a `kh.text` augmenter, for the unlabeled
+                examples. For raw images the default is the paper's: two random ops,
+                then Cutout.
             batch_size: The labeled examples per step, if they are arrays.
-            ratio: The unlabeled examples per labeled one, if they are arrays.
+            ratio: The unlabeled examples per labeled one, if they are arrays; at most
+                10,000.
+            then: A `kh.augment` layer for all images after that: the labeled, the
+                unlabeled and the augmented ones, each with draws of its own. The
+                authors' code flips and crops here.
             preprocess: Applied to all inputs afterwards, such as `TextVectorization`.
-            seed: Makes the order, and the default augmentation, repeatable.
+            seed: Makes the order, the default augmentation and `then` repeatable.
         """
         batch_size = checks.batch_size(batch_size)
-        ratio, seed = checks.integer("ratio", ratio, 1), checks.seed(seed)
+        ratio, seed = checks.integer("ratio", ratio, 1, 10_000), checks.seed(seed)
         if not (preprocess is None or callable(preprocess)):
             raise checks.invalid("preprocess", "a layer or a function", preprocess)
+        if any(
+            hooks.has_trait(one, Trait.MIXES_EXAMPLES) for one in hooks.check_then(then)
+        ):
+            rule = "a `kh.augment` layer that mixes no examples"
+            raise checks.invalid("then", rule, then)
         is_generator = isinstance(labeled, Iterator)
         labeled_leads = is_generator and not isinstance(unlabeled, Iterator)
         labeled = _dataset(labeled, self.model, batch_size, LABELED, seed)
@@ -136,15 +148,20 @@ class UDA(ModelWrapper):
         if not isinstance(examples.element_spec, tf.TensorSpec):
             rule = "one array, or a dataset of them"
             raise checks.invalid("unlabeled", rule, examples)
+        if then is not None and examples.element_spec.dtype == tf.string:
+            raise checks.invalid("then", "left out for text", then)
         augment = augment or _default_augmentation(examples.element_spec, seed)
         pairs = _pairs(examples, augment)
 
         @tensorflow_glue.without_autograph
         def join(batch: tuple[Tensor, ...], pair: tuple[Tensor, Tensor]) -> tuple:
             inputs = {LABELED: batch[0], AUGMENTED: pair[0], UNLABELED: pair[1]}
-            if preprocess is not None:
-                inputs = {name: preprocess(value) for name, value in inputs.items()}
             return (inputs, *batch[1:])
+
+        @tensorflow_glue.without_autograph
+        def preprocessed(inputs: dict[str, Tensor], *targets: Tensor) -> tuple:
+            assert preprocess is not None
+            return ({name: preprocess(x) for name, x in inputs.items()}, *targets)
 
         # Where a length is unknown, the unlabeled data sets the epoch, unless it alone
         # can start again.
@@ -152,7 +169,12 @@ class UDA(ModelWrapper):
             joined = tf.data.Dataset.zip(labeled, pairs.repeat())
         else:
             joined = tf.data.Dataset.zip(labeled.repeat(), pairs)
-        return epochs.prefetched(joined.map(join))
+        joined = joined.map(join)
+        if then is not None:
+            joined = _augment_all(joined, then, seed)
+        if preprocess is not None:
+            joined = joined.map(preprocessed)
+        return epochs.prefetched(joined)
 
     def _begin_epoch(self, epoch: int, epochs: int, steps: int | None) -> None:
         self._progress.assign([epoch / epochs, 1 / (epochs * steps) if steps else 0])
@@ -210,6 +232,7 @@ class UDA(ModelWrapper):
 def _dataset(
     data: Any, model: keras.Model, batch_size: int, role: str, seed: int | None
 ) -> tf.data.Dataset:
+    require_examples(role, data)
     key = seeds.make_key(role, seed)
     data = Source(data, model, name=role, batch_size=batch_size, seed=key)
     if not data.is_arrays:
@@ -229,6 +252,27 @@ def _default_augmentation(spec: tf.TensorSpec, seed: int | None) -> Augmentation
     sides = [side or 32 for side in (spec.shape[2:] if is_first else spec.shape[1:3])]
     two_ops = search_space.SampledOps(search_space.SEARCHED, range(1, 10), 2)
     return Compose([two_ops, Cutout(max(2, min(sides) // 2))], seed=seed)
+
+
+def _augment_all(
+    joined: tf.data.Dataset, layer: Augmentation, seed: int | None
+) -> tf.data.Dataset:
+    """Applies `layer` to each of the three inputs, with other draws for each."""
+    key = hooks.key_of(layer) if seed is None else seeds.make_key("then", seed)
+    passes = epochs.Epochs(key, seed is not None or layer.seed is not None)
+
+    def apply(element: tuple, step_seed: Tensor, _epoch: Tensor) -> tuple:
+        inputs, *targets = element
+        own_seeds = tf.unstack(tf.random.split(step_seed, 3))
+        results = {
+            name: hooks.apply(layer, inputs[name], own_seed)
+            for name, own_seed in zip(
+                (LABELED, UNLABELED, AUGMENTED), own_seeds, strict=True
+            )
+        }
+        return (results, *targets)
+
+    return epochs.map_seeded(passes.beside(joined), apply)
 
 
 def _pairs(examples: tf.data.Dataset, augment: Any) -> tf.data.Dataset:

@@ -26,13 +26,15 @@ class UncertaintySampling(ModelWrapper):
     Args:
         model: A model of raw pixels, which does its own rescaling. It is trained in
             place, and stays available as `.model`.
-        candidates: How many to make of each image.
+        candidates: How many to make of each image, at most 1,024.
         keep: How many of those to train on.
-        num_ops: The random ops per candidate. Each has a uniform magnitude, and fires
-            with the chance 1/2.
+        num_ops: The random ops per candidate, at most 16. Each has a uniform magnitude,
+            and fires with the chance 1/2.
         ops: The names to draw from; by default the 15 of AutoAugment.
-        mixup: Whether MixUp is one more op, as in the paper. It needs one-hot labels.
+        mixup: Whether MixUp is one more op to draw, which mixes 6% of the candidates
+            at the defaults. It needs one-hot labels.
         then: A `kh.augment` layer for each candidate after that, such as crop and flip.
+            The authors' code ends it with `MixUp(1.0, probability=0.5)`.
         value_range, data_format, seed: As for every augmentation.
 
     Example:

@@ -17,6 +17,13 @@ from keras_hidden._core.lazy import tf
 from keras_hidden._core.model import model_outputs
 from keras_hidden._core.model.layer_kinds import TrainsModel
 from keras_hidden._core.typing import Shape, Tensor
+from keras_hidden.training._shared._empty import (
+    empty_error,
+    explained,
+    require_examples,
+)
+
+_LONGEST_SIDE = 2**16
 
 
 @dataclasses.dataclass
@@ -36,6 +43,9 @@ class _EpochHooks(keras.callbacks.Callback):
             self.model._warn_of_wrong_range()
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        # A dataset of unknown length shows only now that it is empty.
+        if self._is_first_batch:
+            raise empty_error("x")
         self.model._end_epoch(logs)
 
 
@@ -103,6 +113,11 @@ class TrainingModel(Configured, keras.Model):
                 f"{type(self).__name__} takes one batch of images, of rank 4. "
                 f"Received: shape={shape}. Grey images need a channel axis."
             )
+        if not all(size is None or 1 <= size <= _LONGEST_SIDE for size in shape[1:]):
+            raise ValueError(
+                f"{type(self).__name__} takes images whose sides and channels number "
+                f"from 1 to {_LONGEST_SIDE}. Received: shape={shape}. Resize them."
+            )
         return (None, *shape[1:])
 
     def _unpack(self, data: Any) -> tuple[Tensor, Tensor, Tensor]:
@@ -147,13 +162,32 @@ class TrainingModel(Configured, keras.Model):
                 f"this is {keras.backend.backend()}. Set KERAS_BACKEND=tensorflow."
             )
         given = inspect.signature(super().fit).bind(*args, **kwargs).arguments
+        for name in ("x", "y", "validation_data"):
+            require_examples(name, given.get(name))
         given["x"], given["y"] = self._training_data(given.get("x"), given.get("y"))
         callbacks = given.get("callbacks")
         if isinstance(callbacks, keras.callbacks.CallbackList):
             raise TypeError("Pass `callbacks` as a plain list.")
         # Ours come first, so that a checkpoint holds what they did.
         given["callbacks"] = [_EpochHooks(), *tree.flatten(callbacks or [])]
-        return super().fit(**given)
+        with explained("x"):
+            return super().fit(**given)
+
+    def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """Keras's `evaluate`, with the same arguments."""
+        require_examples("x", x)
+        with explained("x"):
+            return super().evaluate(x, *args, **kwargs)
+
+    def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        """Keras's `predict`, with the same arguments."""
+        require_examples("x", x)
+        return super().predict(x, *args, **kwargs)
+
+    def train_on_batch(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        """Keras's `train_on_batch`, with the same arguments."""
+        require_examples("x", x)
+        return super().train_on_batch(x, *args, **kwargs)
 
     def test_step(self, *arguments: Any) -> Any:
         result = super().test_step(*arguments)

@@ -20,21 +20,27 @@ class SideNetwork(keras.layers.Layer):
         argument: The name that the user knows it by.
         network: The user's, or `None`.
         learning_rate: Gives it an optimizer of its own, the customary one for GANs.
+        optimizer: Takes the place of that one.
     """
 
     def __init__(
-        self, argument: str, network: Any, learning_rate: float | None = None
+        self,
+        argument: str,
+        network: Any,
+        learning_rate: float | None = None,
+        optimizer: keras.Optimizer | None = None,
     ) -> None:
         super().__init__(name=argument, autocast=False)
         if not isinstance(network, keras.Model | None):
             raise checks.invalid(argument, "a Keras model", network)
         self.network: Any = network
-        self.optimizer: Any = None
-        if learning_rate is not None:
+        if optimizer is None and learning_rate is not None:
             optimizer = keras.optimizers.Adam(learning_rate, beta_1=0.5)
-            if (network or self).dtype_policy.name == "mixed_float16":
-                optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
-            self.optimizer = optimizer
+        is_half = (network or self).dtype_policy.name == "mixed_float16"
+        is_scaled = isinstance(optimizer, keras.optimizers.LossScaleOptimizer)
+        if optimizer is not None and is_half and not is_scaled:
+            optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
+        self.optimizer: Any = optimizer
 
     def prepare(
         self,
@@ -86,8 +92,9 @@ class Discriminator(SideNetwork):
         network: Any,
         learning_rate: float,
         least_squares: bool = False,
+        optimizer: keras.Optimizer | None = None,
     ) -> None:
-        super().__init__(argument, network, learning_rate)
+        super().__init__(argument, network, learning_rate, optimizer)
         self._least_squares = least_squares
         if network is not None and model_outputs.reading_by_activation(network):
             rule = "a model that ends without a sigmoid or a softmax"

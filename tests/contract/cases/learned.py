@@ -7,6 +7,7 @@ from keras_hidden import augment, callbacks, search, training
 from tests.contract.kinds import CallbackCase, Case, WrapperCase
 
 OFF, ON = (augment.Policy([[("Invert", p, None)]]) for p in (0.0, 1.0))
+HUGE = 10**12
 FEW = {"ops": ["Invert", "Rotate"], "seed": 0}
 
 
@@ -22,6 +23,11 @@ def around(kind, *arguments, **options):
 def uda_data(trainer, x, y):
     noise = augment.GaussianNoise(9.0, seed=0)
     return trainer.stream((x[:4], y[:4]), x, noise, batch_size=4, ratio=2, seed=0), None
+
+
+def uda_stream(x=((1.0,),), **options):
+    x = np.array(x)
+    return lambda: training.UDA(classifier()).stream((x, [0]), x, **options)
 
 
 @keras.saving.register_keras_serializable(package="tests")
@@ -53,6 +59,8 @@ CASES = [
         ),
         refusals=[
             (around(training.UncertaintySampling, 4, 4), "nothing to choose"),
+            (around(training.UncertaintySampling, HUGE), "2 to 1024.*candidates="),
+            (around(training.UncertaintySampling, num_ops=HUGE), "to 16.*num_ops="),
             (around(training.UncertaintySampling, ops=["Rotat"]), "mean 'Rotate'"),
             (
                 around(training.UncertaintySampling, then=augment.RandomCrop(4)),
@@ -65,6 +73,7 @@ CASES = [
         make=lambda model: training.AdversarialAutoAugment(model, **FEW),
         refusals=[
             (around(training.AdversarialAutoAugment, 1), "policies=1"),
+            (around(training.AdversarialAutoAugment, HUGE), "to 1024.*policies="),
             (
                 lambda: training.AdversarialAutoAugment(training.ISDA(classifier())),
                 "do not combine",
@@ -82,7 +91,8 @@ CASES = [
                     keras.Sequential([keras.layers.Dense(1)]),
                 ),
                 "`blender` must turn",
-            )
+            ),
+            (around(training.SmartAugmentation, sources=HUGE), "to 64.*sources="),
         ],
     ),
     WrapperCase(
@@ -91,6 +101,9 @@ CASES = [
         refusals=[
             (around(training.GMCEM, None, classifier("sigmoid")), "without a sigmoid"),
             (lambda: training.GMCEM(classifier()).generate([2]), "from 0 to 1"),
+            (lambda: training.GMCEM(classifier()).generate(range(HUGE)), "a million"),
+            (around(training.GMCEM, noise=HUGE), "to 10000.*noise="),
+            (around(training.GMCEM, discriminator_optimizer=0.01), "a Keras optimizer"),
         ],
     ),
     WrapperCase(
@@ -98,7 +111,13 @@ CASES = [
         make=lambda model: training.UDA(model, confidence=0, annealing="log"),
         feed=uda_data,
         portable=True,
-        refusals=[(around(training.UDA, annealing="linar"), "mean 'linear'")],
+        refusals=[
+            (around(training.UDA, annealing="linar"), "mean 'linear'"),
+            (uda_stream(ratio=HUGE), "to 10000.*ratio="),
+            (uda_stream(then=augment.MixUp()), "`then` must be.*mixes no"),
+            (uda_stream(then=keras.layers.ReLU()), "`then` must be a `kh.augment`"),
+            (uda_stream(["a"], then=augment.RandomFlip()), "left out for text"),
+        ],
     ),
     WrapperCase(
         export="training.TANDA",
@@ -106,6 +125,22 @@ CASES = [
         wraps=False,
         refusals=[
             (lambda: training.TANDA([mirror]), "two or more"),
+            (lambda: training.TANDA([mirror] * 10**5), "at most 1000"),
+            (lambda: training.TANDA([mirror] * 2, HUGE), "to 100.*length="),
+            (
+                lambda: training.TANDA([mirror] * 2, sequences=HUGE),
+                "to 100.*sequences=",
+            ),
+            (
+                lambda: training.TANDA([mirror] * 2, distance_layer=0.5),
+                "a layer's name",
+            ),
+            (
+                lambda: training.TANDA(
+                    [mirror] * 2, discriminator=classifier(None), distance_layer="last"
+                ),
+                "distance_layer='last'. Its layers are",
+            ),
             (lambda: training.TANDA([mirror, mirror]).augmenter(), "`fit` first"),
         ],
     ),
@@ -114,7 +149,10 @@ CASES = [
         make=lambda model: training.CycleGAN(),
         wraps=False,
         feed=lambda gan, x, y: (x, 255 - x),
-        refusals=[(lambda: training.CycleGAN("unet"), "`forward` must be a Keras")],
+        refusals=[
+            (lambda: training.CycleGAN("unet"), "`forward` must be a Keras"),
+            (lambda: training.CycleGAN().build((None, 8, HUGE, 3)), "1 to 65536"),
+        ],
     ),
     CallbackCase(
         export="callbacks.PolicyReplay",
