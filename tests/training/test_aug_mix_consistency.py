@@ -9,6 +9,14 @@ from keras_hidden import augment
 from keras_hidden.losses import JensenShannon
 from keras_hidden.training import AugMixConsistency
 from tests.support import pixels, python
+from tests.training.planted import (
+    Spy,
+    Twin,
+    cross_entropies,
+    linear_classifier,
+    log_chances,
+    stepped,
+)
 
 X, Y = pixels(12, 4, 4, 3), np.arange(12) % 3
 LOGITS = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
@@ -79,9 +87,26 @@ def test_fit_minimizes_clean_cross_entropy_plus_twelve_divergences(
     assert history["accuracy"] == pytest.approx([(clean.argmax(1) == y).mean()])
 
 
+def test_a_step_descends_the_divergence_of_the_image_and_two_different_views():
+    x, model = pixels(12, 2, 2, 1), linear_classifier(spy := Spy())
+    kernel = Twin(model.weights[0])
+    logs = stepped(AugMixConsistency(model, augment.GaussianNoise(60, seed=0)), x, Y)
+    clean, first, second = np.split(spy.seen[-1], 3)
+    assert (clean == x).all() and np.mean(
+        (first != x) & (second != x) & (first != second)
+    ) > 0.8
+
+    def loss(kernel):
+        views = [np.exp(log_chances(kernel, one)) for one in (x, first, second)]
+        return np.mean(cross_entropies(kernel, x, Y) + 12 * jensen_shannon(*views))
+
+    assert logs["loss"] == pytest.approx(kernel.descend(loss), rel=1e-4)
+    kernel.check()
+
+
 @pytest.mark.slow
-def test_a_step_follows_the_gradient_through_all_three_views(strategy):
-    def stepped():
+def test_two_replicas_follow_the_gradient_through_all_three_views(strategy):
+    def trained():
         keras.utils.set_random_seed(0)
         trainer = AugMixConsistency(classifier(), invert(), weight=2)
         trainer.compile(keras.optimizers.SGD(1.0), LOGITS)
@@ -99,12 +124,11 @@ def test_a_step_follows_the_gradient_through_all_three_views(strategy):
         )
     gradients = tape.gradient(loss, model.weights)
     with strategy.scope():
-        replicated = stepped()
-    for weights in (stepped(), replicated):
-        for actual, start, gradient in zip(
-            weights, model.weights, gradients, strict=True
-        ):
-            np.testing.assert_allclose(actual, start - gradient, atol=1e-5)
+        replicated = trained()
+    for actual, start, gradient in zip(
+        replicated, model.weights, gradients, strict=True
+    ):
+        np.testing.assert_allclose(actual, start - gradient, atol=1e-5)
 
 
 def test_an_output_of_unknown_meaning_is_refused():

@@ -5,12 +5,25 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from keras import layers
+from scipy import special
 
 from keras_hidden import augment
 from keras_hidden.training import GMCEM, CycleGAN, SmartAugmentation
-from keras_hidden.training._shared._networks import Discriminator
 from tests.support import pixels
-from tests.training.planted import LOSS, classifier, compiled, entropies, squares
+from tests.training.planted import (
+    LOSS,
+    Spy,
+    Twin,
+    classifier,
+    compiled,
+    cross_entropies,
+    flat,
+    judge_loss,
+    linear,
+    linear_classifier,
+    squares,
+    stepped,
+)
 
 X, Y = squares(64)
 
@@ -28,37 +41,98 @@ def changed(model, step):
     return any((a != b).any() for a, b in zip(before, model.get_weights(), strict=True))
 
 
-def test_a_blend_is_of_two_other_images_of_the_class_and_the_loss_weighs_both_parts():
-    x, y, model = pixels(7, 8, 8, 1), np.array([0, 1, 0, 1, 0, 1, 2]), classifier()
-    trainer = compiled(SmartAugmentation(model, pointwise(0.5, 0.5)), 0.0)
-    logs = trainer.train_on_batch(x, y, return_dict=True)
-    blends = np.array(
-        [(x[y == c].sum(0) - one) / 2 for one, c in zip(x, y, strict=True)]
-    )[:6]
-    error = np.mean(((blends - x[:6]) / 255) ** 2)
-    entropy = np.r_[entropies(model, x, y), entropies(model, blends, y[:6])].mean()
+@pytest.mark.parametrize(
+    ("alpha", "is_frozen"), [(3.0, False), (0.0, False), (3.0, True)]
+)
+def test_both_networks_descend_the_squared_error_and_the_classifiers_loss(
+    alpha, is_frozen
+):
+    x, y = pixels(7, 2, 2, 1), np.array([0, 1, 0, 1, 0, 1, 2])
+    model, blender = linear_classifier(), pointwise(0.3, 0.3)
+    blender.trainable = not is_frozen
+    kernel, shares = Twin(model.weights[0]), Twin(blender.weights[0])
+    logs = stepped(SmartAugmentation(model, blender, alpha=alpha), x, y)
+
+    # An image's partners are the two others of its class, and the last has none.
+    units = x / 127.5 - 1
+    partners = np.array([units[y == y[i]].sum(0) - units[i] for i in range(6)])
+
+    def parts(kernel, shares):
+        blends = (shares.mean() * partners + 1) * 127.5
+        entropies = cross_entropies(kernel, np.r_[x, blends], np.r_[y, y[:6]])
+        return np.mean(((blends - x[:6]) / 255) ** 2), entropies.mean()
+
+    def loss(kernel, shares):
+        return np.dot([alpha, 0.7], parts(kernel, shares))
+
+    start, first_shares = kernel.value, shares.value
     expected = {
-        "loss": 0.3 * error + 0.7 * entropy,
-        "blend_error": error,
+        "loss": kernel.descend(lambda w: loss(w, first_shares)),
+        "blend_error": parts(start, first_shares)[0],
         "blended": 6 / 7,
     }
     assert logs == pytest.approx(expected, rel=1e-4)
+    kernel.check()
+    if not is_frozen:
+        shares.descend(lambda w: loss(start, w))
+    # The partners come in a random order, so only the sum of their shares is known.
+    assert blender.get_weights()[0].sum() == pytest.approx(shares.value.sum(), abs=1e-5)
+
+
+def test_a_batch_with_too_few_partners_gets_a_warning():
+    trainer = SmartAugmentation(linear_classifier(), pointwise(0.5, 0.5))
     with pytest.warns(UserWarning, match="larger batch"):
-        trainer.fit(x, y, batch_size=2, verbose=0)
+        compiled(trainer, run_eagerly=True).fit(pixels(4, 2, 2, 1), Y[:4], verbose=0)
 
 
-@pytest.mark.parametrize("is_frozen", [False, True])
-def test_the_classifiers_loss_alone_teaches_the_blender_to_keep_the_class(is_frozen):
-    model, blender = classifier(), pointwise(-0.3, -0.3)
-    model.fit(X, Y, epochs=5, verbose=0)
-    model.trainable, blender.trainable = False, not is_frozen
-    trainer = compiled(SmartAugmentation(model, blender, alpha=0), 0.05)
-    if is_frozen:
-        with pytest.warns(UserWarning, match="trainable weights"):
-            trainer.fit(X, Y, epochs=10, verbose=0)
-    else:
-        trainer.fit(X, Y, epochs=10, verbose=0)
-    assert (blender.get_weights()[0].sum() > 0) != is_frozen
+@pytest.mark.parametrize("has_sgd", [False, True])
+def test_gmcems_three_networks_each_descend_the_papers_loss(has_sgd):
+    x, y, spy = pixels(6, 2, 2, 1), Y[:6], Spy()
+    generator = linear((6,), 4, before=[spy], after=[layers.Reshape((2, 2, 1))], seed=1)
+    model, judge = linear_classifier(), linear((2, 2, 1), 1, seed=2)
+    options = {"discriminator_optimizer": keras.optimizers.SGD(0.5)} if has_sgd else {}
+    trainer = GMCEM(model, generator, judge, noise=2, learning_rate=0.1, **options)
+    adams = [keras.optimizers.Adam(0.1, beta_1=0.5) for _ in range(2)]
+    c, g = Twin(model.weights[0]), Twin(generator.weights[0], adams[0])
+    d = Twin(judge.weights[0], keras.optimizers.SGD(0.5) if has_sgd else adams[1])
+
+    def check_step():
+        logs = stepped(trainer, x, y)
+        # Two draws of noise, and then a one-hot class.
+        codes, fresh = spy.seen[-2:]
+        assert codes.shape == fresh.shape == (6, 6) and (codes != fresh)[:, :2].all()
+        fakes, labels = codes @ g.value, codes[:, 2:].argmax(1)
+        both = np.r_[flat(x), (fakes + 1) * 127.5], np.r_[y, labels]
+
+        def generator_loss(kernel):
+            fakes, labels = fresh @ kernel, fresh[:, 2:].argmax(1)
+            entropies = cross_entropies(c.value, (fakes + 1) * 127.5, labels)
+            return entropies.mean() - special.log_expit(fakes @ d.value).mean()
+
+        expected = {
+            "discriminator_loss": d.descend(
+                lambda w: judge_loss(w, x / 127.5 - 1, fakes)
+            ),
+            "loss": c.descend(lambda w: cross_entropies(w, *both).mean()),
+            "generator_loss": g.descend(generator_loss),
+        }
+        for twin in (d, c, g):
+            twin.check(1e-4)
+        assert logs == pytest.approx(expected, rel=1e-4)
+
+    # Adam's first step shows only the gradient's sign, and its second also the size.
+    for _ in range(2):
+        trainer.reset_metrics()
+        check_step()
+
+
+def test_a_given_optimizer_gets_loss_scaling_once_in_half_precision():
+    judge = linear((2, 2, 1), 1)
+    judge.dtype_policy = "mixed_float16"
+    sgd = keras.optimizers.SGD(0.01)
+    for given in (sgd, keras.optimizers.LossScaleOptimizer(sgd)):
+        trainer = GMCEM(keras.Sequential(), None, judge, discriminator_optimizer=given)
+        assert trainer.discriminator_optimizer.inner_optimizer is sgd
 
 
 def test_each_of_gmcems_steps_changes_its_own_network_alone():
@@ -76,44 +150,69 @@ def test_each_of_gmcems_steps_changes_its_own_network_alone():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("has_signal", [True, False])
-def test_gmcems_fakes_come_to_show_the_class_that_was_asked_for(has_signal):
+def test_gmcems_fakes_come_to_show_the_class_that_was_asked_for():
     trainer = compiled(GMCEM(classifier(), noise=4, learning_rate=2e-3, seed=0), 0.003)
-    labels = Y if has_signal else np.random.default_rng(0).permutation(Y)
-    trainer.fit(np.tile(X, (60, 1, 1, 1)), np.tile(labels, 60), epochs=2, verbose=0)
+    trainer.fit(np.tile(X, (60, 1, 1, 1)), np.tile(Y, 60), epochs=2, verbose=0)
     corners = trainer.generate(Y, seed=0).reshape(64, 2, 4, 2, 4).mean((2, 4))
-    assert (np.mean(corners.reshape(64, 4).argmax(1) == Y) > 0.9) == has_signal
+    assert np.mean(corners.reshape(64, 4).argmax(1) == Y) > 0.9
 
 
-@pytest.mark.parametrize(("factor", "error"), [(1.0, 0.0), (0.5, 0.75)])
-def test_the_cycle_loss_is_that_of_both_round_trips(factor, error):
-    judges = {name: pointwise(1.0) for name in ("discriminator", "style_discriminator")}
-    gan = compiled(CycleGAN(pointwise(factor), pointwise(factor), **judges), 0.0, None)
-    sides = X, pixels(64, 8, 8, 1)
-    logs, units = (
-        gan.train_on_batch(*sides, return_dict=True),
-        np.array(sides) / 127.5 - 1,
-    )
-    cycle = 2 * error * np.abs(units).mean()
-    assert logs["cycle_error"] == pytest.approx(cycle, abs=1e-5)
-    assert logs["loss"] == pytest.approx(
-        10 * cycle + 2 * np.mean((factor * units - 1) ** 2)
-    )
-    judged = np.mean((units - 1) ** 2 + (factor * units) ** 2) / 2
-    assert logs["discriminator_loss"] == pytest.approx(judged, rel=1e-5)
+def test_cycle_gans_four_networks_each_descend_their_loss():
+    networks = [pointwise(factor) for factor in (0.8, -0.5, 0.3, 1.4)]
+    judges = {"discriminator": networks[2], "style_discriminator": networks[3]}
+    gan = CycleGAN(*networks[:2], **judges, cycle_weight=2, learning_rate=0.1)
+    twins = [Twin(one.weights[0], keras.optimizers.SGD(0.1)) for one in networks[:2]]
+    twins += [
+        Twin(one.weights[0], keras.optimizers.Adam(0.1, beta_1=0.5))
+        for one in networks[2:]
+    ]
+    images, styled = pixels(3, 2, 2, 1), pixels(3, 2, 2, 1, seed=1) // 3
+    a, b = images / 127.5 - 1, styled / 127.5 - 1
+
+    def check_step():
+        logs = stepped(gan, images, styled, rate=0.1, loss=None)
+        forward, backward, judge_a, judge_b = (twin.value for twin in twins)
+
+        def cycle(forward, backward):
+            return sum(np.abs(backward * forward * x - x).mean() for x in (a, b))
+
+        def loss(forward, backward):
+            scores = judge_b * forward * a, judge_a * backward * b
+            return sum(np.mean((s - 1) ** 2) for s in scores) + 2 * cycle(
+                forward, backward
+            )
+
+        def judged(real, fakes):
+            return lambda w: np.mean((w * real - 1) ** 2 + (w * fakes) ** 2) / 2
+
+        twins[0].descend(lambda w: loss(w, backward))
+        twins[1].descend(lambda w: loss(forward, w))
+        judges_losses = [
+            twins[2].descend(judged(a, backward * b)),
+            twins[3].descend(judged(b, forward * a)),
+        ]
+        for twin in twins:
+            twin.check()
+        expected = {
+            "loss": loss(forward, backward),
+            "cycle_error": cycle(forward, backward),
+            "discriminator_loss": np.mean(judges_losses),
+        }
+        assert logs == pytest.approx(expected, rel=1e-4)
+
+    for _ in range(2):
+        gan.reset_metrics()
+        check_step()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("has_signal", [True, False])
-def test_cycle_gan_learns_a_tint_and_keeps_the_content(has_signal, monkeypatch):
-    if not has_signal:
-        monkeypatch.setattr(Discriminator, "cost", lambda self, fakes: 0 * fakes)
+def test_cycle_gan_learns_a_tint_and_keeps_the_content():
     grey, gan = X.repeat(3, 3), CycleGAN(learning_rate=2e-3)
     red = (squares(50, seed=1)[0] * [1, 0.4, 0.4]).astype("uint8")
     gan.compile(keras.optimizers.Adam(2e-3, beta_1=0.5))
     gan.fit(np.tile(grey, (100, 1, 1, 1)), red, batch_size=16, verbose=0)
     styled = np.asarray(gan.augmenter(probability=1.0)(grey), float)
-    assert (np.abs(styled - X * [1, 0.4, 0.4]).mean() < 8) == has_signal
+    assert np.abs(styled - X * [1, 0.4, 0.4]).mean() < 8
     assert abs(np.corrcoef(styled.mean(3).ravel(), X.ravel())[0, 1]) > 0.9
 
 

@@ -8,6 +8,7 @@ from scipy import special
 import keras_hidden as kh
 from keras_hidden.training import ISDA
 from tests.support import normal
+from tests.training.planted import Twin, stepped
 
 X, Y = normal(22, 4, mean=1) @ normal(4, 4, seed=1), np.arange(22) % 3
 LOGITS = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
@@ -104,17 +105,25 @@ def test_streamed_covariances_are_the_populations_on_one_or_two_replicas(
         np.testing.assert_allclose(trainer.covariances, wanted, atol=1e-4)
 
 
-def test_the_gradient_reaches_the_kernel_through_the_shift():
-    trainer = ISDA(model := sequential(layers.Dense(3)), 2.0)
-    kernel, bias = (weight.astype("float64") for weight in model.get_weights())
-    trainer.compile(keras.optimizers.SGD(1.0), LOGITS)
-    trainer.train_on_batch(X, Y)
-    for nudge in np.eye(12).reshape(12, 4, 3):
-        ends = [
-            expected_loss(kernel + h * nudge, bias, Y, "full", 2) for h in (1e-5, -1e-5)
-        ]
-        step = ((kernel - model.get_weights()[0]) * nudge).sum()
-        assert step == pytest.approx((ends[0] - ends[1]) / 2e-5, abs=1e-3)
+@pytest.mark.parametrize("form", ["full", "diagonal"])
+def test_every_layer_descends_the_bound_with_the_covariances_held_constant(form):
+    model = sequential(layers.Dense(4, use_bias=False), layers.Dense(3))
+    twins = [Twin(weight) for weight in model.weights]
+    hidden, kernel, bias = (twin.value for twin in twins)
+    stepped(ISDA(model, 2.0, covariance=form), X, Y, loss=LOGITS)
+    spreads = covariances(X @ hidden, Y, form)[Y]
+
+    def bound(hidden, kernel, bias):
+        gaps = kernel.T - kernel.T[Y][:, None]
+        shift = np.einsum("njd,nde,nje->nj", gaps, spreads, gaps)
+        logs = special.log_softmax(X @ hidden @ kernel + bias + shift, 1)
+        return -logs[np.arange(22), Y].mean()
+
+    twins[0].descend(lambda w: bound(w, kernel, bias))
+    twins[1].descend(lambda w: bound(hidden, w, bias))
+    twins[2].descend(lambda w: bound(hidden, kernel, w))
+    for twin in twins:
+        twin.check(1e-4)
 
 
 @pytest.mark.parametrize(

@@ -71,6 +71,34 @@ def test_plain_data_is_refused_with_the_way_to_mend_it():
         linear()[0].stream((["a"], [0]), ["b"])
 
 
+def test_then_reaches_all_three_inputs_after_augment_with_draws_of_their_own():
+    # The bright pixel is on the left unless it was flipped. Its row is the label.
+    y = np.arange(200) % 2
+    x = np.zeros((200, 2, 2, 1), "uint8")
+    x[range(200), y, 0] = 200
+    invert = kh.augment.AutoAugment(kh.augment.Policy([[("Invert", 1.0, None)]]))
+    options = {
+        "then": kh.augment.RandomFlip(),
+        "batch_size": 100,
+        "ratio": 1,
+        "seed": 0,
+    }
+    stream = UDA(classifier()).stream((x, y), x, invert, **options)
+    assert len(stream) == 2
+
+    coins = []
+    for inputs, labels in stream.repeat(2).as_numpy_iterator():
+        labeled, clean = inputs["labeled"], inputs["unlabeled"]
+        view = 255 - inputs["augmented"]
+        np.testing.assert_array_equal(labeled.sum((2, 3)), 200 * np.eye(2)[labels])
+        assert (clean.sum((1, 2, 3)) == 200).all()
+        np.testing.assert_array_equal(clean.sum(2), view.sum(2))
+        coins += [one[:, :, 1].any((1, 2)) for one in (labeled, clean, view)]
+    assert np.mean(coins, 1) == pytest.approx(0.5, abs=0.2)
+    # No two inputs, steps or epochs share their draws.
+    assert np.abs(np.corrcoef(coins) - np.eye(12)).max() < 0.4
+
+
 @pytest.mark.slow
 def test_the_default_stream_pairs_each_image_with_its_augmentation():
     x, y = squares(300)
