@@ -33,9 +33,8 @@ def fitted(tanda, data, **options):
 @pytest.mark.slow
 def test_a_destructive_op_loses_probability():
     steps = [np.fliplr, np.flipud, blacken]
-    tanda = fitted(
-        TANDA(steps, 3, diversity=0, learning_rate=2e-3, seed=0), X, jit_compile=True
-    )
+    tanda = TANDA(steps, 3, diversity=0, distance_layer=-2, learning_rate=2e-3, seed=0)
+    fitted(tanda, X, jit_compile=True)
     assert tanda.jit_compile is True
     assert tanda.probabilities()[2] < 0.1
     x, y = next(iter(tanda.augmenter(seed=0).stream((X, range(64)), batch_size=64)))

@@ -98,6 +98,11 @@ def test_then_reaches_all_three_inputs_after_augment_with_draws_of_their_own():
     # No two inputs, steps or epochs share their draws.
     assert np.abs(np.corrcoef(coins) - np.eye(12)).max() < 0.4
 
+    # The seed repeats them, and `preprocess` comes last.
+    options["preprocess"] = lambda images: tf.reduce_any(images[:, :, 1] > 0, (1, 2))
+    inputs, _ = next(iter(UDA(classifier()).stream((x, y), x, invert, **options)))
+    np.testing.assert_array_equal([inputs["labeled"], inputs["unlabeled"]], coins[:2])
+
 
 @pytest.mark.slow
 def test_the_default_stream_pairs_each_image_with_its_augmentation():
