@@ -10,8 +10,8 @@ import numpy as np
 from keras import tree
 
 from keras_hidden._core.data.labels import checked_ids
-from keras_hidden._core.model import activations, model_outputs, probe, walk
-from keras_hidden._core.model.activations import Head
+from keras_hidden._core.model import activation_trace, model_outputs, probe, walk
+from keras_hidden._core.model.activation_trace import Head
 from keras_hidden._core.model.kernel_layout import orthonormal
 from keras_hidden._core.model.losses import describe_loss
 from keras_hidden.prefit._shared import _fitting
@@ -111,7 +111,7 @@ def active_fraction(
         return ActiveFractionRow(**fields, method=method, active_fraction=active)
 
     with _fitting.drafting(model, inputs) as draft:
-        trace = activations.trace(model, inputs)
+        trace = activation_trace.trace(model, inputs)
         rows = fit_layers(model, inputs, draft, layers, fit, ActiveFractionRow, verbose)
         if output_fit in ("classes", "values") and not fitted:
             raise ValueError(

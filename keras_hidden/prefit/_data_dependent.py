@@ -13,7 +13,7 @@ import numpy as np
 from keras import ops, tree
 
 from keras_hidden._core import compat
-from keras_hidden._core.model import activations, probe, walk
+from keras_hidden._core.model import activation_trace, probe, walk
 from keras_hidden._core.typing import Tensor
 from keras_hidden.prefit._shared import _fitting
 from keras_hidden.prefit._shared._fitting import fit_layers, prepare
@@ -270,7 +270,7 @@ class _Network:
     ) -> None:
         self._model, self._inputs, self._linears = model, inputs, linears
         self._draft, self._seed = linears[0].draft, seed
-        heads = activations.trace(model, inputs).heads.values()
+        heads = activation_trace.trace(model, inputs).heads.values()
         self._heads = [head for head in heads if head.gives_logits_to_activation]
 
     @np.errstate(all="ignore")
