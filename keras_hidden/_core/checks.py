@@ -3,13 +3,17 @@
 import difflib
 import math
 import numbers
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 
 from keras_hidden._core.typing import Shape
+
+# The limit of any size or count that has no lower one. docs/arguments.md lists them.
+MOST = 2**31 - 1
+MOST_EXAMPLES = 10**9
 
 
 def invalid(name: str, rule: str, value: Any, fix: str = "") -> ValueError:
@@ -21,7 +25,14 @@ def invalid(name: str, rule: str, value: Any, fix: str = "") -> ValueError:
     return ValueError(f"{message}. {fix}" if fix else message)
 
 
+def plain(value: Any) -> Any:
+    """Python's own value for a NumPy scalar, whose narrow dtype would overflow."""
+    is_scalar = isinstance(value, np.generic | np.ndarray) and value.ndim == 0
+    return value.item() if is_scalar else value
+
+
 def is_number(value: Any) -> bool:
+    value = plain(value)
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
@@ -34,6 +45,7 @@ def number(
     fix: str = "",
 ) -> float:
     """A finite number from `low` to `high`, both included."""
+    value = plain(value)
     if is_number(value) and low <= value <= high and abs(value) < 1e300:
         return float(value)
     if high < math.inf:
@@ -46,25 +58,29 @@ def number(
 
 
 def positive(name: str, value: Any) -> float:
-    if is_number(value) and 0 < value < math.inf:
+    value = plain(value)
+    if is_number(value) and 0 < value < 1e300:
         return float(value)
     raise invalid(name, "a positive, finite number", value)
 
 
 def rate(name: str, value: Any) -> float:
     """A share of units to drop. 1 is refused: nothing would be left to rescale."""
+    value = plain(value)
     if is_number(value) and 0 <= value < 1 and np.float32(value) < 1:
         return float(value)
     raise invalid(name, "a share to drop, at least 0 and below 1", value)
 
 
 def integer(
-    name: str, value: Any, low: int, high: float = math.inf, *, fix: str = ""
+    name: str, value: Any, low: int, high: float = MOST, *, fix: str = ""
 ) -> int:
-    is_whole = is_number(value) and isinstance(value, int | np.integer)
+    value = plain(value)
+    is_whole = is_number(value) and isinstance(value, int)
     if is_whole and low <= value <= high:
         return int(value)
-    span = f"from {low} to {high}" if high < math.inf else f"of at least {low}"
+    limit_matters = high < MOST or (is_whole and value > high)
+    span = f"from {low} to {high}" if limit_matters else f"of at least {low}"
     raise invalid(name, f"an integer {span}", value, fix)
 
 
@@ -72,26 +88,31 @@ def batch_size(value: Any) -> int:
     return integer("batch_size", value, 1, 2**63 - 1)
 
 
-def pair(name: str, value: Any, low: int) -> tuple[int, int]:
+def pair(name: str, value: Any, low: int, high: int = MOST) -> tuple[int, int]:
     """A height and a width in pixels, given as one integer or two."""
     both = value if isinstance(value, tuple | list) else (value, value)
     try:
-        height, width = (integer(name, side, low) for side in both)
+        height, width = (integer(name, side, low, high) for side in both)
     except ValueError:
-        rule = f"a number of pixels, at least {low}, or a (height, width) pair of them"
+        span = f"at least {low} and at most {high}"
+        rule = f"a number of pixels, {span}, or a (height, width) pair of them"
         raise invalid(name, rule, value) from None
     return height, width
+
+
+def _are_ends(ends: Sequence[Any], low: float, high: float) -> bool:
+    is_pair = len(ends) == 2 and all(map(is_number, ends))
+    return is_pair and low <= plain(ends[0]) <= plain(ends[1]) <= high
 
 
 def span(
     name: str, value: Any, centre: float, low: float, high: float
 ) -> tuple[float, float]:
     """A range to draw from, given as `(low, high)` or as its reach about `centre`."""
-    ends = value
+    ends = value = plain(value)
     if is_number(value) and value >= 0:
         ends = (max(centre - value, low), centre + value)
-    is_pair = isinstance(ends, tuple | list) and len(ends) == 2
-    if is_pair and all(map(is_number, ends)) and low <= ends[0] <= ends[1] <= high:
+    if isinstance(ends, tuple | list) and _are_ends(ends, low, high):
         return float(ends[0]), float(ends[1])
     rule = (
         f"a (low, high) pair from {low:g} to {high:g}, or one number for the reach "
@@ -103,15 +124,14 @@ def span(
 def interval(name: str, value: Any, low: float, high: float) -> tuple[float, float]:
     """A range to draw from, given as `(low, high)` or as its only value."""
     ends = value if isinstance(value, tuple | list) else (value, value)
-    is_pair = len(ends) == 2 and all(map(is_number, ends))
-    if is_pair and low <= ends[0] <= ends[1] <= high:
+    if _are_ends(ends, low, high):
         return float(ends[0]), float(ends[1])
     rule = f"a number or a (low, high) pair, from {low:g} to {high:g}"
     raise invalid(name, rule, value)
 
 
 def flag(name: str, value: Any) -> bool:
-    if isinstance(value, bool | np.bool_):
+    if isinstance(plain(value), bool):
         return bool(value)
     raise invalid(name, "True or False", value)
 
@@ -127,7 +147,7 @@ def choice(name: str, value: Any, options: Collection[str]) -> str:
 
 
 def seed(value: Any) -> int | None:
-    return None if value is None else integer("seed", value, 0)
+    return None if value is None else integer("seed", value, 0, math.inf)
 
 
 def data_format(value: Any) -> str:
@@ -140,7 +160,7 @@ def verbose(value: Any) -> int:
     """As in `fit`: 0 is silent, and "auto" is 1."""
     if isinstance(value, str) and value == "auto":
         return 1
-    level = int(value) if isinstance(value, bool | np.bool_) else value
+    level = int(value) if isinstance(plain(value), bool) else value
     return integer("verbose", level, 0, fix='It may also be "auto".')
 
 

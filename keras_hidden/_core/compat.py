@@ -47,6 +47,14 @@ def has_own_losses(layer: Layer) -> bool:
     return bool(layer._get_own_losses())
 
 
+def call_state(layer: Layer) -> dict[str, Any]:
+    """The attributes that Keras writes in any call, with their values before one."""
+    state: dict[str, Any] = {"_losses": [], "_loss_ids": set()}
+    if hasattr(layer, "reset_recurrent_dropout_mask"):
+        state |= {"_dropout_mask": None, "_recurrent_dropout_mask": None}
+    return state
+
+
 def is_rematerialized(layer: Layer) -> bool:
     return layer._remat_mode is not None
 

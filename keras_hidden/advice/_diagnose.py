@@ -71,10 +71,11 @@ def diagnose(
     walk.check_model(model)
     curves = None if history is None else _history_checks.read(history)
     if batch_size is not None:
-        batch_size = checks.integer("batch_size", batch_size, 1)
+        batch_size = checks.batch_size(batch_size)
     if samples is not None:
-        samples = checks.integer("samples", samples, 2)
+        samples = checks.integer("samples", samples, 2, checks.MOST_EXAMPLES)
     read = Data.read(data, model)
+    sampling.check_has_values(read.inputs)
     available = length(read.inputs)
     wanted = samples or min(_MOST_PROBED, sampling.default_count(read.inputs))
     probed = min(walk.fixed_batch_size(model) or wanted, available)

@@ -9,6 +9,7 @@ import keras
 import numpy as np
 from keras import layers, tree
 
+from keras_hidden._core.arrays import as_array
 from keras_hidden._core.data.labels import class_ids
 from keras_hidden._core.data.source import (
     Source,
@@ -172,7 +173,7 @@ class Evidence:
         """The weight of each class among the labels, where they stand for the whole."""
         if self.reading is None or self.data.all_labels is None:
             return None
-        ids, weights = np.asarray(class_ids(self.data.all_labels)), self.data.weights
+        ids, weights = as_array(class_ids(self.data.all_labels)), self.data.weights
         is_sorted_part = not self.data.is_whole and (np.diff(ids) != 0).mean() < 0.002
         if is_sorted_part or ids.min() < 0 or weights is None or not weights.any():
             return None

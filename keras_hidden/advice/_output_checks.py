@@ -9,6 +9,7 @@ import numpy as np
 from keras import tree
 
 from keras_hidden._core import checks, tensorflow_glue
+from keras_hidden._core.arrays import as_array
 from keras_hidden._core.data.labels import are_ids, class_ids
 from keras_hidden._core.data.source import length, rows_of
 from keras_hidden._core.model import model_outputs, probe
@@ -128,7 +129,7 @@ def overconfident(case: Evidence) -> Iterator[Finding]:
         inputs = rows_of(case.data.inputs, rows)
         with probe.Draft():
             result = probe.run(case.model, inputs, by_batch=[])
-        values = np.asarray(reading.tensor(result, vote=False), "float64")
+        values = as_array(reading.tensor(result, vote=False)).astype("float64")
         return np.hstack([1 - values, values]) if values.shape[1] == 1 else values
 
     # The rest of the sample is worth its time only for a model that is confident.
@@ -137,7 +138,7 @@ def overconfident(case: Evidence) -> Iterator[Finding]:
         return
     rest = map(probabilities, range(case.probed, count, case.probed))
     chances = np.concatenate([first, *rest])[:count]
-    ids = np.asarray(class_ids(case.data.labels))
+    ids = as_array(class_ids(case.data.labels))
     accuracy, confidence = np.mean(chances.argmax(1) == ids), chances.max(1).mean()
     majority = np.unique(ids, return_counts=True)[1].max() / count
     is_above_chance = accuracy > majority + 1.5 / math.sqrt(count)

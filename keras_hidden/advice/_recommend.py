@@ -247,6 +247,11 @@ class Recommendation:
         technique: The one to start with.
         reason: Why that one.
         code: A script that shows it, on stand-ins for your data.
+
+    Example:
+        >>> advice = kh.recommend("slow_learning", "dense")
+        >>> advice.technique, "BatchNormalization" in advice.code
+        ('Batch normalization', True)
     """
 
     problem: str

@@ -26,6 +26,12 @@ class Finding:
             and `kh`; a comment where no line can.
         layers: The names of the layers at fault, if any are.
         numbers: The measurements that show it.
+
+    Example:
+        >>> model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+        >>> (finding,) = kh.diagnose(model, np.array([[3000.0], [5000.0]])).findings
+        >>> finding.problem, finding.numbers["mean"]
+        ('unscaled_input', 4000.0)
     """
 
     problem: str
@@ -62,6 +68,12 @@ class Report:
         findings: The problems, causes before their effects.
         layers: The measurements of every layer, in the order of their calls.
         skipped: What could not be checked, and why.
+
+    Example:
+        >>> dense = keras.layers.Dense(1, kernel_initializer="ones", name="only")
+        >>> report = kh.diagnose(keras.Sequential([dense]), np.array([[-1.0], [1.0]]))
+        >>> report.findings, [(row.name, row.output.deviation) for row in report.layers]
+        ([], [('only', 1.0)])
     """
 
     findings: list[Finding]

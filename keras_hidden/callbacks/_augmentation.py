@@ -2,15 +2,14 @@
 
 from typing import Any
 
-import keras
-
 from keras_hidden._core import checks, tensorflow_glue
 from keras_hidden._core.data import epochs
 from keras_hidden._core.model import walk
 from keras_hidden.augment import Augmentation, AutoAugment, PolicySchedule
+from keras_hidden.callbacks._copying import Copyable, Reference
 
 
-class AugmentationScheduler(keras.callbacks.Callback):
+class AugmentationScheduler(Copyable):
     """Makes the pass over a stream in epoch `n` of `fit` the stream's epoch `n`.
 
     A stream counts its own passes, and its schedules and draws follow that count. A
@@ -39,10 +38,22 @@ class AugmentationScheduler(keras.callbacks.Callback):
         if not (is_stream or isinstance(source, Augmentation)):
             rule = "a training stream as `stream` gave it, or the layer that made it"
             raise checks.invalid("source", rule, source)
-        self._positions = epochs.positions(source)
+        self._source = source
         self._epoch: int | None = None
 
+    def _in_copies(self) -> dict[str, Any]:
+        return {"_source": Reference(self._source)}
+
+    @property
+    def _positions(self) -> list[epochs.Position]:
+        return epochs.positions(self._source)
+
     def on_train_begin(self, logs: Any = None) -> None:
+        if self._source is None:
+            raise ValueError(
+                "This AugmentationScheduler was unpickled without its stream, which "
+                "cannot leave its process. Make it where you call `stream`."
+            )
         if not self._positions:
             raise ValueError(
                 "AugmentationScheduler was given a layer without a training stream. "
@@ -77,7 +88,7 @@ class AugmentationScheduler(keras.callbacks.Callback):
             self._epoch = None
 
 
-class PolicyReplay(keras.callbacks.Callback):
+class PolicyReplay(Copyable):
     """Gives `AutoAugment` each epoch's policy, from a schedule stretched to fit.
 
     Args:
@@ -105,11 +116,20 @@ class PolicyReplay(keras.callbacks.Callback):
         if not isinstance(layer, AutoAugment | None):
             raise checks.invalid("layer", "an AutoAugment layer", layer)
         self._schedule, self._layer = schedule, layer
+        self._original = layer
+
+    def _in_copies(self) -> dict[str, Any]:
+        # The dataset may have the layer that was given, or one copied along with this.
+        return {"_original": Reference(self._original)}
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         # On JAX, reading the model lets an assignment reach its training state.
         model = self.model
-        layers = walk.all_layers(model) if self._layer is None else [self._layer]
+        layers = [self._layer, self._original]
+        if self._layer is None:
+            layers = walk.all_layers(model)
+        elif self._layer is self._original:
+            layers = [self._layer]
         layers = [layer for layer in layers if isinstance(layer, AutoAugment)]
         if not layers:
             raise ValueError(

@@ -10,8 +10,10 @@ import keras
 import numpy as np
 
 from keras_hidden._core import checks
+from keras_hidden._core.arrays import as_array
 from keras_hidden._core.model import layer_kinds, walk
 from keras_hidden._core.model.layer_kinds import DropRate
+from keras_hidden.callbacks._copying import Copyable, same_layers
 
 
 @dataclasses.dataclass
@@ -28,13 +30,16 @@ class _Schedule:
     last_used: float | None = None
 
 
-class _RateSchedule(keras.callbacks.Callback):
+class _RateSchedule(Copyable):
     def __init__(self, layers: walk.Selection) -> None:
         super().__init__()
         walk.check_selection(layers)
         self._selection = layers
         self._schedules: list[_Schedule] = []
         self._first_epoch: int | None = None
+
+    def _in_copies(self) -> dict[str, Any]:
+        return {"_selection": same_layers(self._selection), "_schedules": []}
 
     def _rate(self, schedule: _Schedule) -> float:
         raise NotImplementedError
@@ -195,7 +200,7 @@ class DropoutScheduler(_RateSchedule):
         arguments: list[float] = [schedule.steps]
         if self._takes_rate:
             arguments.append(schedule.layer.rate)
-        value = np.asarray(self.fn(*arguments))
+        value = as_array(self.fn(*arguments))
         name = f"fn({', '.join(map(str, arguments))})"
         return checks.rate(name, value.item() if value.size == 1 else value)
 

@@ -4,15 +4,15 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-import keras
-
 from keras_hidden._core import checks
 from keras_hidden._core.data.source import Source
 from keras_hidden._core.model import probe, walk
-from keras_hidden.prefit import Report, check_options, lsuv
+from keras_hidden.callbacks._copying import Copyable, same_layers
+from keras_hidden.callbacks._kept_data import KeptData
+from keras_hidden.prefit import Report, batch_statistics, check_options, lsuv
 
 
-class Prefit(keras.callbacks.Callback):
+class Prefit(Copyable):
     """Runs a `kh.prefit` function before the first training step, and says so.
 
     It skips, and says why, if this instance has run, if the optimizer has taken
@@ -57,13 +57,32 @@ class Prefit(keras.callbacks.Callback):
         self.report: Any = None
         plain = getattr(function, "func", function)
         self._label = getattr(plain, "__name__", type(self).__name__)
-        self._function, self._data, self._options = function, data, options
-        self._signature = inspect.signature(function)
+        self._function, self._options = function, options
+        is_ours = str(getattr(plain, "__module__", "")).startswith("keras_hidden.")
+        samples = (getattr(function, "keywords", {}) | options).get("samples")
+        reads_all = not is_ours or (plain is batch_statistics and samples is None)
+        self._kept = KeptData(data, not reads_all, checks.plain(samples))
         self._passes_data = self._check_arguments()
-        if str(getattr(plain, "__module__", "")).startswith("keras_hidden."):
+        if is_ours:
             check_options(**options)
         self._has_run = False
         self._at_start = False
+
+    @property
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self._function)
+
+    @property
+    def _data(self) -> Any:
+        return self._kept.data
+
+    def _in_copies(self) -> dict[str, Any]:
+        options = dict(self._options)
+        if "layers" in options:
+            options["layers"] = same_layers(options["layers"])
+        # Once it has run, it needs the data no more.
+        kept = KeptData(None, False, None) if self._has_run else self._kept
+        return {"_options": options, "_kept": kept}
 
     def _check_arguments(self) -> bool:
         """Whether the function is given the data."""

@@ -13,6 +13,7 @@ from keras import ops
 from keras_hidden._core import checks, compat, tensorflow_glue
 from keras_hidden._core.model import overrides, walk
 from keras_hidden._core.typing import Tensor
+from keras_hidden.callbacks._copying import Copyable
 from keras_hidden.layers import ContractivePenalty
 from keras_hidden.regularizers import TiedModel
 
@@ -23,7 +24,7 @@ _NO_UPDATES = (
 )
 
 
-class RegularizationWindow(keras.callbacks.Callback):
+class RegularizationWindow(Copyable):
     """Applies weight decay and penalties only while `start <= t < end`.
 
     It confines the optimizer's `weight_decay`, every layer's weight and activity
@@ -66,8 +67,8 @@ class RegularizationWindow(keras.callbacks.Callback):
         check: Callable[..., float] = (
             checks.integer if unit == "step" else checks.number
         )
-        self.start = check("start", start, 0)
-        self.end = None if end is None else check("end", end, 0)
+        self.start = check("start", start, 0, math.inf)
+        self.end = None if end is None else check("end", end, 0, math.inf)
         if self.end is not None and self.end <= self.start:
             raise checks.invalid("end", f"above `start`, which is {start}", end)
         if self.end is None and self.start == 0:
@@ -76,6 +77,10 @@ class RegularizationWindow(keras.callbacks.Callback):
         self._bounds: tuple[int, int] | None = None
         self._is_open = True
         self._traced_for: Any = None
+
+    def _in_copies(self) -> dict[str, Any]:
+        of_one_fit = ("_bounds", "_traced_for", "_trainer", "_training", "_validation")
+        return dict.fromkeys(of_one_fit)
 
     def on_train_begin(self, logs: Any = None) -> None:
         self._bounds = None

@@ -2,15 +2,14 @@
 
 from typing import Any
 
-import keras
-
 from keras_hidden._core import checks
 from keras_hidden._core.data import sampling
 from keras_hidden._core.data.source import Files, Source, rows_of
 from keras_hidden._core.model import signals, walk
+from keras_hidden.callbacks._copying import Copyable, same_layers
 
 
-class SignalMonitor(keras.callbacks.Callback):
+class SignalMonitor(Copyable):
     """Adds the statistics of `kh.diagnose` to the logs, after each epoch.
 
     For each layer with a kernel they are `NAME/deviation`, that of its output, and
@@ -37,11 +36,14 @@ class SignalMonitor(keras.callbacks.Callback):
         super().__init__()
         walk.check_selection(layers)
         self._selection = layers
-        self._samples = checks.integer("samples", samples, 2)
+        self._samples = checks.integer("samples", samples, 2, checks.MOST_EXAMPLES)
         # Files wait for the model, which says what size it takes.
         self._files = data if isinstance(data, Files) else None
         if self._files is None:
             self._batch = self._sample(Source(data))
+
+    def _in_copies(self) -> dict[str, Any]:
+        return {"_selection": same_layers(self._selection)}
 
     def _sample(self, data: Source) -> tuple[Any, Any]:
         return sampling.take(data, self._samples, 0, labeled=True)[:2]

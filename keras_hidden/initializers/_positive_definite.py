@@ -37,12 +37,13 @@ class PositiveDefinite(keras.initializers.Initializer):
 
     def __call__(self, shape: Sequence[int], dtype: Any = None) -> Tensor:
         shape = tuple(shape)
-        if len(shape) != 2 or shape[0] != shape[1]:
+        if len(shape) != 2 or shape[0] != shape[1] or not shape[0]:
+            rule = "that of a square matrix that is not empty"
             fix = (
                 "`PositiveDefinite` is the `recurrent_initializer` of a `SimpleRNN`. "
                 "For an LSTM or a GRU use `kh.initializers.Saxe`."
             )
-            raise checks.invalid("shape", "that of a square matrix", shape, fix)
+            raise checks.invalid("shape", rule, shape, fix)
         rng = seeds.generator("PositiveDefinite", self.seed)
         noise = rng.standard_normal(shape)
         matrix = noise.T @ noise / len(noise) + np.eye(len(noise))

@@ -84,6 +84,7 @@ def active_fraction(
         Aguirre and Fuentes, 2019, https://doi.org/10.1007/978-3-030-30484-3_15
     """
     _fitting.check_options(fraction=fraction, stddev=stddev, output_fit=output_fit)
+    fraction, stddev = float(fraction), float(stddev)
     labeled = output_fit is not None
     (inputs, labels, _), rng = prepare(
         "active_fraction", model, data, layers, samples, seed, labeled

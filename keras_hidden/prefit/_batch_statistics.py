@@ -9,6 +9,7 @@ import keras
 import numpy as np
 
 from keras_hidden._core import checks
+from keras_hidden._core.arrays import as_array
 from keras_hidden._core.data import sampling
 from keras_hidden._core.data.source import Source
 from keras_hidden._core.model import layer_kinds, overrides, probe, walk
@@ -72,6 +73,7 @@ def batch_statistics(
     _fitting.check_options(
         layers=layers, samples=samples, batch_size=batch_size, seed=seed
     )
+    samples, batch_size = checks.plain(samples), int(batch_size)
     data = Source(data, model, batch_size=batch_size, seed=seed)
     batches, total = sampling.in_batches(data, samples, batch_size, seed)
     first = next(batches)
@@ -113,7 +115,7 @@ _UNTOUCHED = np.float32(0.73105858)
 
 
 def _read(variable: keras.Variable) -> np.ndarray:
-    return np.asarray(variable.value).astype("float64")
+    return as_array(variable.value).astype("float64")
 
 
 class _PooledStatistics:
@@ -134,7 +136,7 @@ class _PooledStatistics:
         self._only_single_rows = True
 
     def add(self, visit: probe.Visit) -> None:
-        inputs = visit.unpadded(np.asarray(visit.inputs))
+        inputs = visit.unpadded(as_array(visit.inputs))
         if not inputs.size:
             return
         measured = self._measure(visit)

@@ -13,6 +13,7 @@ import numpy as np
 from keras import ops, tree
 
 from keras_hidden._core import compat
+from keras_hidden._core.arrays import as_array
 from keras_hidden._core.model import activation_trace, probe, walk
 from keras_hidden._core.typing import Tensor
 from keras_hidden.prefit._shared import _fitting
@@ -94,6 +95,7 @@ def data_dependent(
         between_layers=between_layers,
         max_iterations=max_iterations,
     )
+    mean, max_iterations = float(mean), int(max_iterations)
     (inputs, _, _), rng = prepare("data_dependent", model, data, layers, samples, seed)
     linears: list[Linear] = []
 
@@ -281,7 +283,7 @@ class _Network:
 
         def visit(visit: probe.Visit) -> None:
             index = index_at[id(visit.layer)]
-            values = np.abs(visit.unpadded(np.asarray(visit.inputs)))
+            values = np.abs(visit.unpadded(as_array(visit.inputs)))
             sizes[index] = np.log(values.mean(dtype="float64"))
             if last is not None:
                 # The bias follows the inputs, so the same units stay active.
@@ -290,7 +292,9 @@ class _Network:
                 self._linears[index].scale_bias(np.exp(steps[index] + growth))
 
         logits = self._logits([linear.outer for linear in self._linears], visit)
-        output_size = np.mean([np.log(np.asarray(z, "float64").std()) for z in logits])
+        output_size = np.mean(
+            [np.log(as_array(z).astype("float64").std()) for z in logits]
+        )
         scales = np.zeros(len(sizes)) if last is None else last.scales + steps
         return _State(scales, sizes, self._rates(), np.nan_to_num(output_size))
 
@@ -329,7 +333,7 @@ class _Network:
 
         values = [variable.value for variable in variables]
         pairs = zip(values, compat.gradient(loss, values), strict=True)
-        arrays = (np.array([*map(np.asarray, pair)], "float64") for pair in pairs)
+        arrays = (np.array([*map(as_array, pair)], "float64") for pair in pairs)
         return np.array([_rate(linear, arrays) for linear in self._linears])
 
 

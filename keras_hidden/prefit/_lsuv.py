@@ -74,6 +74,7 @@ def lsuv(
         Mishkin and Matas, 2015, https://arxiv.org/abs/1511.06422
     """
     _fitting.check_options(tolerance=tolerance, max_iterations=max_iterations)
+    tolerance, max_iterations = float(tolerance), int(max_iterations)
     (inputs, _, _), rng = prepare("lsuv", model, data, layers, samples, seed)
 
     def fit(linear: Linear, visit: probe.Visit) -> LSUVRow:

@@ -10,6 +10,7 @@ import numpy as np
 from keras import tree
 
 from keras_hidden._core import checks, seeds
+from keras_hidden._core.data import sampling
 from keras_hidden._core.data.source import Source, rows_of
 from keras_hidden._core.model import (
     activation_trace,
@@ -127,6 +128,7 @@ def _find_activations(model: Layer, data: Any) -> dict[int, activations.Activati
 
     if data is not None:
         inputs = next(Source(data, model).inputs())
+        sampling.check_has_values(inputs)
         return find(rows_of(inputs, slice(_batch_size(model))))
     failure = None
     for inputs in _made_up_inputs(model):

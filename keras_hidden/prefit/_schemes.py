@@ -7,6 +7,7 @@ import keras
 import numpy as np
 from keras.initializers import VarianceScaling
 
+from keras_hidden._core.arrays import as_array
 from keras_hidden._core.model import activations, kernel_layout
 from keras_hidden._core.model.kernel_layout import Kernel
 from keras_hidden._core.typing import Layer
@@ -86,7 +87,7 @@ def _draw_kernel(
 def _biases(layer: Layer) -> list[tuple[keras.Variable, np.ndarray]]:
     if layer.bias is None or not layer.bias.trainable:
         return []
-    value = np.array(layer.bias_initializer(layer.bias.shape, "float32"))
+    value = as_array(layer.bias_initializer(layer.bias.shape, "float32")).copy()
     if getattr(layer, "unit_forget_bias", False):
         np.split(value, 4)[1][:] = 1
     return [(layer.bias, value)]
@@ -144,7 +145,7 @@ def _draw_cell(cell: Any, rng: np.random.Generator) -> Drawn:
         layout = Kernel(cell.kernel, (1,))
         scheme, kernel = f"{name} + Saxe", _draw_kernel(initializer, cell, layout, rng)
     values = [
-        (cell.kernel, np.asarray(kernel)),
-        (cell.recurrent_kernel, np.asarray(hidden(recurrent_shape))),
+        (cell.kernel, as_array(kernel)),
+        (cell.recurrent_kernel, as_array(hidden(recurrent_shape))),
     ]
     return Drawn(activation.name, scheme, values + _biases(cell))

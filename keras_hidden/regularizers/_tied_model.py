@@ -215,6 +215,12 @@ def _tied_positions(
                 f"`{name}` must be built and have weights. Received: {name}={layer!r}. "
                 "Start it with a `keras.Input`, or call it on a batch."
             )
+    for part in walk.select(model, layers):
+        if part.quantization_mode:
+            raise ValueError(
+                f"Layer {part.name!r} is quantized, so its kernel cannot be tied. "
+                "Quantize after training, or leave it out with `layers=`."
+            )
     selected = _own_parameter_ids(walk.select(model, layers))
     chosen = [i for i, weight in enumerate(ours) if id(weight) in selected]
     shared = {id(weight): j for j, weight in enumerate(theirs)}
@@ -228,8 +234,10 @@ def _tied_positions(
     pairs = [
         (i, shared.get(id(ours[i]), j)) for i, j in zip(chosen, places, strict=True)
     ]
+    is_quantized = any(part.quantization_mode for part in walk.all_layers(target))
+    fix = "`target` is quantized: pass it as it was before." if is_quantized else _FIX
     for i, j in pairs:
-        _check_match(ours[i], theirs[j] if j < len(theirs) else None)
+        _check_match(ours[i], theirs[j] if j < len(theirs) else None, fix)
     if layers is None and len(pairs) < len(theirs):
         raise ValueError(
             f"`target` has {len(theirs)} weights to train, `model` {len(ours)}. {_FIX}"
@@ -244,7 +252,9 @@ def _tied_positions(
     return pairs
 
 
-def _check_match(weight: keras.Variable, partner: keras.Variable | None) -> None:
+def _check_match(
+    weight: keras.Variable, partner: keras.Variable | None, fix: str
+) -> None:
     found = "it has no more weights"
     if partner is not None:
         # Keras numbers the weights that were given no name.
@@ -255,5 +265,5 @@ def _check_match(weight: keras.Variable, partner: keras.Variable | None) -> None
         found = f"in its place is {partner.path!r} of shape {tuple(partner.shape)}"
     raise ValueError(
         f"`target` has no match for {weight.path!r} of shape {tuple(weight.shape)}: "
-        f"{found}. {_FIX}"
+        f"{found}. {fix}"
     )

@@ -6,6 +6,7 @@ import keras
 import numpy as np
 from keras import tree
 
+from keras_hidden._core.arrays import as_array
 from keras_hidden._core.data import sampling
 from keras_hidden._core.data.source import Source
 from keras_hidden._core.model import copying, kernel_layout, probe, walk
@@ -69,7 +70,7 @@ def normalize_inputs(
                 f"The first layer, {member.name!r}, is frozen, and needs its inputs as "
                 "they were in its own training. To go on anyway, name it in `where`."
             )
-        values = np.asarray(tree.flatten(visit.inputs)[0], "float64")
+        values = as_array(tree.flatten(visit.inputs)[0]).astype("float64")
         is_first = getattr(part, "data_format", None) == "channels_first"
         axis: int | None = 1 if is_first else -1
         if has_images and values.ndim == 2:

@@ -93,6 +93,7 @@ def replace_normalization(
     where = _selection.either(layers, where)
     kind = checks.choice("kind", kind, _KINDS)
     groups = checks.integer("groups", groups, 1)
+    verbose = checks.verbose(verbose)
     stock = keras.layers.BatchNormalization
     chosen = _selection.choose(
         model, where, lambda x: isinstance(x, stock), stock.__name__
@@ -100,7 +101,7 @@ def replace_normalization(
     is_masked = _is_masked(model)
     new = {id(layer): _replacement(layer, kind, groups, is_masked) for layer in chosen}
     result = copying.copy(model, chosen, lambda layer: Swap.like(new[id(layer)]))
-    if checks.verbose(verbose):
+    if verbose:
         for layer in new.values():
             count = f" with {layer.groups} groups" if hasattr(layer, "groups") else ""
             print(f"{layer.name}: {type(layer).__name__}{count}")

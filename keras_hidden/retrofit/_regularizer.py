@@ -85,6 +85,11 @@ def add_regularizer(
         return bool(is_plain and _changes(unwrap(layer).get_config(), keys, added))
 
     def penalized(layer: Layer) -> Swap:
+        if any(part.quantization_mode for part in walk.all_layers(layer)):
+            raise ValueError(
+                f"Layer {layer.name!r} is quantized, so a penalty cannot reach its "
+                "kernel. Add it before `quantize`, or leave it out with `layers=`."
+            )
         changes = _changes(unwrap(layer).get_config(), keys, added)
         return Swap(fresh(layer, [regularizer], **changes), layer)
 

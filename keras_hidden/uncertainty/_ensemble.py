@@ -35,7 +35,7 @@ class Ensemble(CombinesModels, keras.Model):
 
     Attributes:
         members: The models.
-        out_of_bag: Set by `bagging`, else `None`. It is not saved.
+        out_of_bag: Set by `bagging`, else `None`. Copies keep it; files do not.
 
     Example:
         >>> models = [
@@ -131,6 +131,10 @@ class Ensemble(CombinesModels, keras.Model):
             return_samples=return_samples,
             verbose=verbose,
         )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Keras copies and pickles a model by saving it.
+        return *super().__reduce__(), {"out_of_bag": self.out_of_bag}
 
     def get_config(self) -> dict[str, Any]:
         return {

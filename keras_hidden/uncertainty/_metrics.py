@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from keras_hidden._core import checks
+from keras_hidden._core.arrays import as_array
 from keras_hidden._core.data.labels import checked_ids
 from keras_hidden._core.model import model_outputs
 from keras_hidden.uncertainty._prediction import Prediction, entropy
@@ -40,7 +41,7 @@ class Scored:
         if by is None or isinstance(by, str):
             name = next(iter(self.measures)) if by is None else by
             return self.measures[checks.choice("by", name, self.measures)]
-        values = np.asarray(by, "float64")
+        values = as_array(by).astype("float64")
         if values.shape != self.shape[: max(values.ndim, 1)] or np.isnan(values).any():
             rule = f"a name, or numbers of the shape {self.shape} or {self.shape[:1]}"
             raise checks.invalid("by", rule, by)
@@ -62,9 +63,9 @@ class Scored:
 
 
 def score(y_true: Any, prediction: Any) -> Scored:
-    y = np.asarray(y_true)
+    y = as_array(y_true)
     if y.dtype.kind not in "biuf" or not y.size or not np.isfinite(y).all():
-        rule = "finite numbers, at least one"
+        rule = "finite numbers, at least one: not empty, and without NaN"
         raise checks.invalid("y_true", rule, y_true, "The labels come first.")
     disagreement = {}
     if isinstance(prediction, Prediction):
@@ -75,6 +76,7 @@ def score(y_true: Any, prediction: Any) -> Scored:
             disagreement["mutual_information"] = prediction.mutual_information
     else:
         kind, mean = _probabilities(prediction, y)
+    _check_finite(mean, *disagreement.values())
     disagreement = {name: values.ravel() for name, values in disagreement.items()}
     if kind == "regression":
         loss = (_shaped_like(mean, y) - mean) ** 2
@@ -89,10 +91,18 @@ def score(y_true: Any, prediction: Any) -> Scored:
     return Scored(right.shape, 1.0 - right.ravel(), surprise.ravel(), measures)
 
 
+def _check_finite(*arrays: np.ndarray) -> None:
+    if not all(np.isfinite(array).all() for array in arrays):
+        raise ValueError(
+            "`prediction` must be finite, but it contains NaN or infinity. Look for "
+            "those in the model's inputs and weights."
+        )
+
+
 def _probabilities(prediction: Any, y: np.ndarray) -> tuple[str, np.ndarray]:
-    p = None if isinstance(prediction, dict) else np.asarray(prediction)
+    p = None if isinstance(prediction, dict) else as_array(prediction)
     if p is not None and p.dtype.kind in "biufV" and p.ndim and p.size:
-        p = p.astype("float64")
+        _check_finite(p := p.astype("float64"))
         has_classes = p.ndim > 1 and p.shape[-1] > 1
         if has_classes and model_outputs.are_probabilities(p, "softmax"):
             return "softmax", p
@@ -168,6 +178,11 @@ class RiskCoverage:
         risk: Their error rate, or their mean squared error.
         threshold: The largest uncertainty among them.
         area: The mean of `risk`. Lower is better.
+
+    Example:
+        >>> curve = kh.uncertainty.risk_coverage([1, 0], [0.9, 0.6])
+        >>> curve.coverage.tolist(), curve.risk.tolist(), curve.area
+        ([0.5, 1.0], [0.0, 0.5], 0.25)
     """
 
     coverage: np.ndarray

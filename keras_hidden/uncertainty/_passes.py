@@ -11,6 +11,7 @@ import numpy as np
 from keras import tree
 
 from keras_hidden._core import checks
+from keras_hidden._core.data import sampling
 from keras_hidden._core.data.source import Source, length, rows_of
 from keras_hidden._core.model import model_outputs, walk
 from keras_hidden._core.typing import Layer, Shape
@@ -38,13 +39,14 @@ class _Batches:
 
     def __init__(self, data: Source, batch_size: int | None, fixed: int | None) -> None:
         if batch_size is not None:
-            batch_size = checks.integer("batch_size", batch_size, 1)
+            batch_size = checks.batch_size(batch_size)
             if fixed not in (None, batch_size):
                 rule = f"{fixed}, the size that the model was built for, or None"
                 raise checks.invalid("batch_size", rule, batch_size)
         data.require_end()
         batches = data.inputs()
         first = next(batches)
+        sampling.check_has_values(first)
         rows = length(first)
         if not data.is_arrays:
             self.size = fixed or min(batch_size or rows, rows)
@@ -94,6 +96,7 @@ def summarize(
     `layers` selects, within `root`, those that may draw masks.
     All passes see one batch before the next is read, so the data is read only once.
     """
+    verbose = checks.verbose(verbose)
     keep = checks.flag("return_samples", return_samples)
     fixed = next(filter(None, map(walk.declared_batch_size, models)), None)
     data = Source(data, models[0], batch_size=batch_size, shuffle=False)
@@ -105,7 +108,6 @@ def summarize(
         selection = set(map(id, walk.select(root, layers)))
     runners = [Runner(model, batches.shapes, selection) for model in models]
     rng = np.random.default_rng(key)
-    verbose = checks.verbose(verbose)
     progress = keras.utils.Progbar(batches.count, verbose=verbose, unit_name="batch")
     parts: list[list[Prediction]] = []
     for inputs in batches:

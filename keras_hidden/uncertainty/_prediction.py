@@ -23,6 +23,14 @@ class Prediction:
         mutual_information: `entropy` less the mean entropy of the passes: the part
             that comes from their disagreement. `None` for regression.
         samples: The passes along a new first axis if asked for, else `None`.
+
+    Example:
+        >>> head = keras.layers.Dense(3, "softmax")
+        >>> model = keras.Sequential([keras.layers.Dropout(0.5), head])
+        >>> result = kh.uncertainty.mc_predict(model, np.ones((5, 8)), verbose=0)
+        >>> surest = result[np.argsort(result.entropy)[:2]]
+        >>> surest.kind, surest.mean.shape
+        ('softmax', (2, 3))
     """
 
     kind: str

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import threading
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 from keras import ops, tree
 
 from keras_hidden._core import compat, tensorflow_glue
+from keras_hidden._core.arrays import as_array
 from keras_hidden._core.data.source import length
 from keras_hidden._core.lazy import tf
 from keras_hidden._core.model import overrides, probe, walk
@@ -81,9 +83,11 @@ class Runner:
             self._xla,
             id(getattr(model, "optimizer", None)),  # Another one after `compile`.
         )
-        if model not in _COMPILED or _COMPILED[model].fingerprint != fingerprint:
-            _COMPILED[model] = _Compiled(fingerprint, variables)
-        self._compiled = _COMPILED[model]
+        # Read once: another thread may put in one with other layers on.
+        compiled = _COMPILED.get(model)
+        if compiled is None or compiled.fingerprint != fingerprint:
+            compiled = _COMPILED[model] = _Compiled(fingerprint, variables)
+        self._compiled = compiled
 
     def unreached(self) -> list[Layer]:
         """Dropout layers that are on, but that the passes so far did not call."""
@@ -119,19 +123,23 @@ class Runner:
             return function
         specs = self._specs(arguments)
         functions, key = self._compiled.functions, repr(specs)
-        if key not in functions:
-            if len(functions) == _KEPT_FUNCTIONS:
-                del functions[next(iter(functions))]
+        if counter is not None:
+            # The graph counts its draws, so two threads cannot share it.
+            key += f" in thread {threading.get_ident()}"
+        compiled = functions.get(key)
+        if compiled is None:
             if backend == "jax":
                 import jax
 
-                functions[key] = jax.jit(function).lower(*arguments).compile()
+                compiled = jax.jit(function).lower(*arguments).compile()
             else:
                 traced = tf.function(function, jit_compile=self._xla, autograph=False)
-                concrete = traced.get_concrete_function(*specs)
-                concrete.counter = counter  # A graph holds variables weakly.
-                functions[key] = concrete
-        return functions[key]
+                compiled = traced.get_concrete_function(*specs)
+                compiled.counter = counter  # A graph holds variables weakly.
+            functions[key] = compiled
+            for old in list(functions)[:-_KEPT_FUNCTIONS]:
+                functions.pop(old, None)
+        return compiled
 
     @functools.cached_property
     def _counter(self) -> tensorflow_glue.Counter:
@@ -166,6 +174,7 @@ class Runner:
         with contextlib.ExitStack() as stack:
             # A `tf.function` in the model would keep its trace, with dropout on or off.
             stack.enter_context(tensorflow_glue.eager_functions())
+            stack.enter_context(probe.apart(self.model))
             unreached = stack.enter_context(self.switch.applied())
             scope = stack.enter_context(_Scope(mapping, seeds[-1]))
             if counter is not None:
@@ -226,7 +235,7 @@ def _padded(array: np.ndarray, size: int) -> np.ndarray:
 
 
 def _rows_of(output: Tensor, size: int, rows: int) -> np.ndarray:
-    array = np.asarray(output)
+    array = as_array(output)
     if array.shape[:1] != (size,):
         raise ValueError(
             "Each output of the model must have a row per example. Received: shape="

@@ -75,10 +75,6 @@ class Switch:
                 if _takes_training(layer) or isinstance(layer, _PLAIN):
                     function = functools.partial(run, layer)
                     stack.enter_context(overrides.intercepted(layer, function))
-                if _is_stock_cell(layer):
-                    # A cell keeps its masks until a sequence has run to its end.
-                    _reset_masks(layer)
-                    stack.callback(_reset_masks, layer)
             yield waiting
 
     def drawing_each_step(self) -> list[keras.random.SeedGenerator]:
@@ -109,11 +105,6 @@ def _rates(layer: Layer) -> list[float]:
 
 def _is_stock_cell(layer: Layer) -> bool:
     return hasattr(layer, "reset_recurrent_dropout_mask")
-
-
-def _reset_masks(cell: Layer) -> None:
-    cell.reset_dropout_mask()
-    cell.reset_recurrent_dropout_mask()
 
 
 def _package(kind: type) -> str:

@@ -1,7 +1,6 @@
 """What holds for every export, whatever its kind."""
 
 import doctest
-import functools
 import inspect
 import operator
 
@@ -11,38 +10,9 @@ import pytest
 
 import keras_hidden as kh
 from tests.contract import cases, kinds
+from tests.contract.exports import EXPORTS, RETURNED
 from tests.support import ROOT, assert_same_arrays
 
-
-def exports(module=kh, prefix=""):
-    for name in module.__all__:
-        value = getattr(module, name)
-        if inspect.ismodule(value):
-            yield from exports(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value
-
-
-# A name that stands in two places counts by its shorter path.
-EXPORTS = {
-    name: value
-    for name, value in exports()
-    if name.count(".") == 0 or name.rpartition(".")[2] not in kh.__all__
-}
-# The types of results, which the cases of these functions and classes cover.
-RETURNED = {
-    "advice.Finding": "advice.Report",
-    "advice.Recommendation": "recommend",
-    "advice.Report": "diagnose",
-    "augment.Augmentation": "training.CycleGAN.augmenter",
-    "prefit.Report": "prefit.lsuv",
-    "prefit.Row": "prefit.Report.__getitem__",
-    "search.Result": "search.auto_augment",
-    "search.Trial": "search.Result",
-    "uncertainty.OutOfBag": "uncertainty.Ensemble",
-    "uncertainty.Prediction": "uncertainty.mc_predict",
-    "uncertainty.RiskCoverage": "uncertainty.risk_coverage",
-}
 each_export = pytest.mark.parametrize("name", EXPORTS)
 
 
@@ -73,13 +43,14 @@ def test_case_is_of_the_kind_that_fits(name):
 
 
 @each_export
-def test_docstring_examples_hold(name):
+def test_docstring_has_an_example_that_holds(name):
     value = EXPORTS[name]
     assert value.__doc__
     runner = doctest.DocTestRunner()
     namespace = {"kh": kh, "keras": keras, "np": np}
     for test in doctest.DocTestFinder().find(value, name, globs=namespace):
         runner.run(test)
+    assert runner.tries > 0, "Give it an example that runs."
     assert runner.failures == 0
 
 
@@ -118,28 +89,6 @@ def test_1_7_9_function_repeats_its_reference_in_numpy_arrays(case):
     assert all(isinstance(part, np.ndarray | np.generic | float) for part in result)
     case.reference(result)
     assert_same_arrays(result, case.call())
-
-
-@pytest.mark.parametrize("verbose", ["auto", True, "loud"])
-def test_one_rule_holds_for_verbose(verbose):
-    x = np.random.default_rng(0).normal(size=(8, 2))
-    stages = keras.layers.Dense(2), keras.layers.BatchNormalization()
-    model = keras.Sequential([keras.Input((2,)), *stages, keras.layers.Dropout(0.5)])
-    model.compile(loss="mse", run_eagerly=True)
-    functions = (kh.prefit.lsuv, kh.prefit.reinitialize, kh.prefit.batch_statistics)
-    calls = [
-        *(
-            functools.partial(f, model, x)
-            for f in (*functions, kh.uncertainty.mc_predict)
-        ),
-        functools.partial(kh.callbacks.Prefit, kh.prefit.lsuv, x),
-    ]
-    for call in calls:
-        if verbose == "loud":
-            with pytest.raises(ValueError, match="verbose='loud'"):
-                call(verbose=verbose)
-        else:
-            assert call(verbose=verbose) is not None
 
 
 def test_the_other_names_of_arguments_mean_the_same():

@@ -8,6 +8,8 @@ import pytest
 import tensorflow as tf
 
 from tests.contract import cases, kinds
+from tests.contract.test_copies import copied
+from tests.contract.test_empty_and_nan import EMPTY, NAN, or_our_error
 from tests.support import assert_same_arrays, pixels, python
 
 WRAPPERS = {case.id: case for case in cases.ALL if isinstance(case, kinds.WrapperCase)}
@@ -170,3 +172,22 @@ for case in WRAPPERS.values():
     ]
     assert [line[0] for line in lines] == [n for n, c in WRAPPERS.items() if c.portable]
     assert all(float(second) != float(first) for _, first, second in lines)
+
+
+@pytest.mark.slow
+@each_wrapper
+def test_10_it_takes_no_rows_and_carries_nan_through(case):
+    wrapper = trained(case.id)[0]
+    with or_our_error(EMPTY):
+        assert len(wrapper(X[:0])) == 0
+    with or_our_error(NAN):
+        assert np.isnan(wrapper(np.full((2, 8, 8, 3), np.nan, "float32"))).any()
+
+
+@pytest.mark.slow
+@each_wrapper
+def test_11_it_copies_and_pickles_after_training(case):
+    wrapper = trained(case.id)[0]
+    other = copied(wrapper)
+    np.testing.assert_allclose(other(X), wrapper(X), atol=1e-4)
+    assert_same_arrays(other.get_weights(), wrapper.get_weights())

@@ -79,6 +79,26 @@ def test_has_own_losses_counts_add_loss_and_no_regularizer():
     assert compat.has_own_losses(dense)
 
 
+def test_call_state_has_all_that_a_call_writes():
+    written, cell = set(), layers.LSTMCell(2, dropout=0.5, recurrent_dropout=0.5)
+    layer, x = layers.RNN(cell, activity_regularizer="l2"), np.ones((1, 2, 3))
+    layer(x, training=True)
+
+    def record(self, name, value):
+        written.add(name)
+        object.__setattr__(self, name, value)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(layers.LSTMCell, "__setattr__", record)
+        layer(x, training=True)
+    assert written - {"_called"} == set(compat.call_state(cell)) - set(
+        compat.call_state(layer)
+    )
+    assert layer.losses
+    vars(layer).update(compat.call_state(layer))
+    assert not layer.losses
+
+
 def test_is_rematerialized_holds_for_a_layer_made_in_the_scope():
     with keras.RematScope("full"):
         inside = layers.Dense(1)

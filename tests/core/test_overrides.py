@@ -97,6 +97,16 @@ def test_a_thread_that_ends_first_does_not_end_the_override_of_another():
     assert mine.plain == 1 and "plain" not in vars(Base)
 
 
+def test_separate_attributes_are_read_and_written_by_one_thread_alone():
+    mine = Base()
+    with overrides.separate([(mine, "plain", 5)]):
+        mine.plain += 1
+        assert in_another_thread(lambda: mine.plain) == 1
+        in_another_thread(lambda: setattr(mine, "plain", 3))
+        assert mine.plain == 6
+    assert mine.plain == 3 and "plain" not in vars(Base)
+
+
 def test_functions_run_eagerly_in_the_calling_thread_alone():
     is_eager = tf.function(lambda: tf.executing_eagerly())
     with tensorflow_glue.eager_functions():

@@ -6,9 +6,10 @@ threads nor prefetching can change them.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from keras_hidden._core import checks, compat, tensorflow_glue
@@ -129,6 +130,22 @@ def _passes_within(data: tf.data.Dataset) -> tuple[tensorflow_glue.Counter, ...]
         return found[0].passes
     inner = compat.sources_read_once(data)
     return tuple(count for dataset in inner for count in _passes_within(dataset))
+
+
+@contextlib.contextmanager
+def uncounted(data: tf.data.Dataset) -> Iterator[None]:
+    """A look at the data in here leaves its streams in the epoch that they were in."""
+    before = [(count, int(count.next())) for count in _passes_within(data)]
+
+    def restore() -> None:
+        for count, number in reversed(before):
+            count.set(number)
+
+    restore()
+    try:
+        yield
+    finally:
+        restore()
 
 
 def prefetched(stream: tf.data.Dataset) -> tf.data.Dataset:

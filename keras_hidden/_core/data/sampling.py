@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from keras import tree
 
-from keras_hidden._core import seeds
+from keras_hidden._core import checks, seeds
 from keras_hidden._core.data import source
 from keras_hidden._core.data.source import Examples, Source, length, rows_of
 
@@ -27,6 +27,7 @@ def take(
     """
     batches = data.examples() if labeled else map(Examples, data.inputs())
     first = next(batches)
+    check_has_values(first.inputs)
     count = count or default_count(first.inputs)
     if data.is_arrays:
         _check_finite(first[:2])
@@ -36,10 +37,18 @@ def take(
         )
         sample = rows_of(first, np.sort(rows))
     else:
+        _check_fits_memory(data, first, count)
         sample = _first_rows(first, batches, count)
         _check_finite(sample[:2])
     check_varies(sample.inputs)
     return sample
+
+
+def _check_fits_memory(data: Source, first: Examples, count: int) -> None:
+    size = sum(array.nbytes for array in tree.flatten(first.inputs)) / length(first)
+    if data.count == source.ENDLESS and count * size > source.MOST_BYTES:
+        rule = "few enough examples to fit into 16 GiB, since `data` never ends"
+        raise checks.invalid("samples", rule, count)
 
 
 def _first_rows(first: Examples, others: Iterator[Examples], count: int) -> Examples:
@@ -91,6 +100,7 @@ def _checked(batches: Iterator[Any], count: int | None) -> Iterator[Any]:
         if seen == count:
             break
     if not varies:
+        check_has_values(inputs)
         check_varies(inputs)
 
 
@@ -107,6 +117,15 @@ def _check_finite(inputs: Any) -> None:
 def _is_constant(inputs: Any) -> bool:
     rows = (a if len(a) > 1 else a.reshape(-1) for a in tree.flatten(inputs))
     return all((values == values[:1]).all() for values in rows)
+
+
+def check_has_values(inputs: Any) -> None:
+    arrays = tree.flatten(inputs)
+    if not any(array.size for array in arrays):
+        raise ValueError(
+            "`data` is empty: its examples have no values. Received shapes: "
+            f"{[array.shape for array in arrays[:8]]}. Leave out empty sequences."
+        )
 
 
 def check_varies(inputs: Any) -> None:

@@ -28,7 +28,7 @@ from keras_hidden._core.typing import Layer
 # tf.data's numbers for these counts of batches.
 ENDLESS, UNKNOWN = -1, -2
 # The papers search on 4,000 to 6,000 images. This holds 110,000 of 224 px.
-_MOST_BYTES = 2**34
+MOST_BYTES = 2**34
 
 
 class Examples(NamedTuple):
@@ -156,7 +156,7 @@ class Source:
         if len({shape[:1] for shape in shapes}) != 1 or not shapes[0][:1] > (0,):
             raise ValueError(
                 f"The inputs in `{self.name}` must be batches with one length, of at "
-                f"least 1. Received shapes: {shapes[:8]}"
+                f"least 1: none may be empty. Received shapes: {shapes[:8]}"
             )
         return inputs
 
@@ -192,7 +192,7 @@ class Source:
                     "are drawn across batches. Pad or resize them all to one size."
                 )
             size += sum(array.nbytes for array in tree.flatten(part.inputs))
-            if size > _MOST_BYTES and not self.is_arrays:
+            if size > MOST_BYTES and not self.is_arrays:
                 raise ValueError(
                     f"`{self.name}` is read into memory, and has more than 16 GiB. "
                     "Pass a part of it, as by `dataset.take(count)`."

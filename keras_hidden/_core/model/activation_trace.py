@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from keras import layers, ops, tree
 
+from keras_hidden._core.arrays import as_array
 from keras_hidden._core.model import kernel_layout, overrides, probe, walk
 from keras_hidden._core.model.activations import (
     ACTIVATION_LAYERS,
@@ -37,7 +38,7 @@ _ARGUMENTS, _TERMS = 32, 6
 def _has_values(value: Any) -> bool:
     """A sparse tensor has none to compare, nor has one in a compiled loop."""
     with contextlib.suppress(TypeError, ValueError, NotImplementedError):
-        return not is_float(value) or np.asarray(value).dtype != object
+        return not is_float(value) or as_array(value).dtype != object
     return False
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from keras import layers, ops, tree
 
 from keras_hidden._core import compat
+from keras_hidden._core.arrays import as_array
 from keras_hidden._core.model import walk
 from keras_hidden._core.model.layer_kinds import TrainsModel, unwrap
 from keras_hidden._core.typing import Layer, Tensor
@@ -130,7 +131,7 @@ def match(before: np.ndarray, after: np.ndarray) -> tuple[int, Activation] | Non
     negative = np.minimum(before, 0)
     slopes = negative @ after / np.maximum(np.sum(negative**2, axis=1), 1e-12)
     results = [np.maximum(before, 0) + slopes[:, None] * negative]
-    results += [np.asarray(keras.activations.get(name)(before)) for name in _CURVES]
+    results += [as_array(keras.activations.get(name)(before)) for name in _CURVES]
     errors = np.max(np.abs(np.stack(results) - after) / (1 + np.abs(after)), axis=-1)
     curve, row = np.unravel_index(errors.argmin(), errors.shape)
     # This allows for the rounding of bfloat16.
@@ -143,7 +144,7 @@ def match(before: np.ndarray, after: np.ndarray) -> tuple[int, Activation] | Non
 
 
 def leading(tensor: Tensor) -> np.ndarray:
-    return np.asarray(tensor).flat[:LEADING].astype("float32")
+    return as_array(tensor).flat[:LEADING].astype("float32")
 
 
 def is_float(value: Any) -> bool:

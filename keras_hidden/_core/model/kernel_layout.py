@@ -67,6 +67,11 @@ class Kernel:
         return ops.reshape(value, (fan_in, groups * units))
 
 
+def has_plain_kernels(layer: layers.Layer) -> bool:
+    """Whether it is neither quantized nor under LoRA, so computes with them alone."""
+    return not (layer.quantization_mode or getattr(layer, "lora_enabled", False))
+
+
 def kernels(layer: layers.Layer) -> list[Kernel]:
     """The kernels of a built `WITH_KERNELS` layer, in the order in which they apply."""
     if isinstance(layer, layers.RNN):

@@ -9,7 +9,7 @@ import contextlib
 import contextvars
 import functools
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
@@ -19,6 +19,10 @@ Change: TypeAlias = Callable[[Any], Any]
 # By the `id` of an object and the name of an attribute, from the first to the latest.
 _CHANGES: contextvars.ContextVar[Mapping[tuple[int, str], tuple[Change, ...]]] = (
     contextvars.ContextVar("changes", default=MappingProxyType({}))
+)
+# By the same keys, the values that this thread keeps apart from all others.
+_SEPARATE: contextvars.ContextVar[Mapping[tuple[int, str], list[Any]]] = (
+    contextvars.ContextVar("separate", default=MappingProxyType({}))
 )
 _LOCK = threading.Lock()
 _ABSENT: Any = object()
@@ -50,7 +54,8 @@ class _Overridable:
         return found.__get__(instance, kind) if hasattr(found, "__get__") else found
 
     def __get__(self, instance: Any, kind: type) -> Any:
-        value = self._usual(instance, kind)
+        own = _SEPARATE.get().get((id(instance), self.name))
+        value = own[0] if own else self._usual(instance, kind)
         # A subclass that gets here through `super()` has had its changes.
         if type(instance) is self.owner:
             for target in (self.owner, instance):
@@ -60,10 +65,30 @@ class _Overridable:
 
     def __set__(self, instance: Any, value: Any) -> None:
         found = self._in_class(type(instance))
-        if hasattr(found, "__set__"):
+        if own := _SEPARATE.get().get((id(instance), self.name)):
+            own[0] = value
+        elif hasattr(found, "__set__"):
             found.__set__(instance, value)
         else:
             vars(instance)[self.name] = value
+
+
+@contextlib.contextmanager
+def _overridable(owner: type, name: str) -> Iterator[None]:
+    with _LOCK:
+        descriptor = vars(owner).get(name)
+        if not isinstance(descriptor, _Overridable):
+            setattr(owner, name, descriptor := _Overridable(owner, name))
+        descriptor.users += 1
+    try:
+        yield
+    finally:
+        with _LOCK:
+            descriptor.users -= 1
+            if not descriptor.users and descriptor.original is _ABSENT:
+                delattr(owner, name)
+            elif not descriptor.users:
+                setattr(owner, name, descriptor.original)
 
 
 @contextlib.contextmanager
@@ -72,24 +97,28 @@ def changed(target: Any, name: str, change: Change) -> Iterator[None]:
 
     `target` is an object, or a class for all its instances. Overrides nest.
     """
-    owner = target if isinstance(target, type) else type(target)
-    with _LOCK:
-        descriptor = vars(owner).get(name)
-        if not isinstance(descriptor, _Overridable):
-            setattr(owner, name, descriptor := _Overridable(owner, name))
-        descriptor.users += 1
     changes, key = _CHANGES.get(), (id(target), name)
-    token = _CHANGES.set({**changes, key: (*changes.get(key, ()), change)})
-    try:
+    with _overridable(target if isinstance(target, type) else type(target), name):
+        token = _CHANGES.set({**changes, key: (*changes.get(key, ()), change)})
+        try:
+            yield
+        finally:
+            _CHANGES.reset(token)
+
+
+@contextlib.contextmanager
+def separate(attributes: Iterable[tuple[Any, str, Any]]) -> Iterator[None]:
+    """Gives this thread attributes of its own, to read and to write.
+
+    Each is an object, a name and a first value. What is written is lost at the end.
+    """
+    attributes = list(attributes)
+    values = {(id(target), name): [value] for target, name, value in attributes}
+    with contextlib.ExitStack() as stack:
+        for owner, name in {(type(target), name) for target, name, _ in attributes}:
+            stack.enter_context(_overridable(owner, name))
+        stack.callback(_SEPARATE.reset, _SEPARATE.set({**_SEPARATE.get(), **values}))
         yield
-    finally:
-        _CHANGES.reset(token)
-        with _LOCK:
-            descriptor.users -= 1
-            if not descriptor.users and descriptor.original is _ABSENT:
-                delattr(owner, name)
-            elif not descriptor.users:
-                setattr(owner, name, descriptor.original)
 
 
 def replaced(target: Any, name: str, value: Any) -> Override:
@@ -100,6 +129,8 @@ def intercepted(
     target: Any, function: Callable[..., Any], name: str = "call"
 ) -> Override:
     """Has `function(method, *args, **kwargs)` run in place of a method."""
+    if name == "call" and getattr(target, "quantization_mode", None):
+        name = "quantized_call"  # Keras calls this one instead.
 
     def intercept(method: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(method)

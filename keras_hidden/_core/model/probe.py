@@ -15,7 +15,8 @@ import keras
 import numpy as np
 from keras import ops, tree
 
-from keras_hidden._core import tensorflow_glue
+from keras_hidden._core import compat, tensorflow_glue
+from keras_hidden._core.arrays import as_array
 from keras_hidden._core.model import (
     kernel_layout,
     layer_kinds,
@@ -34,6 +35,18 @@ def tapped(layer: Layer, function: Callable[[Tensor], Tensor]) -> overrides.Over
         return lambda z: activation(function(z)) if activation else function(z)
 
     return overrides.changed(layer, "activation", tap)
+
+
+def apart(model: Layer) -> overrides.Override:
+    """Keeps this thread's calls of a model apart from those of other threads.
+
+    During a call, Keras stores losses and recurrent dropout masks on the layers.
+    """
+    return overrides.separate(
+        (layer, name, value)
+        for layer in walk.all_layers(model)
+        for name, value in compat.call_state(layer).items()
+    )
 
 
 class Draft:
@@ -55,7 +68,7 @@ class Draft:
                 variable.assign(self._scope.get_current_value(variable))
 
     def read(self, variable: keras.Variable) -> np.ndarray:
-        return np.asarray(substitution.read(variable)).astype("float64")
+        return as_array(substitution.read(variable)).astype("float64")
 
     def write(self, variable: keras.Variable, value: np.ndarray) -> None:
         # No cast to `variable.dtype`: within a mixed-precision layer that is float16.
@@ -98,7 +111,7 @@ class Visit:
         """Leaves out masked positions, if `values` starts with the mask's axes."""
         if self.mask is None or values.shape[: self.mask.ndim] != self.mask.shape:
             return values
-        return values[np.asarray(self.mask, bool)]
+        return values[as_array(self.mask).astype(bool)]
 
 
 class MaskReader(Layer):
@@ -125,7 +138,7 @@ def build(model: Layer, inputs: Any) -> None:
     if all(layer.built for layer in walk.all_layers(model)):
         return
     strategy = getattr(model, "distribute_strategy", None)
-    with strategy.scope() if strategy else contextlib.nullcontext():
+    with strategy.scope() if strategy else contextlib.nullcontext(), apart(model):
         model(tree.map_structure(lambda x: ops.array(x[:2]), inputs), training=False)
 
 
@@ -150,6 +163,7 @@ def run(
     traversal = _Traversal(layers, visitor, every_call)
     with contextlib.ExitStack() as stack:
         stack.enter_context(tensorflow_glue.eager_functions())
+        stack.enter_context(apart(model))
         for layer in everything if by_batch is None else by_batch:
             if layer_kinds.uses_batch_statistics(layer) and layer.trainable:
                 for override in layer_kinds.normalizing_by_batch(layer):
@@ -209,7 +223,7 @@ class _Traversal:
         merged = ops.reshape(inputs, (count * steps, *rest))
         if mask is not None and mask.ndim == 2 and self.pending:
             # Visitors see the real steps; the model goes on with all of them.
-            self._steps = np.asarray(mask, bool).ravel()
+            self._steps = as_array(mask).astype(bool).ravel()
             inner(ops.take(merged, np.flatnonzero(self._steps), axis=0), training=False)
             pending, self.pending, self._steps = self.pending, set(), None
             outputs = inner(merged, training=False)

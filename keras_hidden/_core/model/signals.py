@@ -12,6 +12,7 @@ import numpy as np
 from keras import layers, ops, tree
 
 from keras_hidden._core import compat
+from keras_hidden._core.arrays import as_array
 from keras_hidden._core.data.labels import checked_ids
 from keras_hidden._core.data.source import length
 from keras_hidden._core.model import activations, kernel_layout, overrides, probe, walk
@@ -83,10 +84,14 @@ class Signals:
     gradient: Statistics | None = None
     layer: Layer = dataclasses.field(default=None, repr=False)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the measurements, without the layer and its weights."""
+        return vars(self) | {"layer": None}
+
 
 def statistics_of(tensor: Tensor, mask: Tensor = None) -> Statistics:
     """Large tensors are sampled, but a NaN anywhere shows in `largest`."""
-    values = np.asarray(tensor)
+    values = as_array(tensor)
     largest = float(np.maximum(values.max(), -float(values.min())))
     rows = values.reshape(len(values) if values.ndim else 1, -1)
     random = np.random.default_rng(0)
@@ -95,7 +100,7 @@ def statistics_of(tensor: Tensor, mask: Tensor = None) -> Statistics:
     rows = real = rows.astype("float64")
     fits = mask is not None and values.shape[: mask.ndim] == tuple(mask.shape)
     if fits and np.any(mask):
-        real = values[np.asarray(mask, bool)].astype("float64")
+        real = values[as_array(mask).astype(bool)].astype("float64")
     with np.errstate(all="ignore"):
         moments = real.mean(), real.std(), np.sqrt(rows.var(0).mean())
     kept = random.choice(real.ravel(), min(real.size, _KEPT), replace=False)
@@ -143,7 +148,7 @@ class _Recorder:
         if activation in ("relu", "relu6"):
             axis = self._axis % len(output.shape)
             others = tuple(a for a in range(len(output.shape)) if a != axis)
-            inactive = float(np.mean(np.asarray(ops.max(output, others)) <= 0))
+            inactive = float(np.mean(as_array(ops.max(output, others)) <= 0))
         elif activation in _SQUASHED:
             middle, half_range = _SQUASHED[activation]
             saturated = float(
@@ -232,5 +237,5 @@ def measure(model: keras.Model, inputs: Any, labels: Any) -> Measurement:
     )
     for signals, gradient in zip(with_kernels, gradients, strict=True):
         signals.gradient = statistics_of(gradient)
-    arrays = tree.map_structure(np.asarray, outputs)
+    arrays = tree.map_structure(as_array, outputs)
     return Measurement(list(recorder.found.values()), arrays, loss)

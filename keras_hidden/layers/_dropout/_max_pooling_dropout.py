@@ -1,6 +1,7 @@
 """Max-pooling dropout, and the probabilistic weighted pooling that averages it."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from keras_hidden._core.typing import Shape, Tensor
 _ABSENT = float(np.finfo("float32").min)
 # Up to this many units in a window, element-wise comparisons beat a sorting op.
 _FEW_UNITS = 32
+_LARGEST_WINDOW = 2**16
 
 
 class _MaxPoolingDropout(Configured, DropRate):
@@ -36,6 +38,9 @@ class _MaxPoolingDropout(Configured, DropRate):
     ) -> None:
         super().__init__(rate, **kwargs)
         self.pool_size = self._per_axis("pool_size", pool_size)
+        if math.prod(self.pool_size) > _LARGEST_WINDOW:
+            rule = f"a window of at most {_LARGEST_WINDOW} positions"
+            raise checks.invalid("pool_size", rule, pool_size)
         strides = pool_size if strides is None else strides
         self.strides = self._per_axis("strides", strides)
         self.padding = checks.choice("padding", padding, ("valid", "same"))
@@ -69,7 +74,10 @@ class _MaxPoolingDropout(Configured, DropRate):
         rate = self._rate_tensor()
         if self._drops(training):
             dropped = seeds.Draws.next(self._generator).chance(ops.shape(x), rate)
+            # Pooling would pass over NaN, so it goes through as infinity.
+            x = ops.where(ops.isnan(x), np.inf, x)
             y = _zero_if_absent(self._max_pool(ops.where(dropped, _ABSENT, x)))
+            y = ops.where(y < np.inf, y, np.nan)
         else:
             y = _expected_maximum(self._window_units(x), ops.cast(rate, x.dtype))
         if self.data_format == "channels_first":

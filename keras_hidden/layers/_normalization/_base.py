@@ -21,6 +21,7 @@ def working_dtype(layer: keras.Layer) -> str:
 
 
 def check_axis(axis: Any) -> int:
+    axis = checks.plain(axis)
     if checks.is_number(axis) and axis % 1 == 0 and axis != 0:
         return int(axis)
     rule = "the one axis of the channels: -1 if they come last, 1 if first"

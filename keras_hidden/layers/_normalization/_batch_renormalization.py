@@ -14,6 +14,8 @@ from keras_hidden.layers._normalization._base import (
     working_dtype,
 )
 
+_LAST_STEP = 10**18
+
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
 class BatchRenormalization(BatchStatistics):
@@ -78,10 +80,15 @@ class BatchRenormalization(BatchStatistics):
         super().__init__(axis=axis, momentum=momentum, epsilon=epsilon, **kwargs)
         self.r_max = checks.number("r_max", r_max, 1)
         self.d_max = checks.number("d_max", d_max, 0)
-        self.warmup_steps = start = checks.integer("warmup_steps", warmup_steps, 0)
+        start = checks.integer("warmup_steps", warmup_steps, 0, _LAST_STEP)
+        self.warmup_steps = start
         fix = f"It counts from the start of training, and {warmup_steps=}."
-        self.r_max_step = checks.integer("r_max_step", r_max_step, start, fix=fix)
-        self.d_max_step = checks.integer("d_max_step", d_max_step, start, fix=fix)
+        self.r_max_step = checks.integer(
+            "r_max_step", r_max_step, start, _LAST_STEP, fix=fix
+        )
+        self.d_max_step = checks.integer(
+            "d_max_step", d_max_step, start, _LAST_STEP, fix=fix
+        )
 
     def build(self, input_shape: Shape) -> None:
         super().build(input_shape)

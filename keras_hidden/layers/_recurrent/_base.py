@@ -62,7 +62,9 @@ class Recurrent(Configured, KeepsBatchStatistics, keras.layers.RNN):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        units, seed = checks.integer("units", units, 1), checks.seed(seed)
+        units = checks.integer("units", units, 1, 2**15)
+        # Keras's cell keeps the seed in a tensor.
+        seed = None if seed is None else checks.integer("seed", seed, 0, 2**63 - 1)
         if normalization is not None:
             checks.choice("normalization", normalization, ("layer", "batch"))
         if normalization == "layer":
@@ -82,7 +84,9 @@ class Recurrent(Configured, KeepsBatchStatistics, keras.layers.RNN):
         self.epsilon = checks.positive("epsilon", epsilon)
         self.momentum = checks.number("momentum", momentum, 0, 1)
         if statistics_steps is not None:
-            statistics_steps = checks.integer("statistics_steps", statistics_steps, 1)
+            statistics_steps = checks.integer(
+                "statistics_steps", statistics_steps, 1, 10**6
+            )
         self.statistics_steps = statistics_steps
         self.initial_state_noise = checks.number(
             "initial_state_noise", initial_state_noise, 0
@@ -198,7 +202,8 @@ class Recurrent(Configured, KeepsBatchStatistics, keras.layers.RNN):
     ) -> Any:
         # Beside an `initial_state`, Keras hands over the mask as `sequences_mask`.
         mask = sequences_mask if mask is None else mask
-        return super().call(sequences, initial_state, mask, training)
+        with _time_loop.with_steps(sequences, self.name):
+            return super().call(sequences, initial_state, mask, training)
 
     @tensorflow_glue.without_autograph
     def inner_loop(

@@ -74,8 +74,11 @@ class TermNormalization(keras.layers.Layer):
         """
         rows = ops.arange(ops.shape(counts)[0], dtype="int32")
         rows = ops.minimum(rows, self.steps - 1)
-        counts = ops.where(counts > 1, counts, 0)
-        weighted = ops.stop_gradient(moments) * counts[:, None]
+        # One NaN or overflow would stay in the averages for good.
+        is_finite = ops.all(ops.isfinite(moments), axis=(1, 2))[:, None]
+        counts = ops.where(ops.logical_and(counts > 1, is_finite), counts, 0)
+        moments = ops.where(is_finite[:, None], ops.stop_gradient(moments), 0)
+        weighted = moments * counts[:, None]
         sums = ops.unstack(ops.segment_sum(weighted, rows, self.steps), 2, axis=1)
         counts = ops.segment_sum(counts, rows, self.steps)
 

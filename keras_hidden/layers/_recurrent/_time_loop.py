@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -16,6 +17,21 @@ Step: TypeAlias = Callable[[list[Tensor], Tensors], tuple[list[Tensor], Tensors]
 
 # Far above any gradient that is of use, and low enough for its square to be finite.
 _GRADIENT_LIMIT = 1e9
+
+
+def with_steps(sequences: Tensor, name: str) -> contextlib.AbstractContextManager[Any]:
+    """The block runs only on sequences that have steps. XLA would drop the check."""
+    message = (
+        f"The batch for layer {name!r} is empty in time: its sequences have no steps. "
+        "Leave them out, or pad them to one masked step."
+    )
+    if sequences.shape[1] == 0:
+        raise ValueError(message)
+    is_unknown = sequences.shape[1] is None and tensorflow_glue.in_graph()
+    if not is_unknown or tensorflow_glue.in_xla():
+        return contextlib.nullcontext()
+    check = tf.debugging.Assert(tf.shape(sequences)[1] > 0, [message])
+    return tf.control_dependencies([check])
 
 
 def scan(

@@ -74,7 +74,7 @@ class ContractivePenalty(Configured, keras.layers.Wrapper):
         self.samples = None
         if samples is not None:
             fix = "Leave it out for the exact penalty."
-            self.samples = checks.integer("samples", samples, 1, fix=fix)
+            self.samples = checks.integer("samples", samples, 1, 10**4, fix=fix)
             key = seeds.make_key("contractive penalty", self.seed)
             self._generator = keras.random.SeedGenerator(key)
 
@@ -101,7 +101,7 @@ class ContractivePenalty(Configured, keras.layers.Wrapper):
     def _squared_norms(self, inputs: Any, masks: list[Tensor], outputs: Any) -> Tensor:
         for name, tensors in (("inputs", inputs), ("outputs", outputs)):
             if not _floats(tensors):
-                dtypes = [x.dtype.name for x in tree.flatten(tensors)]
+                dtypes = [ops.dtype(x) for x in tree.flatten(tensors)]
                 raise ValueError(
                     f"ContractivePenalty needs float {name} to differentiate. "
                     f"Received: dtypes={dtypes}. Wrap only layers that work on floats."

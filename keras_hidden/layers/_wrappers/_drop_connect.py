@@ -80,7 +80,7 @@ class DropConnect(KernelNoise):
         super().__init__(layer, rate, seed, **kwargs)
         self.per_example = checks.flag("per_example", per_example)
         self.inference = checks.choice("inference", inference, ("mean", "gaussian"))
-        self.samples = checks.integer("samples", samples, 2)
+        self.samples = checks.integer("samples", samples, 2, 10**5)
         self.rescale = checks.flag("rescale", rescale)
         self.recurrent_only = checks.flag("recurrent_only", recurrent_only)
         if per_example or inference == "gaussian":

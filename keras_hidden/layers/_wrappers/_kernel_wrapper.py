@@ -105,7 +105,7 @@ class KernelWrapper(Configured, WrapsKernels):
     def _layouts(self) -> list[Kernel]:
         plain = unwrap(self)
         for part in walk.all_layers(plain):
-            if getattr(part, "lora_enabled", False) or part.quantization_mode:
+            if not kernel_layout.has_plain_kernels(part):
                 raise ValueError(
                     f"{type(self).__name__} needs a plain kernel, but layer "
                     f"{part.name!r} is quantized or under LoRA. Call `fold()` first, "
@@ -162,6 +162,11 @@ class KernelWrapper(Configured, WrapsKernels):
         # The layer inherits `training`. Passed on, it would leak to later layers.
         if isinstance(self.layer, KernelWrapper):
             return self.layer(inputs, _outer=(wrappers, training), **kwargs)
+        is_linear = isinstance(self.layer, kernel_layout.LINEAR)
+        if is_linear and hasattr(self.layer, "kernel_size") and _is_empty(inputs):
+            # oneDNN's convolution would hand back its input, with the wrong channels.
+            shape = self.layer.compute_output_shape(tuple(inputs.shape))
+            return keras.ops.zeros(shape, self.compute_dtype)
         kernels = self._kernels(wrappers, bool(training))
         return _last_to_act(wrappers)._run(kernels, inputs, bool(training), **kwargs)
 
@@ -218,6 +223,11 @@ class KernelWrapper(Configured, WrapsKernels):
             inner = {**layer["config"], "go_backwards": config.pop("go_backwards")}
             config["layer"] = {**layer, "config": inner}
         return super().from_config(config, custom_objects)
+
+
+def _is_empty(inputs: Tensor) -> bool:
+    shape = tuple(inputs.shape)
+    return all(isinstance(size, int) for size in shape) and 0 in shape
 
 
 def _last_to_act(wrappers: Sequence[KernelWrapper]) -> KernelWrapper:

@@ -53,7 +53,7 @@ class SpectralNormalization(KernelWrapper):
     def __init__(
         self, layer: keras.Layer, power_iterations: int = 1, **kwargs: Any
     ) -> None:
-        iterations = checks.integer("power_iterations", power_iterations, 1)
+        iterations = checks.integer("power_iterations", power_iterations, 1, 10**4)
         super().__init__(layer, **kwargs)
         self.power_iterations = iterations
         self._vectors: list[keras.Variable] = []

@@ -1,6 +1,7 @@
 """The frame of a pre-fitting function: check, select, visit in order, and commit."""
 
 import collections
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -40,21 +41,22 @@ def _check_output_fit(name: str, value: Any) -> None:
         raise checks.invalid(name, '"auto", "classes", "values" or None', value)
 
 
-def _check_count(name: str, value: Any) -> int:
-    return checks.integer(name, value, 1)
+def _check_samples(name: str, value: Any) -> None:
+    if value is not None:
+        checks.integer(name, value, 1, checks.MOST_EXAMPLES)
 
 
 # An option's name means the same in every pre-fitting function.
 _RULES: dict[str, Callable[[str, Any], object]] = {
-    "batch_size": lambda name, value: checks.integer(name, value, 2),
+    "batch_size": lambda name, value: checks.integer(name, value, 2, math.inf),
     "between_layers": checks.flag,
     "fraction": _check_fraction,
     "layers": lambda name, value: walk.check_selection(value),
-    "max_iterations": _check_count,
+    "max_iterations": lambda name, value: checks.integer(name, value, 1, 10**5),
     "mean": checks.number,
     "method": _check_method,
     "output_fit": _check_output_fit,
-    "samples": lambda name, value: value is None or _check_count(name, value),
+    "samples": _check_samples,
     "seed": lambda name, value: checks.seed(value),
     "stddev": checks.positive,
     "tolerance": checks.positive,
@@ -86,7 +88,7 @@ def reason_to_skip(layer: Layer, wrappers: Sequence[Layer]) -> str | None:
     """Why the kernels of a layer, within these `wrappers`, must stay as they are."""
     if not layer.built:
         return "never called"
-    if getattr(layer, "lora_enabled", False) or layer.quantization_mode:
+    if not kernel_layout.has_plain_kernels(layer):
         return "quantized or under LoRA"
     is_known = isinstance(layer, kernel_layout.WITH_KERNELS)
     kernels = kernel_layout.kernels(layer) if is_known else []
@@ -126,7 +128,7 @@ def prepare(
     check_options(layers=selection, samples=samples, seed=seed)
     rng = seeds.generator(purpose, seed)
     source = Source(data, model, seed=seed)
-    return sampling.take(source, samples, seed, labeled=labeled), rng
+    return sampling.take(source, checks.plain(samples), seed, labeled=labeled), rng
 
 
 def drafting(model: Layer, inputs: Any) -> probe.Draft:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import keras
 import numpy as np
 
+from keras_hidden._core.arrays import as_array
 from keras_hidden._core.model import kernel_layout, overrides, probe
 from keras_hidden._core.typing import Layer
 from keras_hidden.layers import WeightNormalization
@@ -105,7 +106,7 @@ class Linear:
 
     def pre_activation(self, visit: probe.Visit) -> np.ndarray:
         with overrides.replaced(self.layer, "activation", keras.activations.linear):
-            values = np.asarray(visit.run())
+            values = as_array(visit.run())
         return values if values.itemsize >= 4 else values.astype("float32")
 
     def measure(self, visit: probe.Visit) -> np.ndarray:
@@ -150,7 +151,7 @@ class Linear:
         Returns:
             Their patches as `(groups, count, fan_in)`, and their flat indices.
         """
-        layer, inputs = self.layer, np.asarray(visit.inputs)
+        layer, inputs = self.layer, as_array(visit.inputs)
         if isinstance(layer, keras.layers.Dense):
             view, rank, window, groups = inputs, inputs.ndim - 1, 1, 1
         elif isinstance(layer, keras.layers.EinsumDense):

@@ -12,6 +12,13 @@ class Row:
         name: The layer's name.
         path: Its name with those of the layers around it.
         skipped: Why it was left alone, or `None` if it was set.
+
+    Example:
+        >>> base = keras.layers.Dense(4, name="base", trainable=False)
+        >>> model = keras.Sequential([keras.Input((2,)), base, keras.layers.Dense(1)])
+        >>> row = kh.prefit.reinitialize(model, verbose=0)[0]
+        >>> row.name, row.skipped
+        ('base', 'frozen')
     """
 
     name: str
@@ -20,7 +27,15 @@ class Row:
 
 
 class Report:
-    """A row per layer, in execution order. Index it by position, name or path."""
+    """A row per layer, in execution order. Index it by position, name or path.
+
+    Example:
+        >>> hidden = keras.layers.Dense(4, "relu", name="hidden")
+        >>> model = keras.Sequential([keras.Input((2,)), hidden, keras.layers.Dense(1)])
+        >>> report = kh.prefit.reinitialize(model, verbose=0)
+        >>> len(report), report["hidden"].scheme, report[-1].scheme
+        (2, 'He', 'Xavier')
+    """
 
     def __init__(self, rows: Iterable[Row]) -> None:
         self._rows = tuple(rows)

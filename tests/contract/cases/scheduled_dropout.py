@@ -25,6 +25,10 @@ def logs(rates):
     return check
 
 
+def tenths(step):
+    return step / 10
+
+
 def layers():
     return [ScheduledDropout(0.5), keras.layers.Dense(2)]
 
@@ -69,7 +73,7 @@ CASES = [
     ),
     CallbackCase(
         export="callbacks.DropoutScheduler",
-        make=lambda x: kh.callbacks.DropoutScheduler(lambda step: step / 10),
+        make=lambda x: kh.callbacks.DropoutScheduler(tenths),
         layers=layers,
         reference=logs([0.2, 0.5]),
         refusals=[(lambda: kh.callbacks.DropoutScheduler(0.5), "fn=0.5")],
