@@ -103,6 +103,11 @@ def gradient(function: Callable[[Any], Tensor], values: Any) -> Any:
         import jax
 
         return jax.grad(function)(values)
+    if keras.backend.backend() == "torch":
+        raise NotImplementedError(
+            "On the torch backend this takes gradients with Keras 3.16 or later. "
+            "Upgrade Keras, or use the TensorFlow or the JAX backend."
+        )
     values = keras.tree.map_structure(tf.convert_to_tensor, values)
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(values)

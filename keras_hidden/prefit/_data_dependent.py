@@ -328,7 +328,7 @@ class _Network:
             for z in logits:
                 # The common factor keeps float16 gradients in range.
                 noise = rng.standard_normal(z.shape, "float32") / z.shape[0] ** 0.5
-                total += ops.sum(ops.cast(z, "float32") * noise)
+                total += ops.sum(ops.cast(z, "float32") * ops.array(noise))
             return total
 
         values = [variable.value for variable in variables]

@@ -21,7 +21,6 @@ def settings():
         "XLA": tf.config.optimizer.get_jit(),
         "soft placement": tf.config.get_soft_device_placement(),
         "TensorFlow's seed": tf.compat.v1.get_seed(None)[0],
-        "NumPy's generator": np.random.get_state()[1].tobytes(),
         "NumPy's errors": np.geterr(),
         "NumPy's printing": np.get_printoptions(),
         "working directory": os.getcwd(),

@@ -75,14 +75,10 @@ def test_a_sample_of_endless_data_must_fit_into_memory():
 
 
 def numbers_of(name):
-    defaults = {key: one.default for key, one in parameters(name).items()}
-    given = {key: exports.REQUIRED_NUMBERS.get(key) for key in defaults}
-    for key, default in defaults.items():
-        if default is not parameters(name)[key].empty:
-            given[key] = 1 if key == "seed" else default
-    if name == "regularizers.TiedModel":
-        del given["target"]
-    return {key: value for key, value in given.items() if type(value) in (int, float)}
+    """The export's numeric arguments, with ordinary values."""
+    values = {key: one.default for key, one in parameters(name).items()}
+    values |= exports.arguments(name) | ({"seed": 1} if "seed" in values else {})
+    return {key: value for key, value in values.items() if type(value) in (int, float)}
 
 
 def narrow(value):
@@ -98,10 +94,11 @@ def without_axes(value):
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
-@pytest.mark.parametrize("name", filter(numbers_of, exports.CALLED))
+@pytest.mark.parametrize("name", exports.CALLED)
 def test_numpy_scalars_serve_as_numbers_without_a_warning(name):
-    for convert in (narrow, without_axes):
-        value = call(name, **{k: convert(v) for k, v in numbers_of(name).items()})
+    numbers = numbers_of(name)
+    for convert in (narrow, without_axes) if numbers else ():
+        value = call(name, **{key: convert(one) for key, one in numbers.items()})
         if hasattr(value, "get_config") and not isinstance(value, keras.Model):
             kept = keras.tree.flatten(value.get_config())
             assert not [one for one in kept if isinstance(one, np.generic | np.ndarray)]

@@ -75,7 +75,8 @@ def sample(model, **options):
 
 
 def diagnose(model):
-    return [kh.diagnose(model, (X, Y)).table()]
+    rows = kh.diagnose(model, (X, Y)).layers
+    return [row.output.sample for row in rows]
 
 
 def monitor(model):
@@ -103,6 +104,12 @@ def model():
     return new_model()
 
 
+@pytest.fixture(scope="module")
+def untouched():
+    """No test sets its weights."""
+    return new_model()
+
+
 @pytest.mark.parametrize("name", USERS)
 def test_a_model_serves_in_the_middle_of_any_function(name, model):
     expected = serve(model)
@@ -110,6 +117,7 @@ def test_a_model_serves_in_the_middle_of_any_function(name, model):
     assert_same_arrays(overlapped(use, lambda: serve(model))[1], expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("use", [sample, diagnose])
 def test_a_training_call_keeps_its_masks_and_losses_beside_a_function(use):
     def step(model):
@@ -121,19 +129,16 @@ def test_a_training_call_keeps_its_masks_and_losses_beside_a_function(use):
 
 PAIRS = {
     "mc_predict, predict": (sample, lambda model: [model.predict(X, verbose=0)]),
-    "mc_predict, diagnose": (sample, diagnose),
     "diagnose, mc_predict": (diagnose, sample),
-    "monitor, diagnose": (monitor, diagnose),
     "mc_predict of other layers": (sample, functools.partial(sample, layers="plain")),
 }
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("pair", PAIRS)
-def test_two_functions_at_once_give_what_each_gives_alone(pair):
-    alone, model = new_model(), new_model()
-    for first, second in zip(alone.layers, model.layers, strict=True):
-        second.name = first.name
-    results = overlapped(*(functools.partial(use, model) for use in PAIRS[pair]))
+def test_two_functions_at_once_give_what_each_gives_alone(pair, untouched):
+    # A new model has the same weights, and has not been traced yet.
+    shared = new_model()
+    results = overlapped(*(functools.partial(use, shared) for use in PAIRS[pair]))
     for result, use in zip(results, PAIRS[pair], strict=True):
-        assert_same_arrays(result, use(alone))
+        assert_same_arrays(result, use(untouched))

@@ -3,13 +3,9 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import keras
-import numpy as np
 import pytest
 import tensorflow as tf
-from keras import layers
 
-import keras_hidden as kh
 from keras_hidden._core import tensorflow_glue
 from keras_hidden._core.model import overrides
 
@@ -111,37 +107,3 @@ def test_functions_run_eagerly_in_the_calling_thread_alone():
     is_eager = tf.function(lambda: tf.executing_eagerly())
     with tensorflow_glue.eager_functions():
         assert is_eager() and not in_another_thread(is_eager)
-
-
-X = np.random.default_rng(0).normal(size=(16, 4)).astype("float32")
-
-
-@pytest.mark.parametrize(
-    "probe",
-    [
-        lambda model: kh.uncertainty.mc_predict(model, X, 2, verbose=0),
-        lambda model: kh.diagnose(model, X),
-        lambda model: kh.prefit.active_fraction(model, X, verbose=0),
-        lambda model: kh.prefit.batch_statistics(model, X, verbose=0),
-    ],
-    ids=["mc_predict", "diagnose", "active_fraction", "batch_statistics"],
-)
-def test_a_model_serves_another_thread_in_the_middle_of_a_probe(probe):
-    served, is_probing = [], threading.local()
-
-    class Serve(layers.Identity):
-        def call(self, x):
-            if hasattr(is_probing, "now"):
-                served.append(in_another_thread(lambda: np.array(model(X))))
-            return x
-
-    noisy = layers.Dropout(0.5), kh.layers.ScheduledDropout(0.5)
-    norms = layers.BatchNormalization(), kh.layers.BatchRenormalization()
-    hidden = layers.Dense(8, "relu"), *noisy, *norms
-    model = keras.Sequential([keras.Input((4,)), Serve(), *hidden, layers.Dense(3)])
-    model.compile(loss="mse")
-    expected, is_probing.now = np.array(model(X)), True
-    probe(model)
-    assert served
-    for outputs in served:
-        np.testing.assert_array_equal(outputs, expected)

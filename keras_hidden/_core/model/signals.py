@@ -99,7 +99,7 @@ def statistics_of(tensor: Tensor, mask: Tensor = None) -> Statistics:
         rows = rows[:, random.integers(0, rows.shape[1], _MEASURED)]
     rows = real = rows.astype("float64")
     fits = mask is not None and values.shape[: mask.ndim] == tuple(mask.shape)
-    if fits and np.any(mask):
+    if fits and as_array(mask).any():
         real = values[as_array(mask).astype(bool)].astype("float64")
     with np.errstate(all="ignore"):
         moments = real.mean(), real.std(), np.sqrt(rows.var(0).mean())
@@ -198,7 +198,9 @@ def _loss(model: keras.Model, inputs: Any, labels: Any, outputs: Any) -> Tensor:
         return model.compute_loss(inputs, labels, outputs, training=False)
     random, floats = np.random.default_rng(0), filter(is_float, tree.flatten(outputs))
     return sum(
-        ops.sum(ops.cast(y, "float32") * random.normal(size=y.shape).astype("float32"))
+        ops.sum(
+            ops.cast(y, "float32") * ops.array(random.normal(size=y.shape), "float32")
+        )
         / math.sqrt(math.prod(y.shape) * y.shape[0])
         for y in floats
     )

@@ -162,11 +162,8 @@ class KernelWrapper(Configured, WrapsKernels):
         # The layer inherits `training`. Passed on, it would leak to later layers.
         if isinstance(self.layer, KernelWrapper):
             return self.layer(inputs, _outer=(wrappers, training), **kwargs)
-        is_linear = isinstance(self.layer, kernel_layout.LINEAR)
-        if is_linear and hasattr(self.layer, "kernel_size") and _is_empty(inputs):
-            # oneDNN's convolution would hand back its input, with the wrong channels.
-            shape = self.layer.compute_output_shape(tuple(inputs.shape))
-            return keras.ops.zeros(shape, self.compute_dtype)
+        if _is_convolution(self.layer) and _is_empty(inputs):
+            return _empty_convolution(self.layer, tuple(inputs.shape))
         kernels = self._kernels(wrappers, bool(training))
         return _last_to_act(wrappers)._run(kernels, inputs, bool(training), **kwargs)
 
@@ -223,6 +220,20 @@ class KernelWrapper(Configured, WrapsKernels):
             inner = {**layer["config"], "go_backwards": config.pop("go_backwards")}
             config["layer"] = {**layer, "config": inner}
         return super().from_config(config, custom_objects)
+
+
+def _is_convolution(layer: keras.Layer) -> bool:
+    return isinstance(layer, kernel_layout.LINEAR) and hasattr(layer, "kernel_size")
+
+
+def _empty_convolution(layer: keras.Layer, shape: Shape) -> Tensor:
+    """oneDNN's convolution would hand back its input, with the wrong channels."""
+    if 0 in shape[1:]:
+        raise ValueError(
+            f"The examples for the convolution {layer.name!r} are empty. Received: "
+            f"shape={shape}. Leave them out, or pad them."
+        )
+    return keras.ops.zeros(layer.compute_output_shape(shape), layer.compute_dtype)
 
 
 def _is_empty(inputs: Tensor) -> bool:
