@@ -105,7 +105,7 @@ class KernelWrapper(Configured, WrapsKernels):
     def _layouts(self) -> list[Kernel]:
         plain = unwrap(self)
         for part in walk.all_layers(plain):
-            if getattr(part, "lora_enabled", False) or part.quantization_mode:
+            if not kernel_layout.has_plain_kernels(part):
                 raise ValueError(
                     f"{type(self).__name__} needs a plain kernel, but layer "
                     f"{part.name!r} is quantized or under LoRA. Call `fold()` first, "
@@ -162,6 +162,8 @@ class KernelWrapper(Configured, WrapsKernels):
         # The layer inherits `training`. Passed on, it would leak to later layers.
         if isinstance(self.layer, KernelWrapper):
             return self.layer(inputs, _outer=(wrappers, training), **kwargs)
+        if _is_convolution(self.layer) and _is_empty(inputs):
+            return _empty_convolution(self.layer, tuple(inputs.shape))
         kernels = self._kernels(wrappers, bool(training))
         return _last_to_act(wrappers)._run(kernels, inputs, bool(training), **kwargs)
 
@@ -218,6 +220,25 @@ class KernelWrapper(Configured, WrapsKernels):
             inner = {**layer["config"], "go_backwards": config.pop("go_backwards")}
             config["layer"] = {**layer, "config": inner}
         return super().from_config(config, custom_objects)
+
+
+def _is_convolution(layer: keras.Layer) -> bool:
+    return isinstance(layer, kernel_layout.LINEAR) and hasattr(layer, "kernel_size")
+
+
+def _empty_convolution(layer: keras.Layer, shape: Shape) -> Tensor:
+    """oneDNN's convolution would hand back its input, with the wrong channels."""
+    if 0 in shape[1:]:
+        raise ValueError(
+            f"The examples for the convolution {layer.name!r} are empty. Received: "
+            f"shape={shape}. Leave them out, or pad them."
+        )
+    return keras.ops.zeros(layer.compute_output_shape(shape), layer.compute_dtype)
+
+
+def _is_empty(inputs: Tensor) -> bool:
+    shape = tuple(inputs.shape)
+    return all(isinstance(size, int) for size in shape) and 0 in shape
 
 
 def _last_to_act(wrappers: Sequence[KernelWrapper]) -> KernelWrapper:
