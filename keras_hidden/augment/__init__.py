@@ -27,7 +27,9 @@ from keras_hidden.augment._layers._scale_jitter import ScaleJitter
 from keras_hidden.augment._layers._spec_augment import SpecAugment
 from keras_hidden.augment._layers._warps import RandomAffine, RandomPerspective
 from keras_hidden.augment._policies._auto_augment import AutoAugment
+from keras_hidden.augment._policies._own_ops import Op
 from keras_hidden.augment._policies._policy import Policy, PolicySchedule
+from keras_hidden.augment._policies._policy_op import PolicyOp
 from keras_hidden.augment._policies._rand_augment import RandAugment, TrivialAugment
 
 # isort: split
@@ -54,7 +56,9 @@ __all__ = [
     "MixUp",
     "Normalize",
     "OneOf",
+    "Op",
     "Policy",
+    "PolicyOp",
     "PolicySchedule",
     "RandAugment",
     "RandomAffine",

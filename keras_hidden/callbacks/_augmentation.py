@@ -125,7 +125,7 @@ class PolicyReplay(Copyable):
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         # On JAX, reading the model lets an assignment reach its training state.
         model = self.model
-        layers = [self._layer, self._original]
+        layers: list[Any] = [self._layer, self._original]
         if self._layer is None:
             layers = walk.all_layers(model)
         elif self._layer is self._original:

@@ -54,5 +54,5 @@ class Copyable(keras.callbacks.Callback):
     def __copy__(self) -> Self:
         # A shallow copy would not turn each `Reference` into its target.
         copy = object.__new__(type(self))
-        vars(copy).update(vars(self))
+        copy.__dict__ = dict(vars(self))
         return copy

@@ -15,7 +15,7 @@ from keras_hidden._core import checks, seeds
 from keras_hidden._core.data.ranges import ValueRange
 from keras_hidden._core.data.source import Source
 from keras_hidden._core.model import walk
-from keras_hidden._core.store import Store, model_settings, repeatable
+from keras_hidden._core.store import Store, fingerprint, model_settings, repeatable
 from keras_hidden.augment import (
     Augmentation,
     Policy,
@@ -142,6 +142,8 @@ class Search:
                 "then": None if then is None else model_settings.of_layers(then),
                 "data_format": checks.data_format(data_format),
             }
+            if own_ops := search_space.own_ops(self.ops):
+                details["own_ops"] = fingerprint.Describer().describe(own_ops)
         with contextlib.ExitStack() as stack:
             folder = directory or stack.enter_context(tempfile.TemporaryDirectory())
             self._store = stack.enter_context(Store(folder, "search", _records.NAMES))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from keras_hidden._core import processes
 from keras_hidden.text._base import TextAugmenter, decode, encode
 
 
@@ -52,6 +53,7 @@ class TextSequences(TextAugmenter):
     def _variants(
         self, texts: list[str], count: int, draws: random.Random
     ) -> list[list[str]]:
+        processes.refuse_forked()
         shape = (len(texts) * count, self._controller.length)
         uniform = np.random.default_rng(draws.getrandbits(64)).random(shape)
         choices = np.reshape(self._controller.sample(uniform), (-1, count, shape[1]))

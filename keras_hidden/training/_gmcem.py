@@ -127,7 +127,8 @@ class GMCEM(ModelWrapper):
             )
         ids = np.asarray(labels)
         if ids.shape == (0,):
-            return np.zeros((0, *self._generated_shape), "float32")
+            shape: Any = (0, *self._generated_shape)
+            return np.zeros(shape, "float32")
         if ids.ndim != 1 or ids.dtype.kind not in "iu" or (ids // self._classes).any():
             rule = f"a list of class ids from 0 to {self._classes - 1}"
             raise checks.invalid("labels", rule, labels)

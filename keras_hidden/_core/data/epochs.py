@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from keras_hidden._core import checks, compat, tensorflow_glue
+from keras_hidden._core import checks, compat, processes, tensorflow_glue
 from keras_hidden._core.data import source, to_tf_data
 from keras_hidden._core.data.source import Source
 from keras_hidden._core.lazy import tf
@@ -56,6 +56,7 @@ class Epochs:
     """
 
     def __init__(self, key: int, is_seeded: bool = True) -> None:
+        processes.refuse_forked()
         is_salted = not is_seeded and tf.compat.v1.get_seed(None)[0] is None
         # The count advances when a pass is first read from, not when its iterator is
         # made: `fit` makes one per epoch that it never reads.

@@ -70,7 +70,7 @@ class Augmentation(LayerWithOptions):
     border = "fill"
 
     def draw(self, random: Sampler) -> Any:
-        """Gives the parameters: a tensor with a row per example, or a structure of them.
+        """Gives the parameters: a tensor with a row per example, or a tuple of such.
 
         One draw serves all pictures, frames and targets of an example.
 

@@ -132,8 +132,8 @@ def check_not_a_clip(fields: Fields) -> None:
     if len(shape) != 4 or not (has_shape or isinstance(labels, int | float)):
         return
     message = (
-        f"Images of shape {shape} with a label of shape {shape_of(labels)} look like one "
-        "clip or volume, whose frames would each get a draw of their own. Pass "
+        f"Images of shape {shape} with a label of shape {shape_of(labels)} look like "
+        "one clip or volume, whose frames would each get a draw of their own. Pass "
         '`roles=("video", "label")` or `roles=("volume", "label")`.'
     )
     if not shape_of(labels):

@@ -23,7 +23,7 @@ class Grid:
     batch: Shape
     frames: Shape
     size: Shape
-    channels: Shape
+    channels: tuple[Any, ...]
     channels_first: bool
 
     @classmethod
@@ -31,7 +31,8 @@ class Grid:
         cls, shape: Shape, batch_rank: int, has_frames: bool, axes: int, first: bool
     ) -> Self | None:
         """Reads a shape that may have a channel axis; `None` if its rank is wrong."""
-        batch, sides, channels = shape[:batch_rank], list(shape[batch_rank:]), ()
+        batch, sides = shape[:batch_rank], list(shape[batch_rank:])
+        channels: Shape = ()
         if len(sides) == has_frames + axes + 1:
             channels = (sides.pop(0 if first else -1),)
         if len(sides) != has_frames + axes:

@@ -106,7 +106,7 @@ class Halves:
         """Decodes a batch of images of `shape`, and gives what the head makes of it."""
         spatial = (*_roles.PICTURES, *_roles.PLANES, *_roles.OBJECTS)
         weights = having(others, _roles.WEIGHTS).values()
-        has_targets = masks or having(others, *spatial)
+        has_targets = bool(masks or having(others, *spatial))
         has_targets = has_targets or any(len(_element.shape_of(w)) > 2 for w in weights)
         if self.crop is not None and self.crop.border == "fill" and not has_targets:
             windows = self._windows(images.sizes, seed, epoch)

@@ -1,6 +1,7 @@
 """The pixels of one part of a batch of examples, as a batch of images."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from keras_hidden.augment.kernels import _form, _rows
 from keras_hidden.augment.kernels._images import Fill, Images
 
 
-def as_image_size(extent: Shape) -> Shape:
+def as_image_size(extent: Sequence[Any]) -> Shape:
     """A series is one row of pixels, and a volume's slices stand one below another."""
     if len(extent) == 3:
         return extent[0] * extent[1], extent[2]
@@ -98,7 +99,7 @@ class ImageBatch(Images):
     def mix(
         self, kernel: compiling.Kernel, partners: Tensor, parameter: Tensor
     ) -> Self:
-        """Each frame's partner is given as an example, and is its frame of that time."""
+        """A frame's partner is given as an example, and is its frame of that time."""
         if not _rows.is_one(self.frames):
             partners = partners * self.frames + _rows.indices(self.count) % self.frames
         return super().mix(kernel, partners, parameter)

@@ -77,8 +77,8 @@ def _warn_if_rescaled(layer: Augmentation, images: keras.KerasTensor) -> None:
             before = compat.producer(before.input)[0]
         warnings.warn(
             f"{layer._label()} takes pixels from 0 to 255, but comes after "
-            f"{before.name!r}, which rescales them. Put it first, or pass the range that "
-            "it gets, such as `value_range=(0, 1)`.",
+            f"{before.name!r}, which rescales them. Put it first, or pass the range "
+            "that it gets, such as `value_range=(0, 1)`.",
             stacklevel=4,
         )
 
@@ -92,5 +92,5 @@ def _rescales(layer: Any) -> bool:
         is_off = ranges.contradicts(ends.min(), ends.max(), ranges.UINT8_RANGE)
         return bool(is_off and not is_wider)
     if isinstance(layer, LayerWithOptions):
-        return any(Trait.LEAVES_RANGE in one._traits() for one in layer._walk())  # type: ignore[attr-defined]
+        return any(Trait.LEAVES_RANGE in one._traits() for one in layer._walk())
     return isinstance(layer, keras.layers.Normalization)

@@ -3,7 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import keras
 import numpy as np
@@ -43,7 +43,7 @@ class LayerWithOptions(Configured, keras.layers.Layer):
 
     # Arguments that are saved only where they differ from these defaults. A stored
     # search knows its layers by their settings, so a new argument belongs here.
-    _DEFAULTS: dict[str, Any] = {}  # noqa: RUF012
+    _DEFAULTS: ClassVar[dict[str, Any]] = {}
 
     def __init__(
         self,

@@ -64,10 +64,11 @@ def array_fields(data: Any, roles: Roles, any_rank: bool) -> tuple[Fields, int]:
     ranges.check_dtype(images.dtype, with_16_bits=True)
     any_rank = any_rank and not roles.is_given
     if (len(shape) < 2 if any_rank else len(shape) != roles.rank + 1) or not shape[0]:
+        rank = "2 or more" if any_rank else roles.rank + 1
         raise ValueError(
-            f"An array to stream must have rank {'2 or more' if any_rank else roles.rank + 1}"
-            f" and at least one {roles.kind}. Received: shape={shape}. Grey images need a "
-            "channel axis, `images[..., None]`, and clips, volumes and series `roles`."
+            f"An array to stream must have rank {rank} and at least one {roles.kind}. "
+            f"Received: shape={shape}. Grey images need a channel axis, "
+            "`images[..., None]`, and clips, volumes and series `roles`."
         )
     rows, count = source.rows()
     return (fields | rows if roles.is_given else roles.split(rows)), count

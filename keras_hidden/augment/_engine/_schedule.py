@@ -74,8 +74,12 @@ def at(value: float | Schedule, epoch: Tensor | None) -> Tensor:
     return ops.convert_to_tensor(value, "float32")
 
 
+def values(value: float | Schedule) -> list[float]:
+    return value.values if isinstance(value, Schedule) else [value]
+
+
 def highest(value: float | Schedule) -> float:
-    return max(value.values) if isinstance(value, Schedule) else value
+    return max(values(value))
 
 
 def config(value: float | Schedule) -> Any:

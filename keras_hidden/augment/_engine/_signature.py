@@ -153,11 +153,12 @@ class Signature:
                 or 0 in shape[-axes - 1 :]
             ):
                 layout = "channels, {}" if self._first else "{}, channels"
+                names = layout.format(_AXIS_NAMES[role])
                 raise ValueError(
-                    f"The role {role!r} has the axes ({layout.format(_AXIS_NAMES[role])}"
-                    "), after a batch axis in a batch or a model. None may be empty, and "
-                    f"the number of channels must be known. Received: shape={shape}. For "
-                    "one channel, add its axis with `x[..., None]`."
+                    f"The role {role!r} has the axes ({names}), after a batch axis in "
+                    "a batch or a model. None may be empty, and the number of channels "
+                    f"must be known. Received: shape={shape}. For one channel, add its "
+                    "axis with `x[..., None]`."
                 )
             self._take_picture(key, value, grid)
         for key, value in having(fields, LABELS, "value").items():
@@ -210,9 +211,9 @@ class Signature:
         misplaced = not is_given and _element.misplaced_target(fields, self._first)
         if misplaced and mover:
             raise ValueError(
-                f"{mover} moves pixels, and received {misplaced}. {_element.NAME_ROLES}, "
-                "or pass a dict with the keys 'images' and 'segmentation_masks' or "
-                "'bounding_boxes'."
+                f"{mover} moves pixels, and received {misplaced}. "
+                f"{_element.NAME_ROLES}, or pass a dict with the keys 'images' and "
+                "'segmentation_masks' or 'bounding_boxes'."
             )
         if mover and not is_given and not layer._takes_any_rank():
             _element.warn_of_unmoved_parts(fields, len(self._batch), mover)
@@ -255,13 +256,13 @@ class Signature:
         value = _targets.dense(f"The {key}" if is_given else "Masks", value)
         shape = tuple(value.shape)
         # A clip may have a mask for each frame, or one for all.
-        grids = [
+        readings = [
             Grid.of(shape, len(own.batch), has_frames, len(own.size), self._first)
             for has_frames in ((True, False) if own.frames else (False,))
         ]
         grids = [
             grid
-            for grid in grids
+            for grid in readings
             if grid is not None
             and checks.shapes_agree(grid.batch, own.batch)
             and (not grid.frames or checks.shapes_agree(grid.frames, own.frames))

@@ -107,8 +107,8 @@ class Pipeline:
         if self._batch_size is not None and self._is_batched(spec):
             raise ValueError(
                 "`batch_size` was given, but the dataset is batched already: its "
-                f"images have shape {spec.shape}. Leave `batch_size` out, or for clips and "
-                "volumes give the layer `roles`."
+                f"images have shape {spec.shape}. Leave `batch_size` out, or for "
+                "clips and volumes give the layer `roles`."
             )
         if _reading.is_encoded(spec):
             return self._from_encoded(data, self._is_batched(spec))

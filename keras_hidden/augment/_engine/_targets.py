@@ -72,7 +72,7 @@ def padded(value: Any) -> Any:
     result = np.full((len(rows), *shape), padding_of(dtype) or 0, dtype)
     for place, row in enumerate(rows):
         if row.size:
-            result[(place, *map(slice, row.shape))] = row
+            result[place, ...][tuple(map(slice, row.shape))] = row
     return result
 
 

@@ -17,7 +17,7 @@ from keras_hidden.augment._engine import (
     Scheduled,
     Trait,
 )
-from keras_hidden.augment._policies import _policy_layer
+from keras_hidden.augment._policies import _drawn_steps
 from keras_hidden.augment.kernels import _images, _ops, _rows, _steps, _warp
 
 # The enhancements are not among the defaults: they overlap the corruption benchmarks.
@@ -64,14 +64,14 @@ def _aug_mix(
         drawn = seeds.uniform_from_keys(keys, chains * each, purpose)
         return ops.reshape(drawn, (count * chains, each))
 
-    choice = _policy_layer.pick(draw("op"), len(names))
+    choice = _drawn_steps.pick(draw("op"), len(names))
     r = (0.1 + _rows.unfused_product(draw("magnitude"), severity - 0.1)) / 10
     sign, values = ops.where(draw("coin") < 0.5, 1.0, -1.0), ops.zeros_like(r)
     for index, op in enumerate(names):
         parameter = _parameter(op, r, sign, height, width)
         values = ops.where(ops.equal(choice, index), parameter, values)
     codes = ops.take(np.array([_ops.CODES[op] for op in names], "int32"), choice)
-    length = depth[0] + _policy_layer.pick(draw("depth", 1), slots - depth[0] + 1)
+    length = depth[0] + _drawn_steps.pick(draw("depth", 1), slots - depth[0] + 1)
     fires = (length > _rows.indices(slots)) & ops.repeat(keys > 0, chains)[:, None]
 
     is_float = keras.backend.is_float_dtype(rows.dtype)
@@ -192,9 +192,9 @@ class AugMix(Augmentation):
         )
 
     def _check_channels(self, channels: int) -> None:
-        _policy_layer.check_channels(self.ops, channels)
+        _drawn_steps.check_channels(self.ops, channels)
 
     def _traits(self) -> Trait:
         # Chains that warp differently leave an object in several places at once.
-        warps = Trait.MOVES in _policy_layer.traits_of(self.ops)
+        warps = Trait.MOVES in _drawn_steps.traits_of(self.ops)
         return Trait.READS_RANGE | (Trait.REFUSES_TARGETS if warps else Trait.NONE)

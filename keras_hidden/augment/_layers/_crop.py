@@ -1,7 +1,7 @@
 """Random cropping, with optional padding."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
 from keras import ops
@@ -42,7 +42,7 @@ class RandomCrop(_cropping.Crop):
     """
 
     _ARGUMENTS = ("size", "padding", "fill_value")
-    _DEFAULTS = {"pad_if_needed": False, "border": "fill"}
+    _DEFAULTS: ClassVar = {"pad_if_needed": False, "border": "fill"}
 
     def __init__(
         self,
@@ -60,7 +60,7 @@ class RandomCrop(_cropping.Crop):
         self.border = _warp.check_border(border)
         self.fill_value = _images.check_fill(fill_value)
 
-    def _axes(self, sides: Sequence[Any]) -> Iterator[tuple[Any, int, int]]:
+    def _axes(self, sides: Sequence[Any]) -> Iterator[tuple[Any, int, Any]]:
         """For each, the picture's side, the padding and the output's side."""
         paddings = _cropping.sides_for("padding", self.padding, len(sides))
         return zip(sides, paddings, self._size_for(sides), strict=True)

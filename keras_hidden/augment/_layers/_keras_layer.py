@@ -127,8 +127,8 @@ class KerasLayerAdapter(Augmentation):
         super()._check_roles(roles)
         if "video" in roles.leaves and self._generators():
             raise ValueError(
-                f"{self._label()} would draw anew for each frame of a video. Use a layer "
-                "of `kh.augment`, or subclass `Augmentation`."
+                f"{self._label()} would draw anew for each frame of a video. Use a "
+                "layer of `kh.augment`, or subclass `Augmentation`."
             )
 
     def _pixels(self, batch: ImageBatch, training: bool) -> Tensor:

@@ -66,10 +66,9 @@ class GaussianNoise(Noise):
         self.stddev = self._scheduled("stddev", stddev, (0, math.inf))
 
     def apply(self, images: ImageBatch, keys: Tensor) -> ImageBatch:
-        if (images.dtype == "uint8" or images.is_16_bit) and 0 < highest(
-            self.stddev
-        ) < 0.5:
-            fix = "On integers it counts levels, and less is rounded away. Multiply by 255."
+        is_whole = images.dtype == "uint8" or images.is_16_bit
+        if is_whole and 0 < highest(self.stddev) < 0.5:
+            fix = "It counts levels, and integers round less away. Multiply by 255."
             raise checks.invalid("stddev", "at least 0.5", self.stddev, fix)
         stddev = _rows.float32(images.active) * images.at_epoch(self.stddev)
         limits = images.value_range if images.range_is_given else None

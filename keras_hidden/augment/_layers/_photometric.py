@@ -103,7 +103,7 @@ def _sharpen(
     _, height, width = _rows.geometry(rows, channels)
     values = _rows.to_working_dtype(rows)
     padded = ops.pad(values, [[0, 0], [1, 1], [channels, channels]])
-    down = sum(padded[:, i : i + height] for i in range(3))
+    down: Tensor = sum(padded[:, i : i + height] for i in range(3))
     around = sum(down[:, :, i * channels : (i + width) * channels] for i in range(3))
     smooth, factor = (around + 4 * values) / 13, _rows.to_working_dtype(factor, rows)
     sharp = ops.clip(smooth + _rows.per_image(factor) * (values - smooth), *limits)

@@ -1,7 +1,7 @@
 """Resizing."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
 from keras import ops
@@ -42,7 +42,7 @@ class Resize(_cropping.Crop):
     """
 
     _ARGUMENTS = ("size", "fit", "fill_value")
-    _DEFAULTS = {"interpolation": "bilinear"}
+    _DEFAULTS: ClassVar = {"interpolation": "bilinear"}
 
     def __init__(
         self,

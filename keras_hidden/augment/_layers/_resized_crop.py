@@ -1,7 +1,7 @@
 """Inception's random resized crop."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
 import numpy as np
@@ -44,7 +44,7 @@ class RandomResizedCrop(_cropping.Crop):
     """
 
     _ARGUMENTS = ("size", "area", "ratio", "center_share")
-    _DEFAULTS = {"interpolation": "bilinear"}
+    _DEFAULTS: ClassVar = {"interpolation": "bilinear"}
 
     def __init__(
         self,

@@ -1,7 +1,7 @@
 """Random affine and perspective warps."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
 import numpy as np
@@ -21,7 +21,7 @@ from keras_hidden.augment.kernels import _boxes, _images, _rows, _warp
 
 class Warp(Augmentation):
     _ARGUMENTS: tuple[str, ...] = ("interpolation", "fill_value")
-    _DEFAULTS: dict[str, Any] = {"border": "fill"}
+    _DEFAULTS: ClassVar[dict[str, Any]] = {"border": "fill"}
 
     def __init__(
         self, interpolation: str, fill_value: _images.Fill, border: str, **kwargs: Any
@@ -71,7 +71,7 @@ class RandomAffine(Warp):
         "zoom",
         "magnitude",
     )
-    _DEFAULTS = Warp._DEFAULTS | {"axes": None}
+    _DEFAULTS: ClassVar = Warp._DEFAULTS | {"axes": None}
     _SERVES = ("image", "video", "volume")
 
     def __init__(

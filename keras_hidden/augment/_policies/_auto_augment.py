@@ -12,9 +12,10 @@ from keras_hidden.augment._engine import (
     ImageBatch,
     Trait,
 )
-from keras_hidden.augment._policies import _policy_layer, _policy_table
+from keras_hidden.augment._policies import _drawn_steps, _own_ops, _policy_table
+from keras_hidden.augment._policies._drawn_steps import Source
 from keras_hidden.augment._policies._policy import Policy, PolicySchedule
-from keras_hidden.augment._policies._policy_layer import PolicyLayer, Source
+from keras_hidden.augment._policies._policy_layer import PolicyLayer
 
 _NO_EPOCHS = (
     "A PolicySchedule needs the epoch, which only `layer.stream(data)` knows. "
@@ -30,6 +31,7 @@ class _Uses:
     without_epochs: bool = False
     with_unmoved_targets: bool = False
     without_box_ops: bool = False
+    is_traced: bool = False
 
 
 def _names(policy: Policy | PolicySchedule) -> set[str]:
@@ -59,8 +61,7 @@ class AutoAugment(PolicyLayer):
     Args:
         policy: `"imagenet"`, `"cifar10"`, `"svhn"` or `"detection_v0"`, a `Policy`,
             or, for `stream`, a `PolicySchedule`.
-        **kwargs: `interpolation` (`"nearest"`, `"bilinear"` or `"bicubic"`), `fill_value`, and
-            the options of every augmentation, such as `probability` and `seed`.
+        **kwargs: As for `RandAugment`.
 
     Example:
         >>> layer = kh.augment.AutoAugment("cifar10")
@@ -80,6 +81,8 @@ class AutoAugment(PolicyLayer):
         super().__init__(**kwargs)
         self._policy = _resolve(policy)
         self._uses = _Uses()
+        # Those of every policy that it has had, so that it can go back to any.
+        self._ops_of_users = tuple(_own_ops.among(_names(self._policy)))
         policies = _policy_table.per_epoch(self._policy)
         self._slots = max(_policy_table.MIN_SLOTS, _policy_table.slots_needed(policies))
         table = _policy_table.make(self._policy, _policy_table.MIN_ROWS)
@@ -113,10 +116,10 @@ class AutoAugment(PolicyLayer):
                 "new layer with `AutoAugment(policy)`."
             )
         for channels in self._uses.channels:
-            _policy_layer.check_channels(names, channels)
+            _drawn_steps.check_channels(names, channels)
         if isinstance(policy, PolicySchedule) and self._uses.without_epochs:
             raise ValueError(_NO_EPOCHS)
-        traits = _policy_layer.traits_of(names)
+        traits = _drawn_steps.traits_of(names)
         if self._uses.without_box_ops and Trait.NEEDS_BOXES in traits:
             raise ValueError(
                 "This layer is in use without box-only ops, and cannot take them up. "
@@ -127,11 +130,22 @@ class AutoAugment(PolicyLayer):
                 "This layer is in use on data with masks or boxes, which the policy's "
                 "geometric ops would leave behind. Make a new layer for that policy."
             )
+        new = [op for op in _own_ops.among(names) if op not in self._ops_of_users]
+        if new and self._uses.is_traced:
+            raise ValueError(
+                f"This layer is in use without {new[0]}, and cannot take it up. Make a "
+                "new layer with `AutoAugment(policy)`."
+            )
+        kept = [op for op in self._ops_of_users if op.name not in {x.name for x in new}]
+        self._ops_of_users = (*kept, *new)
         self._table.assign(table)
         self._policy = policy
 
     def _op_names(self) -> Collection[str]:
         return _names(self.policy)
+
+    def _own_ops(self) -> list[_own_ops.Op]:
+        return list(self._ops_of_users)
 
     def _traits(self) -> Trait:
         follows = isinstance(self.policy, PolicySchedule)
@@ -144,6 +158,7 @@ class AutoAugment(PolicyLayer):
         if images.epoch is None and isinstance(self.policy, PolicySchedule):
             raise ValueError(_NO_EPOCHS)
         if tensorflow_glue.in_graph() or not tensorflow_glue.is_backend():
+            self._uses.is_traced = True
             self._uses.channels.add(images.channels)
             self._uses.without_epochs |= images.epoch is None
             self._uses.without_box_ops |= Trait.NEEDS_BOXES not in self._traits()

@@ -10,6 +10,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from keras_hidden._core import checks
+from keras_hidden.augment._policies import _own_ops
 from keras_hidden.augment.kernels import _ops
 
 # Detection policies name the warps that move boxes apart. Here every warp does.
@@ -31,6 +32,28 @@ class Parameter(NamedTuple):
 Rule = Callable[[Fraction], Parameter]
 
 
+def check_name(op: object) -> str:
+    if own := _own_ops.find(op):
+        return own
+    try:
+        name = _ALIASES.get(op, op) if isinstance(op, str) else op
+        return checks.choice("op", name, _ops.BY_NAME)
+    except ValueError as error:
+        raise ValueError(f"{str(error).rstrip('.')}. {_own_ops.DEFINE}") from None
+
+
+def record(name: str) -> _ops.Op:
+    if isinstance(name, _own_ops.Name):
+        return _ops.Op(name, "own", moves=name.op.warp is not None)
+    return _ops.BY_NAME[name]
+
+
+def code(name: str) -> int:
+    return (
+        _own_ops.code(name.op) if isinstance(name, _own_ops.Name) else _ops.CODES[name]
+    )
+
+
 @dataclasses.dataclass(frozen=True)
 class Mapping:
     name: str
@@ -42,13 +65,14 @@ class Mapping:
     box_rules: dict[str, Rule] = dataclasses.field(default_factory=dict)
 
     def _rule(self, name: str) -> Rule | None:
+        if isinstance(name, _own_ops.Name):
+            return _linear(name.op)
         op = _ops.BY_NAME[name]
         return (self.box_rules if op.in_boxes else self.rules).get(op.family or "")
 
     def check_op(self, op: object) -> str:
-        op = _ALIASES.get(op, op) if isinstance(op, str) else op
-        name = checks.choice("op", op, _ops.BY_NAME)
-        if _ops.BY_NAME[name].family and self._rule(name) is None:
+        name = check_name(op)
+        if record(name).family and self._rule(name) is None:
             raise ValueError(
                 f"The mapping {self.name!r} has no magnitudes for {name}. Choose one "
                 "that has, such as `mapping='tpu'`."
@@ -78,6 +102,24 @@ def _either_way(
 
 def _one_way(formula: Callable[[Fraction], float | Fraction]) -> Rule:
     return lambda r: Parameter(float(formula(r)), float(formula(r)))
+
+
+def _linear(op: _own_ops.Op) -> Rule:
+    def rule(r: Fraction) -> Parameter:
+        amount = op.amounts[0] + float(r) * (op.amounts[1] - op.amounts[0])
+        return Parameter(amount, -amount if op.signed else amount)
+
+    return rule
+
+
+def _within(rule: Rule, low: float, high: float) -> Rule:
+    """For magnitudes past the scale."""
+
+    def clipped(r: Fraction) -> Parameter:
+        value, mirrored = (min(max(one, low), high) for one in rule(r)[:2])
+        return Parameter(value, mirrored)
+
+    return clipped
 
 
 def _floored(start: int, change: int) -> Rule:
@@ -113,11 +155,14 @@ _TIMM = {
     "solarize_add": _floored(0, 110),
 }
 _TIMM_INCREASING = _TIMM | {
-    "factor": _either_way(0.9, centre=1),
-    "posterize": _floored(4, -4),
-    "solarize": _floored(256, -256),
+    "factor": _within(_either_way(0.9, centre=1), 0.1, math.inf),
+    "posterize": _within(_floored(4, -4), 0, 8),
+    "solarize": _within(_floored(256, -256), 0, 256),
 }
-_RELATIVE_TRANSLATION = {"translate": _either_way(0.45, unit=SHARE_OF_SIDE)}
+_TIMM_RAND_AUGMENT = {
+    "translate": _either_way(0.45, unit=SHARE_OF_SIDE),
+    "solarize_add": _within(_TIMM["solarize_add"], 0, 128),
+}
 _WIDE_ORIGINAL = {
     "shear": _either_way(0.99),
     "translate": _either_way(32, whole=True),
@@ -154,8 +199,8 @@ FOR_POLICIES = _named(
 FOR_RAND_AUGMENT = _named(
     Mapping("torchvision", 30, _TORCHVISION),
     Mapping("tpu", 10, _tpu(100, 40), limit=30, box_rules=_tpu(120, 50)),
-    Mapping("timm", 10, _TIMM | _RELATIVE_TRANSLATION),
-    Mapping("timm_increasing", 10, _TIMM_INCREASING | _RELATIVE_TRANSLATION),
+    Mapping("timm", 10, _TIMM | _TIMM_RAND_AUGMENT),
+    Mapping("timm_increasing", 10, _TIMM_INCREASING | _TIMM_RAND_AUGMENT),
 )
 FOR_TRIVIAL_AUGMENT = _named(
     Mapping("original", 30, _WIDE_ORIGINAL),

@@ -144,7 +144,7 @@ def _step(step: Any, mapping: _mappings.Mapping) -> Step:
         raise checks.invalid("step", "(op, probability, magnitude)", step, fix)
     op = mapping.check_op(step[0])
     probability = checks.number("probability", step[1], 0, 1)
-    if not _ops.BY_NAME[op].family and step[2] is None:
+    if not _mappings.record(op).family and step[2] is None:
         return Step(op, probability, None)
     return Step(op, probability, mapping.check_magnitude(step[2]))
 
@@ -156,8 +156,8 @@ class Policy(Document):
 
     Args:
         sub_policies: A list of sub-policies, each a list of steps
-            `(op, probability, magnitude)`. Ops that take no magnitude ignore it,
-            and accept `None`.
+            `(op, probability, magnitude)`. An op is a name, or an `Op` of your own.
+            Those that take no magnitude ignore it, and accept `None`.
         mapping: Whose meaning the magnitudes have: `"torchvision"` (0 to 9), or
             on 0 to 10 `"original"`, `"tpu"`, `"timm"`, `"timm_increasing"` or
             `"timm_original"`.

@@ -19,8 +19,8 @@ from keras import ops
 from keras_hidden._core import seeds
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment._policies import _mappings
+from keras_hidden.augment._policies._drawn_steps import encode, pick
 from keras_hidden.augment._policies._policy import MAX_STEPS, Policy, PolicySchedule
-from keras_hidden.augment._policies._policy_layer import encode, pick
 from keras_hidden.augment.kernels import _ops
 
 _STEPS, _SUB_POLICIES, _EPOCHS, _HEADER = slice(0, 6), slice(6, 8), slice(8, 11), 11

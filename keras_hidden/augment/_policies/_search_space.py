@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
-from keras import ops
+from keras import ops, tree
 
 from keras_hidden._core import checks
 from keras_hidden._core.seeds import Draws
@@ -14,8 +14,8 @@ from keras_hidden.augment._engine import (
     ImageBatch,
     Trait,
 )
-from keras_hidden.augment._policies import _mappings, _policy_layer
-from keras_hidden.augment._policies._policy_layer import PolicyLayer
+from keras_hidden.augment._policies import _drawn_steps, _mappings, _own_ops
+from keras_hidden.augment._policies._policy_layer import Drawn, PolicyLayer
 from keras_hidden.augment.kernels import _ops
 
 # The papers' search space, and the scale of its magnitudes, from 0 to 10.
@@ -30,7 +30,14 @@ def check_names(names: Any) -> tuple[str, ...]:
         return SEARCHED
     if not isinstance(names, list | tuple) or not names:
         raise checks.invalid("ops", "a list of the names of ops", names)
-    return tuple(dict.fromkeys(checks.choice("ops", name, SEARCHED) for name in names))
+    checked = (
+        _own_ops.find(one) or checks.choice("ops", one, SEARCHED) for one in names
+    )
+    return tuple(dict.fromkeys(checked))
+
+
+def own_ops(names: Sequence[str]) -> list[_own_ops.Op]:
+    return _own_ops.among(names)
 
 
 class SampledOps(PolicyLayer):
@@ -45,12 +52,15 @@ class SampledOps(PolicyLayer):
     ) -> None:
         super().__init__(**kwargs)
         self._names, self._levels, self._count = tuple(names), len(magnitudes), count
-        mapping, encode = _mappings.FOR_POLICIES[MAPPING], _policy_layer.encode
+        mapping, encode = _mappings.FOR_POLICIES[MAPPING], _drawn_steps.encode
         steps = [encode(mapping, name, m) for name in names for m in magnitudes]
         self._steps = np.array(steps, "float32")
 
     def _op_names(self) -> Collection[str]:
         return self._names
+
+    def _compiled_names(self) -> tuple[str, ...]:
+        return tuple(name for name in _ops.IMAGE_OPS if name in self._names)
 
     def _traits(self) -> Trait:
         return super()._traits() | Trait.REFUSES_TARGETS
@@ -73,15 +83,19 @@ class SampledOps(PolicyLayer):
         steps = ops.reshape(steps, (-1, self._count, self._steps.shape[1]))
 
         def apply(images: ImageBatch) -> ImageBatch:
+            if self._own_ops():
+                decoded = _drawn_steps.decode(steps, keys, batch.size)
+                drawn = tree.map_structure(images.per_frame, Drawn(keys, decoded))
+                return self.apply(images, drawn)
             return images.run_per_example(
-                _policy_layer.apply_encoded,
+                _drawn_steps.apply_encoded,
                 keys,
                 steps,
                 shared=[images.fill(self.fill_value, as_levels=True)],
                 interpolation=self.interpolation,
                 value_range=images.value_range,
                 batched=images.is_batched,
-                names=tuple(name for name in _ops.IMAGE_OPS if name in self._names),
+                names=self._compiled_names(),
             )
 
         return batch.map_pictures(apply)

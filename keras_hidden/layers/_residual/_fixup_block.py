@@ -143,7 +143,7 @@ class FixupBlock(Configured, layers.Layer):
         return rate_scaled(self._stored, self._start, self.learning_rate_multiplier)
 
     def _check_sizes(
-        self, plan: list[tuple[int, int, int]], fed: int, axes: int
+        self, plan: list[tuple[int, int, int]], fed: Any, axes: int
     ) -> None:
         """`fed` is the number of input channels, and `axes` that of spatial axes."""
         for width, size, _ in plan:

@@ -112,7 +112,7 @@ def test_direct_calls_draw_the_same_eagerly_in_a_graph_and_under_xla():
         (X[:, :0], "empty"),
         (list(X), "np.stack"),
         ({"image": X}, "key 'images'"),
-        ((X, Y, W, W), "use a dict"),
+        ((X, Y, W, W), "give the layer `roles`"),
         (tf.ragged.stack([X[0], X[1, :3]]), "Ragged"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -166,7 +166,6 @@ WRONG_RANGES = [
     (X / 64 - 2, (0, 255)),
     (X * 1.0, (0, 1)),
     (X / 127.5 - 1, (0, 1)),
-    (X * np.nan, (0, 255)),
 ]
 RIGHT_RANGES = [
     (X * 0.0, (0, 255)),

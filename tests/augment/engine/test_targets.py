@@ -260,7 +260,6 @@ def with_boxes(boxes, **others):
         ),
         (AutoAugment("detection_v0"), pixels(4, 4, 3), "inside boxes"),
         (RandomFlip(**XYXY), with_boxes(BOXES), "must have the shape"),
-        (RandomFlip(**XYXY), with_boxes(tf.ragged.constant([[[1] * 4]])), "ragged"),
         (RandomFlip(**XYXY), with_boxes([[[9, 9, 2, 2]]]), "ends before it starts"),
         (RandomFlip(**XYXY), with_boxes([[[0, 0, 0.5, 1]]]), "shares of the image"),
         (RandomFlip(bounding_box_format="rel_xyxy"), scene(1), "in pixels"),

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 from keras_hidden import augment
-from keras_hidden.augment._policies import _policy_layer
+from keras_hidden.augment._policies import _drawn_steps
 from keras_hidden.augment.kernels import _form, _ops
 from tests.support import ROOT, assert_same_arrays, pixels
 
@@ -70,7 +70,7 @@ def test_a_model_that_tf_data_maps_keeps_the_form_for_a_cpu(wrap, monkeypatch):
         forms.append(batched)
         return rows
 
-    monkeypatch.setattr(_policy_layer, "_draw_and_apply", record)
+    monkeypatch.setattr(_drawn_steps, "draw_and_apply", record)
     x = pixels(2, 4, 4, 3)
     model = keras.Sequential([keras.Input((4, 4, 3)), augment.RandAugment()])
     tf.data.Dataset.from_tensors(x).map(wrap(lambda x: model(x, training=True)))

@@ -341,7 +341,7 @@ def test_every_argument_of_another_rank_or_too_short_is_refused(name):
         ("resized_crop_packed", {1: np.int64([0, 49])}, "within the pixels"),
         ("resized_crop_packed", {1: np.int64([0, -(2**63)])}, "within the pixels"),
         ("resized_crop_packed", {2: [[4, 4], [2**31 - 1] * 2]}, "fewer than"),
-        ("draw_steps", {1: np.ones((2, 6), "float32")}, "list of steps"),
+        ("draw_steps", {1: np.ones((2, 7), "float32")}, "list of steps"),
         ("draw_steps", {4: 129}, "salt for every draw"),
         ("draw_steps", {4: -1}, "salt for every draw"),
         ("draw_rectangles", {4: -1}, "too many tries"),

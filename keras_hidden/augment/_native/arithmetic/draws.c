@@ -19,8 +19,7 @@ static float draw(const StepSource *source, int32_t key, int purpose, int64_t in
 }
 
 static const float *row_of(const StepSource *source, int64_t row) {
-    int64_t columns = source->kind == FROM_POLICY ? POLICY_COLUMNS : STEP_COLUMNS;
-    return source->table + clamp(row, 0, source->rows - 1) * columns;
+    return source->table + clamp(row, 0, source->rows - 1) * source->kind;
 }
 
 static void put_step(const StepSource *source, int32_t key, int64_t slot,
@@ -100,7 +99,10 @@ void draw_steps(const StepSource *source, int32_t key, DrawnSteps drawn) {
     }
     for (int64_t slot = 0; slot < source->slots; slot++) {
         int64_t row = to_integer(draw(source, key, FOR_OP, slot) * (float)source->rows);
-        put_step(source, key, slot, row_of(source, row), drawn);
+        const float *step = row_of(source, row);
+        bool fires = source->kind == FROM_LIST ||
+                     draw(source, key, FOR_FIRE, slot) < step[PROBABILITY];
+        put_step(source, key, slot, fires ? step : NO_STEP, drawn);
     }
 }
 

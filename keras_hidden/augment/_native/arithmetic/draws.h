@@ -5,10 +5,11 @@
 
 #include "image.h"
 
-/* Where steps come from: a `Source` of _policies/_policy_layer.py. */
-typedef enum { FROM_LIST, FROM_POLICY } TableKind;
+/* Where steps come from: a `Source` of _policies/_drawn_steps.py. The kind of a table
+ * is its number of columns. */
+typedef enum { FROM_LIST = 5, FROM_LIST_BY_CHANCE = 6, FROM_POLICY = 12 } TableKind;
 
-enum { STEP_COLUMNS = 5, POLICY_COLUMNS = 12, MOST_IN_BUDGET = 128 };
+enum { STEP_COLUMNS = 5, MOST_IN_BUDGET = 128 };
 
 /* The rows of `salts`, in the order of `_PURPOSES` there. */
 enum {

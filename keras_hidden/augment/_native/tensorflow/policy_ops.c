@@ -11,7 +11,9 @@ static void run_draw_steps(Call *call) {
     Size size = take_size(call);
     int64_t count = keys.shape.sizes[0], salt_count = salts.shape.sizes[1];
     int64_t rows = table.shape.sizes[0], columns = table.shape.sizes[1];
-    require(call, rows > 0 && (columns == STEP_COLUMNS || columns == POLICY_COLUMNS),
+    require(call,
+            rows > 0 && (columns == FROM_LIST || columns == FROM_LIST_BY_CHANCE ||
+                         columns == FROM_POLICY),
             "The table must be a list of steps, or a policy.");
     require(call, 0 <= slots && slots <= salt_count && MOST_IN_BUDGET <= salt_count,
             "There must be a salt for every draw.");
@@ -22,7 +24,7 @@ static void run_draw_steps(Call *call) {
     if (call->failed || slots == 0) {
         return;
     }
-    StepSource source = {.kind = columns == POLICY_COLUMNS ? FROM_POLICY : FROM_LIST,
+    StepSource source = {.kind = (TableKind)columns,
                          .table = table.data,
                          .rows = rows,
                          .slots = slots,
