@@ -129,6 +129,9 @@ REQUIRED_NUMBERS = {
 # What an export, or all of a package, needs besides or instead.
 SPECIAL = {
     "augment.ColorJitter": {"hue": lambda: 0.1},
+    "augment.Lambda": {"function": lambda: keras.ops.sqrt},
+    "augment.Op": {"name": lambda: "Add", "function": lambda: keras.ops.add},
+    "augment.PolicyOp": {"op": lambda: "Rotate", "amount": lambda: 10.0},
     "augment.RandomAffine": {"degrees": lambda: 10.0},
     "augment.SamplePairing": {"epochs": lambda: (0, 9)},
     "initializers": {"input_axes": lambda: [0], "output_axes": lambda: [1]},

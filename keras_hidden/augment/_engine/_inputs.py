@@ -49,6 +49,8 @@ def augment(
     adapter = InputAdapter(layer, fields, False, may_train=seed is not None)
     if seed is not None or layer._find(Trait.LEAVES_RANGE):
         adapter.warn_of_wrong_range()
+    # Boxes that are only read come out as arrays too.
+    fields = fields | adapter.used
     if in_host_graph:
         return fields | adapter.run_on_host(seed, epoch)
     draws = None if seed is None else Draws(layer._generator, seed)

@@ -7,21 +7,17 @@ and by default the middle of `value_range`. With `border="reflect"` the image is
 mirrored about its edges instead.
 """
 
-import dataclasses
-import functools
 from typing import Any
 
-import numpy as np
 from keras import ops
 
-from keras_hidden._core import checks, compiling, tensorflow_glue
+from keras_hidden._core import tensorflow_glue
 from keras_hidden._core.data import ranges
 from keras_hidden._core.data.ranges import ValueRange
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment.kernels import _images, _ops, _steps, _warp, _window
-from keras_hidden.augment.kernels._images import Fill
-
 from keras_hidden.augment.kernels._call import Call, check_size
+from keras_hidden.augment.kernels._images import Fill
 
 
 @tensorflow_glue.without_autograph

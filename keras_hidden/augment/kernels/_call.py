@@ -9,10 +9,8 @@ from keras import ops
 
 from keras_hidden._core import checks, compiling, tensorflow_glue
 from keras_hidden._core.data import ranges
-from keras_hidden._core.data.ranges import ValueRange
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment.kernels import _images, _ops, _steps, _warp, _window
-from keras_hidden.augment.kernels._images import Fill
+from keras_hidden.augment.kernels import _images, _warp
 
 _LONGEST_SIDE = 16_384
 _printed = functools.cache(tensorflow_glue.Counter)
@@ -90,5 +88,3 @@ def check_size(size: Any, low: int) -> tuple[int, int]:
     if max(sides) > _LONGEST_SIDE:
         raise checks.invalid("size", f"at most {_LONGEST_SIDE:,} pixels a side", size)
     return sides
-
-

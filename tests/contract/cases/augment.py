@@ -24,6 +24,7 @@ def one_of_the_images(alternatives):
     def check(layer, x, y):
         for image, result in zip(x, y, strict=True):
             assert any(np.array_equal(result, one) for one in alternatives(image))
+        assert not np.array_equal(x, y)
 
     return check
 
@@ -38,6 +39,19 @@ def holes(image):
         result = image.copy()
         result[max(row - 2, 0) : row + 2, max(column - 2, 0) : column + 2] = 127.5
         yield result
+
+
+def all_of_the_images(alternatives):
+    """A larger batch of one image must show every one of them."""
+
+    def check(layer, x, y):
+        one_of_the_images(alternatives)(layer, x, y)
+        results = np.array(layer(np.stack([x[0]] * 48), training=True))
+        assert {one.tobytes() for one in results} == {
+            one.tobytes() for one in alternatives(x[0])
+        }
+
+    return check
 
 
 def group(kind, **options):
@@ -99,7 +113,7 @@ CASES = [
     case(
         export="augment.RandomFlip",
         make=augment.RandomFlip,
-        reference=one_of_the_images(lambda x: [x, x[:, ::-1]]),
+        reference=all_of_the_images(lambda x: [x, x[:, ::-1]]),
         refusals=[(lambda: augment.RandomFlip("both"), "mode='both'")],
     ),
     case(
@@ -114,7 +128,7 @@ CASES = [
     case(
         export="augment.Compose",
         make=functools.partial(group, augment.Compose),
-        reference=one_of_the_images(lambda x: [x, x[::-1], x[:, ::-1], x[::-1, ::-1]]),
+        reference=all_of_the_images(lambda x: [x, x[::-1], x[:, ::-1], x[::-1, ::-1]]),
         refusals=[
             (lambda: augment.Compose([]), "at least one"),
             (lambda: augment.Compose([augment.RandomFlip]), "nothing else"),
@@ -123,7 +137,7 @@ CASES = [
     case(
         export="augment.OneOf",
         make=functools.partial(group, augment.OneOf),
-        reference=one_of_the_images(lambda x: [x, x[::-1], x[:, ::-1]]),
+        reference=all_of_the_images(lambda x: [x, x[::-1], x[:, ::-1]]),
         refusals=[(lambda: augment.OneOf(augment.RandomFlip()), "a list")],
     ),
 ]
