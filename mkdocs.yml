@@ -65,7 +65,7 @@ nav:
       - mixing.md
       - policy-layers.md
       - policies.md
-      - masks-and-boxes.md
+      - roles.md
       - search.md
       - training.md
       - tables.md

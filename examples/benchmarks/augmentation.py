@@ -28,7 +28,7 @@ from typing import Any
 
 import numpy as np
 from contenders import CONTENDERS
-from contenders.work import PIPELINES, TECHNIQUES, Work
+from contenders.work import PIPELINES, TECHNIQUES, WITH_TARGETS, Work
 from photographs import jpeg_files, large_files, photographs
 
 WARM_UP_SECONDS = 0.5
@@ -202,7 +202,7 @@ def main() -> None:
 
     @functools.cache
     def files_for(technique: str) -> list[str]:
-        if technique not in PIPELINES:
+        if technique not in (*PIPELINES, *WITH_TARGETS):
             return []
         files = jpeg_files(options.data, pathlib.Path(scratch.name))
         if technique == "LargePipeline":

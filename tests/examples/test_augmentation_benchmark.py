@@ -7,7 +7,7 @@ from contenders.work import Work
 from photographs import jpeg_files, large_files
 from PIL import Image
 
-from tests.support import python
+from tests.support import pixels, python
 
 
 @pytest.mark.slow
@@ -37,6 +37,23 @@ def test_a_whole_pipeline_gives_crops_of_the_files_and_mixed_labels(
     images, labels = next(CONTENDERS["keras_hidden"].prepare(work)())
     assert images.shape == (4, 14, 14, 3)
     np.testing.assert_allclose(np.sum(labels[:, :4], 1), 1, atol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("technique", ["Segmentation", "Detection"])
+def test_a_recipe_with_targets_gives_them_for_every_image(technique, tmp_path):
+    work = Work(technique, np.zeros((1, 14, 14, 3)), 4, jpeg_files(None, tmp_path)[:4])
+    images, targets, *_ = next(CONTENDERS["keras_hidden"].prepare(work)())
+    assert images.shape == (4, 14, 14, 3)
+    assert targets.shape[::2] == (4, 14 if technique == "Segmentation" else 4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("technique", "draws"), [("Clips", 2), ("Frames", 32)])
+def test_clips_have_16_frames_with_one_draw(technique, draws):
+    work = Work(technique, np.repeat(pixels(1, 40, 40, 3), 32, 0), 32)
+    frames = next(CONTENDERS["keras_hidden"].prepare(work)())
+    assert len(frames) == 32 and len(np.unique(frames, axis=0)) == draws
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ end with a batch: uint8, unless the library cannot give that.
 flips, and applies RandAugment and CutMix. albumentations and DALI have no CutMix, and
 get one in NumPy; albumentations resizes without antialiasing. "CachedPipeline" starts
 from the decoded images, and "LargePipeline" from files of 12 megapixels.
+`tasks` describes the recipes with masks, with boxes and for clips.
 """
 
 import dataclasses
@@ -18,7 +19,16 @@ from collections.abc import Callable
 from importlib.util import find_spec
 
 from contenders import on_dali, on_opencv, on_pillow, on_tensorflow
-from contenders.work import MIXERS, PIPELINES, POLICIES, TECHNIQUES, Batches, Work
+from contenders.work import (
+    MIXERS,
+    ON_IMAGES,
+    PIPELINES,
+    POLICIES,
+    TECHNIQUES,
+    WITH_TARGETS,
+    Batches,
+    Work,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +45,7 @@ class Contender:
     modules: tuple[str, ...]
     prepare: Callable[[Work], Batches]
     threaded: bool = False
-    techniques: tuple[str, ...] = TECHNIQUES
+    techniques: tuple[str, ...] = ON_IMAGES
 
     @property
     def installed(self) -> bool:
@@ -44,13 +54,15 @@ class Contender:
 
 
 CONTENDERS = {
-    "keras_hidden": Contender(("keras_hidden",), on_tensorflow.ours, threaded=True),
+    "keras_hidden": Contender(
+        ("keras_hidden",), on_tensorflow.ours, threaded=True, techniques=TECHNIQUES
+    ),
     "keras": Contender(
         ("keras",),
         on_tensorflow.stock,
         threaded=True,
         techniques=tuple(
-            name for name in TECHNIQUES if name not in ("AutoAugment", *PIPELINES)
+            name for name in ON_IMAGES if name not in ("AutoAugment", *PIPELINES)
         ),
     ),
     "torchvision": Contender(("torchvision",), on_pillow.torchvision),
@@ -60,7 +72,7 @@ CONTENDERS = {
     "albumentations": Contender(
         ("albumentations",),
         on_opencv.albumentations,
-        techniques=(*POLICIES, "RandomErasing", "RandomAffine"),
+        techniques=(*POLICIES, "RandomErasing", "RandomAffine", *WITH_TARGETS),
     ),
     "dali": Contender(("nvidia.dali",), on_dali.dali, techniques=POLICIES),
 }

@@ -6,7 +6,8 @@ import pathlib
 from importlib.util import find_spec
 from typing import Any
 
-from contenders.work import BASE_14, Batches, Work
+from contenders import tasks
+from contenders.work import BASE_14, WITH_TARGETS, Batches, Work
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # Or its import asks the network.
 
@@ -59,6 +60,8 @@ def albumentations(work: Work) -> Batches:
     import albumentations as a
     import cv2
 
+    if work.technique in WITH_TARGETS:
+        return tasks.albumentations(work)
     cv2.setNumThreads(1)
     if work.technique == "AutoAugment":
         # Read as a file: importing the package would add TensorFlow's memory.

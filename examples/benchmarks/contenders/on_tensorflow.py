@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from contenders.work import MIXERS, Batches, Work
+from contenders import tasks
+from contenders.work import CLIPS, MIXERS, WITH_TARGETS, Batches, Work
 
 
 def _dataset(work: Work) -> Any:
@@ -17,6 +18,10 @@ def _dataset(work: Work) -> Any:
 def ours(work: Work) -> Batches:
     from keras_hidden import augment
 
+    if work.technique in WITH_TARGETS:
+        return tasks.ours(work)
+    if work.technique in CLIPS:
+        return tasks.ours_for_clips(work)
     mixing = {"alpha": 1.0, "num_classes": 10}
     if work.files:
         members = [augment.RandomResizedCrop(work.size), augment.RandomFlip()]

@@ -12,7 +12,10 @@ Batches = Callable[[], Iterator[Any]]
 PIPELINES = ("Pipeline", "CachedPipeline", "LargePipeline")
 POLICIES = ("RandAugment", "AutoAugment", "Bilinear", *PIPELINES)
 MIXERS = ("MixUp", "CutMix")
-TECHNIQUES = (*POLICIES, "AugMix", *MIXERS, "RandomErasing", "RandomAffine")
+ON_IMAGES = (*POLICIES, "AugMix", *MIXERS, "RandomErasing", "RandomAffine")
+WITH_TARGETS = ("Segmentation", "Detection")
+CLIPS = ("Clips", "Frames")
+TECHNIQUES = (*ON_IMAGES, *WITH_TARGETS, *CLIPS)
 
 BASE_14 = [
     "Identity",

@@ -24,8 +24,7 @@ LAYERS = [
 def test_a_clip_gets_the_draw_of_an_image_in_all_its_frames(case):
     is_mixer = isinstance(case, kinds.MixerCase)
     images = pixels(6, *(case.shape[:2] if not is_mixer else (8, 8)), 3)
-    if case.export == "augment.SaltAndPepper":
-        images = images.astype("float32") / 255
+    images = images.astype("float32")
     labels, clips = np.arange(6) % 4, np.stack([images] * 3, 1)
     expected = case.make(roles=("image", "label"), seed=0)(images, labels)
     result = case.make(roles=("video", "label"), seed=0)(clips, labels)

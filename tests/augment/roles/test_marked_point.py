@@ -195,11 +195,7 @@ def test_in_series_and_volumes(kind, name):
 @pytest.mark.parametrize("name", FOR_IMAGES)
 def test_in_a_stream_of_images_that_differ_in_size(name):
     def make(**options):
-        members = [
-            FOR_IMAGES[name](),
-            augment.RandomCrop(44, pad_if_needed=True, fill_value=0),
-        ]
-        return augment.Compose(members, **options)
+        return augment.Compose([FOR_IMAGES[name](), augment.Resize(40)], **options)
 
     sizes = [(36, 36), (44, 44)] if name == "quarter turn" else [(36, 44), (48, 40)]
     examples = [
