@@ -66,6 +66,8 @@ nav:
       - policy-layers.md
       - policies.md
       - roles.md
+      - recipes.md
+      - your-own.md
       - search.md
       - training.md
       - tables.md

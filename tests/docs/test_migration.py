@@ -39,6 +39,7 @@ ROWS = {
 STRENGTHS = {
     ("keras", "RandomBrightness(f)"): (0.7, 1.3),
     ("keras", "RandomErasing(scale=f)"): (1, 1.4),
+    ("keras", "RandomShear(x)"): (0.5, 0.9),
     ("keras", "CutMix()"): (0.5, 0.9),
     ("keras", "AugMix(factor=0.3)"): (0.1, 0.9),
     ("keras", "RandAugment(factor=0.5)"): (0.1, 0.9),

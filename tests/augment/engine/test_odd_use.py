@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from keras_hidden import augment
 from keras_hidden.augment import AutoAugment, Policy
+from tests.contract import cases, kinds
 from tests.support import pixels
 
 
@@ -115,3 +116,12 @@ def test_solarize_at_magnitude_0_inverts_white_alone_as_torchvisions_does():
     levels = np.array([254, 255], "uint8").reshape(1, 2, 1)
     result = augment.RandAugment(1, 0, ops=["Solarize"])(levels)
     assert np.ravel(result).tolist() == [254, 0]
+
+
+@pytest.mark.parametrize(
+    "case",
+    [c for c in cases.ALL if isinstance(c, kinds.LayerCase) and "augment." in c.export],
+    ids=lambda case: case.export,
+)
+def test_a_batch_of_no_images_stays_one(case):
+    assert case.new()(case.batch(0)).shape[0] == 0
