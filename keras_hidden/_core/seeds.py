@@ -1,10 +1,9 @@
 """Random draws that agree eagerly, in a graph and under XLA."""
 
-import contextlib
 import hashlib
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -34,19 +33,6 @@ def make_key(purpose: str, *seeds: int | None) -> int:
 def generator(purpose: str, seed: int | None) -> np.random.Generator:
     """NumPy's, from a seed of the user's."""
     return np.random.default_rng(make_key(purpose, checks.seed(seed)))
-
-
-@contextlib.contextmanager
-def global_seed(seed: int) -> Iterator[None]:
-    """Seeds the generators that Keras takes its default seeds from, for a while."""
-    before = random.getstate(), np.random.get_state()
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-    try:
-        yield
-    finally:
-        random.setstate(before[0])
-        np.random.set_state(before[1])
 
 
 def salt(purpose: str) -> int:

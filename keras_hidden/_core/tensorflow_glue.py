@@ -112,9 +112,16 @@ def map_examples(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
         return keras.ops.map(lambda example: function(*example), tensors)
     # `keras.ops.map` would trace the function a second time to learn this spec.
     spec = tf.TensorSpec(tensors[0].shape[1:], tensors[0].dtype)
-    return tf.map_fn(
-        lambda example: function(*example), tensors, fn_output_signature=spec
-    )
+
+    def loop() -> Tensor:
+        return tf.map_fn(
+            lambda example: function(*example), tensors, fn_output_signature=spec
+        )
+
+    if spec.shape.is_fully_defined():
+        return loop()
+    # `map_fn` cannot stack no results whose shape it does not know.
+    return tf.cond(tf.shape(tensors[0])[0] > 0, loop, lambda: tensors[0])
 
 
 def _replica_context() -> Any:

@@ -109,6 +109,19 @@ def auto_augment(
     Returns:
         A result with `.policy`, `.history` and `.plot()`.
 
+    Example:
+        >>> def build_model():
+        ...     stages = [keras.layers.Flatten(), keras.layers.Dense(2, "softmax")]
+        ...     model = keras.Sequential([keras.Input((8, 8, 3)), *stages])
+        ...     model.compile("adam", "sparse_categorical_crossentropy")
+        ...     return model
+        >>> data = np.random.randint(0, 256, (20, 8, 8, 3), "uint8"), np.arange(20) % 2
+        >>> result = kh.search.auto_augment(
+        ...     build_model, data, trials=2, epochs=1, verbose=0
+        ... )
+        >>> len(result.history)
+        2
+
     Reference:
         Cubuk, Zoph, Mané, Vasudevan and Le, 2018, https://arxiv.org/abs/1805.09501
     """

@@ -141,6 +141,19 @@ def fast_auto_augment(
     Returns:
         A result with `.policy`, `.history` and `.plot()`.
 
+    Example:
+        >>> def build_model():
+        ...     stages = [keras.layers.Flatten(), keras.layers.Dense(2, "softmax")]
+        ...     model = keras.Sequential([keras.Input((8, 8, 3)), *stages])
+        ...     model.compile("adam", "sparse_categorical_crossentropy")
+        ...     return model
+        >>> data = np.random.randint(0, 256, (20, 8, 8, 3), "uint8"), np.arange(20) % 2
+        >>> result = kh.search.fast_auto_augment(
+        ...     build_model, data, trials=2, folds=1, epochs=1, verbose=0
+        ... )
+        >>> result.metric
+        'loss'
+
     Reference:
         Lim, Kim, Kim, Kim and Kim, 2019, https://arxiv.org/abs/1905.00397
     """

@@ -90,6 +90,19 @@ def population_based_augment(
     Returns:
         A result with `.policy`, which is a `PolicySchedule`, `.history` and `.plot()`.
 
+    Example:
+        >>> def build_model():
+        ...     stages = [keras.layers.Flatten(), keras.layers.Dense(2, "softmax")]
+        ...     model = keras.Sequential([keras.Input((8, 8, 3)), *stages])
+        ...     model.compile("adam", "sparse_categorical_crossentropy")
+        ...     return model
+        >>> data = np.random.randint(0, 256, (20, 8, 8, 3), "uint8"), np.arange(20) % 2
+        >>> result = kh.search.population_based_augment(
+        ...     build_model, data, population=4, epochs=2, interval=1, verbose=0
+        ... )
+        >>> type(result.policy).__name__
+        'PolicySchedule'
+
     Reference:
         Ho, Liang, Stoica, Abbeel and Chen, 2019, https://arxiv.org/abs/1905.05393
     """

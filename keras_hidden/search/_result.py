@@ -24,6 +24,11 @@ class Trial:
         error: Why it failed; else `None`.
         seconds: How long it took.
         parent: The group whose weights it started from, if any.
+
+    Example:
+        >>> trial = kh.search.Trial(0, 0, None, error="The loss is NaN.")
+        >>> trial.accuracy is None
+        True
     """
 
     step: int
@@ -55,6 +60,13 @@ class Result:
         history: Every trial, failed ones too.
         method: The name of the search.
         metric: What the trials were ranked by: `"accuracy"` or `"loss"`.
+
+    Example:
+        >>> policy = kh.augment.Policy([[("Invert", 0.5, None)]])
+        >>> trial = kh.search.Trial(0, 0, policy, accuracy=0.9, loss=0.3)
+        >>> result = kh.search.Result(policy, (trial,), "auto_augment")
+        >>> max(trial.accuracy for trial in result.history)
+        0.9
     """
 
     policy: Policy | PolicySchedule = dataclasses.field(repr=False)

@@ -23,8 +23,9 @@ class Group(NamedTuple):
     neighbours: np.ndarray
 
 
-def check_options(ratio: Any, k: Any) -> None:
-    checks.integer("k", k, 1, _limits.MOST_NEIGHBOURS)
+def check_options(ratio: Any, k: Any) -> int:
+    """Returns `k` as a plain integer."""
+    k = checks.integer("k", k, 1, _limits.MOST_NEIGHBOURS)
     shares = list(ratio.values()) if isinstance(ratio, Mapping) else [ratio]
     if not shares or not all(checks.is_number(s) and 0 < s <= 1 for s in shares):
         rule = (
@@ -33,6 +34,7 @@ def check_options(ratio: Any, k: Any) -> None:
         )
         fix = "For 1:10, pass 0.1. Divide a number of rows by the largest class's."
         raise checks.invalid("ratio", rule, ratio, fix)
+    return k
 
 
 def _shortfalls(classes: _labels.Classes, ratio: Ratio) -> dict[int, int]:
@@ -83,7 +85,7 @@ class Plan:
         *,
         is_stream: bool = False,
     ) -> None:
-        check_options(ratio, k)
+        k = check_options(ratio, k)
         table = SparseTable(x, categorical) if is_sparse(x) else Table(x, categorical)
         self.table: Any = table
         self.classes = _labels.Classes(y, len(table))

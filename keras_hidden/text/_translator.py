@@ -51,6 +51,12 @@ class Translator:
             `"translate English to German: "` or a multilingual OPUS-MT's `">>fra<< "`.
         temperature: The sampling temperature. Higher is more varied and less faithful.
         device: A PyTorch device; by default a GPU if there is one.
+
+    Example:
+        >>> prefix = "translate English to German: "
+        >>> there = kh.text.Translator(  # doctest: +SKIP
+        ...     "google/flan-t5-small", prefix=prefix
+        ... )
     """
 
     def __init__(

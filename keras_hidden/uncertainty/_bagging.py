@@ -43,6 +43,12 @@ class OutOfBag:
         prediction: What `mc_predict` gives, for those rows and from those members.
         labels: The labels of those rows.
         draws: How often each member drew each example: `(members, examples)`.
+
+    Example:
+        >>> shares = np.array([[0.9, 0.1], [0.8, 0.2]])
+        >>> draws = np.array([[2, 0], [0, 2]])
+        >>> kh.uncertainty.OutOfBag(np.arange(2), shares, np.array([0, 1]), draws)
+        <OutOfBag for 2 of 2 examples>
     """
 
     rows: np.ndarray

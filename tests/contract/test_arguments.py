@@ -17,6 +17,7 @@ INTEGERS = [
     for name in exports.CALLED
     for key, parameter in parameters(name).items()
     if re.search(r"\bint\b", str(parameter.annotation))
+    and "Callable" not in str(parameter.annotation).split("[")[0]
     and "float" not in str(parameter.annotation)
 ]
 LAYERS = {case.export: case for case in cases.ALL if isinstance(case, kinds.LayerCase)}

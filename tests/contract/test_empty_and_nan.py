@@ -3,6 +3,7 @@
 import contextlib
 import re
 import traceback
+import warnings
 
 import keras
 import numpy as np
@@ -29,6 +30,14 @@ def or_our_error(pattern):
         assert pytest.ExceptionInfo.from_exception(error).match(pattern)
     finally:
         keras.config.enable_traceback_filtering()
+
+
+def assert_shows_nan(compute):
+    """The result holds NaN. The 256 levels of a pixel op cannot, so that warns."""
+    with or_our_error(NAN), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        has_nan = np.isnan(compute()).any()
+        assert has_nan or any("contain NaN" in str(one.message) for one in caught)
 
 
 def assert_finite_state(layer):
@@ -76,8 +85,7 @@ def test_so_does_its_graph(case):
 def test_a_layer_carries_nan_through_and_keeps_it_out_of_its_state(case):
     model, x = case.new(), case.batch()
     x[0] = np.nan
-    with or_our_error(NAN):
-        assert np.isnan(model(x, training=True)[0]).any()
+    assert_shows_nan(lambda: model(x, training=True)[0])
     if case.export.startswith("layers."):
         x = case.batch()
         x[(0,) * x.ndim] = np.nan
@@ -98,8 +106,7 @@ def test_a_mixer_takes_no_rows_and_carries_nan_through(case):
 def test_a_kernel_takes_no_images_and_carries_nan_through(case):
     with or_our_error(EMPTY):
         assert len(case.call(IMAGES[:0])) == 0
-    with or_our_error(NAN):
-        assert np.isnan(case.call(np.full((2, 8, 8, 3), np.nan, "float32"))).any()
+    assert_shows_nan(lambda: case.call(np.full((2, 8, 8, 3), np.nan, "float32")))
 
 
 @cases.each(kinds.ValueCase, lambda case: callable(case.make()))
@@ -124,6 +131,8 @@ def test_an_initializer_a_regularizer_or_a_loss_takes_nothing_and_nan(case):
 
 def with_data(name, data):
     """Calls a function, or starts a callback."""
+    if name == "uncertainty.bagging":
+        return call(name, data=data, build_model=exports.model, seed=0, verbose=0)
     result = call(name, data=data)
     if isinstance(result, keras.callbacks.Callback):
         result.set_model(exports.shared_model())

@@ -10,7 +10,7 @@ import pytest
 
 import keras_hidden as kh
 from tests.contract import cases, kinds
-from tests.contract.exports import EXPORTS, RETURNED
+from tests.contract.exports import CALLED, EXPORTS, RETURNED
 from tests.support import ROOT, assert_same_arrays
 
 each_export = pytest.mark.parametrize("name", EXPORTS)
@@ -42,7 +42,16 @@ def test_case_is_of_the_kind_that_fits(name):
         assert kinds.ValueCase in found
 
 
-@each_export
+SEARCHES = {name for name in CALLED if name.startswith("search.")}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * (name in SEARCHES))
+        for name in EXPORTS
+    ],
+)
 def test_docstring_has_an_example_that_holds(name):
     value = EXPORTS[name]
     assert value.__doc__

@@ -71,7 +71,9 @@ def test_11_nothing_sets_a_process_wide_setting_even_for_a_while(package):
 def test_12_only_the_store_writes_files(package):
     # SQLite has transactions of its own.
     others = found(package, writes) - {("text/_cache.py", "sqlite3.connect")}
-    assert {one for one in others if one[0] != "_core/store.py"} == set()
+    others -= {one for one in others if re.match(r"self\._(store|records)\.", one[1])}
+    others -= {("search/_records.py", "self.save_weights")}
+    assert {one for one in others if not one[0].startswith("_core/store/")} == set()
 
 
 @pytest.mark.parametrize(

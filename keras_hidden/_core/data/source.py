@@ -185,6 +185,9 @@ class Source:
                     f"`{self.name}` has no labels. It must be `(x, y)`, such as "
                     "(images, labels), the same with weights, or batches of those."
                 )
+            if not any(array.size for array in tree.flatten(part.inputs)):
+                shapes = example_shapes(part)
+                raise ValueError(f"The examples in `{self.name}` are empty: {shapes}.")
             parts.append(part)
             if example_shapes(part) != example_shapes(parts[0]):
                 raise ValueError(

@@ -59,6 +59,8 @@ class Op:
             raise checks.invalid("name", 'one word, such as "Fog"', name)
         if name.removesuffix("_BBox") in _ops.BY_NAME:
             raise checks.invalid("name", "another than a built-in op's", name)
+        if not (warp is None or callable(warp)):
+            raise checks.invalid("warp", "a function of an amount and a size", warp)
         if not callable(warp if function is None else function) or (function and warp):
             rule = "a function of images and an amount, or left out beside a `warp`"
             raise checks.invalid("function", rule, function)

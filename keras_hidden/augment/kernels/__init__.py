@@ -6,28 +6,30 @@ images or one per image. They run eagerly, in tf.data and under XLA. `form`
 says whether C or XLA does the work.
 """
 
-from keras_hidden.augment.kernels._api import (
+from keras_hidden.augment.kernels._form import form
+from keras_hidden.augment.kernels._geometry_api import (
     affine,
+    crop,
+    cutout,
+    flip,
+    rotate,
+    shear_x,
+    shear_y,
+    translate_x,
+    translate_y,
+)
+from keras_hidden.augment.kernels._pixel_api import (
     auto_contrast,
     brightness,
     color,
     contrast,
-    crop,
-    cutout,
     equalize,
-    flip,
     invert,
     posterize,
-    rotate,
     sharpness,
-    shear_x,
-    shear_y,
     solarize,
     solarize_add,
-    translate_x,
-    translate_y,
 )
-from keras_hidden.augment.kernels._form import form
 
 __all__ = [
     "affine",

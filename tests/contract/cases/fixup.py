@@ -55,7 +55,7 @@ CASES = [
             (lambda: FixupBlock(4, 1, kernel_size=10**6), "1 to 1024.*kernel_size="),
             (lambda: FixupBlock(4, 1, strides=2**40), "1 to 1024.*strides="),
             (lambda: FixupBlock(2**16, 1).build((None, 4, 4, 3)), "no kernel has more"),
-            (lambda: FixupBlock(3, 1, bottleneck=True), "at least 4.*filters=3"),
+            (lambda: FixupBlock(3, 1, bottleneck=True), "from 4 to.*filters=3"),
             (lambda: FixupBlock(4, 1, strides=2)(np.ones((2, 4))), "strides=2"),
             (lambda: FixupBlock(4, 1)(np.ones(4)), "rank 2 to 5"),
         ],

@@ -1,10 +1,9 @@
-"""The public kernels, which check their arguments.
+"""The public geometric ops, which keep floats unrounded.
 
-The pixel ops round floats to 256 levels of `value_range` first, and the geometric ops
-keep them unrounded. `interpolation` is `"nearest"`, `"bilinear"` or `"bicubic"`, with
-which floats may overshoot their range. `fill_value` is one number or one per channel,
-and by default the middle of `value_range`. With `border="reflect"` the image is
-mirrored about its edges instead.
+`interpolation` is `"nearest"`, `"bilinear"` or `"bicubic"`, with which floats may
+overshoot their range. `fill_value` is one number or one per channel, and by default the
+middle of `value_range`. With `border="reflect"` the image is mirrored about its edges
+instead.
 """
 
 from typing import Any
@@ -15,90 +14,9 @@ from keras_hidden._core import tensorflow_glue
 from keras_hidden._core.data import ranges
 from keras_hidden._core.data.ranges import ValueRange
 from keras_hidden._core.typing import Tensor
-from keras_hidden.augment.kernels import _images, _ops, _steps, _warp, _window
+from keras_hidden.augment.kernels import _ops, _warp, _window
 from keras_hidden.augment.kernels._call import Call, check_size
 from keras_hidden.augment.kernels._images import Fill
-
-
-@tensorflow_glue.without_autograph
-def _pixel_op(
-    op: str, images: Any, value_range: Any, *parameter: Any, **rules: Any
-) -> Tensor:
-    call = Call(images, value_range)
-    if _ops.BY_NAME[op].needs_colour:
-        _images.check_colour_channels(call.images.channels, f"`{op.lower()}`")
-    values = [call.parameter(*parameter, **rules)] if parameter else []
-    call.warn_of_wrong_range()
-    value_range = call.images.value_range
-    return call.run(_steps.on_levels, *values, op=op, value_range=value_range)
-
-
-def brightness(
-    images: Any, factor: Any, *, value_range: ValueRange = (0, 255)
-) -> Tensor:
-    """Blends with black: `factor` 0 gives black, 1 the image, and more brightens.
-
-    Example:
-        >>> image = np.array([[[100], [200]]], "uint8")
-        >>> np.array(kh.augment.kernels.brightness(image, 1.5)).ravel().tolist()
-        [150, 255]
-    """
-    return _pixel_op("Brightness", images, value_range, "factor", factor, 0)
-
-
-def color(images: Any, factor: Any, *, value_range: ValueRange = (0, 255)) -> Tensor:
-    """Blends with each pixel's luma: `factor` 0 gives grey, 1 the image."""
-    return _pixel_op("Color", images, value_range, "factor", factor, 0)
-
-
-def contrast(images: Any, factor: Any, *, value_range: ValueRange = (0, 255)) -> Tensor:
-    """Blends with each image's mean luma: `factor` 0 gives flat grey, 1 the image."""
-    return _pixel_op("Contrast", images, value_range, "factor", factor, 0)
-
-
-def sharpness(
-    images: Any, factor: Any, *, value_range: ValueRange = (0, 255)
-) -> Tensor:
-    """Blends with a smoothed copy: `factor` 0 gives that copy, and above 1 sharpens.
-
-    The one-pixel border stays as it is.
-    """
-    return _pixel_op("Sharpness", images, value_range, "factor", factor, 0)
-
-
-def invert(images: Any, *, value_range: ValueRange = (0, 255)) -> Tensor:
-    """Gives `255 - level`."""
-    return _pixel_op("Invert", images, value_range)
-
-
-def solarize(
-    images: Any, threshold: Any, *, value_range: ValueRange = (0, 255)
-) -> Tensor:
-    """Inverts the levels from `threshold` up. It runs from 0 (all) to 256 (none)."""
-    return _pixel_op("Solarize", images, value_range, "threshold", threshold, 0, 256)
-
-
-def solarize_add(
-    images: Any, addition: Any, *, value_range: ValueRange = (0, 255)
-) -> Tensor:
-    """Adds `addition` levels to those below 128, and inverts nothing."""
-    parameter = ("addition", addition, -255, 255)
-    return _pixel_op("SolarizeAdd", images, value_range, *parameter, whole=True)
-
-
-def posterize(images: Any, bits: Any, *, value_range: ValueRange = (0, 255)) -> Tensor:
-    """Keeps the top `bits` of each level, from 0 (black) to 8 (all)."""
-    return _pixel_op("Posterize", images, value_range, "bits", bits, 0, 8, whole=True)
-
-
-def auto_contrast(images: Any, *, value_range: ValueRange = (0, 255)) -> Tensor:
-    """Stretches each channel to the full range. A constant channel stays."""
-    return _pixel_op("AutoContrast", images, value_range)
-
-
-def equalize(images: Any, *, value_range: ValueRange = (0, 255)) -> Tensor:
-    """Flattens each channel's histogram."""
-    return _pixel_op("Equalize", images, value_range)
 
 
 def _affine(
@@ -133,6 +51,12 @@ def affine(
 
     The pixel whose centre is `(u, v)`, counted right and down from the top left
     corner, is read at `(a u + b v + c, d u + e v + f)`, as in Pillow.
+
+    Example:
+        >>> image = np.array([[[10], [20], [30]]], "uint8")
+        >>> result = kh.augment.kernels.affine(image, (1, 0, 1, 0, 1, 0))
+        >>> np.ravel(result).tolist()
+        [20, 30, 128]
     """
     call = Call(images, value_range)
     matrix = call.parameter("matrix", matrix, shape=(6,))
@@ -148,7 +72,14 @@ def shear_x(
     border: str = "fill",
     value_range: ValueRange = (0, 255),
 ) -> Tensor:
-    """Reads `(u + shear * v, v)`: the top edge stays in place."""
+    """Reads `(u + shear * v, v)`: the top edge stays in place.
+
+    Example:
+        >>> image = np.array([[[1], [2]], [[3], [4]]], "uint8")
+        >>> result = kh.augment.kernels.shear_x(image, 0.5)
+        >>> np.ravel(result).tolist()
+        [1, 2, 4, 128]
+    """
     call = Call(images, value_range)
     return _warp_op(call, "ShearX", "shear", shear, interpolation, fill_value, border)
 
@@ -162,7 +93,14 @@ def shear_y(
     border: str = "fill",
     value_range: ValueRange = (0, 255),
 ) -> Tensor:
-    """Reads `(u, v + shear * u)`: the left edge stays in place."""
+    """Reads `(u, v + shear * u)`: the left edge stays in place.
+
+    Example:
+        >>> image = np.array([[[1], [2]], [[3], [4]]], "uint8")
+        >>> result = kh.augment.kernels.shear_y(image, 0.5)
+        >>> np.ravel(result).tolist()
+        [1, 4, 3, 128]
+    """
     call = Call(images, value_range)
     return _warp_op(call, "ShearY", "shear", shear, interpolation, fill_value, border)
 
@@ -176,7 +114,14 @@ def translate_x(
     border: str = "fill",
     value_range: ValueRange = (0, 255),
 ) -> Tensor:
-    """Moves the content `pixels` to the left."""
+    """Moves the content `pixels` to the left.
+
+    Example:
+        >>> image = np.array([[[10], [20], [30]]], "uint8")
+        >>> result = kh.augment.kernels.translate_x(image, 1)
+        >>> np.ravel(result).tolist()
+        [20, 30, 128]
+    """
     call = Call(images, value_range)
     return _warp_op(
         call, "TranslateX", "pixels", pixels, interpolation, fill_value, border
@@ -192,7 +137,14 @@ def translate_y(
     border: str = "fill",
     value_range: ValueRange = (0, 255),
 ) -> Tensor:
-    """Moves the content `pixels` up."""
+    """Moves the content `pixels` up.
+
+    Example:
+        >>> image = np.array([[[10]], [[20]], [[30]]], "uint8")
+        >>> result = kh.augment.kernels.translate_y(image, 1)
+        >>> np.ravel(result).tolist()
+        [20, 30, 128]
+    """
     call = Call(images, value_range)
     return _warp_op(
         call, "TranslateY", "pixels", pixels, interpolation, fill_value, border
@@ -208,7 +160,14 @@ def rotate(
     border: str = "fill",
     value_range: ValueRange = (0, 255),
 ) -> Tensor:
-    """Turns anticlockwise about the centre."""
+    """Turns anticlockwise about the centre.
+
+    Example:
+        >>> image = np.array([[[1], [2]], [[3], [4]]], "uint8")
+        >>> result = kh.augment.kernels.rotate(image, 90)
+        >>> np.ravel(result).tolist()
+        [2, 4, 1, 3]
+    """
     call = Call(images, value_range)
     return _warp_op(
         call, "Rotate", "degrees", degrees, interpolation, fill_value, border
@@ -225,7 +184,14 @@ def cutout(
     fill_value: Fill = None,
     value_range: ValueRange = (0, 255),
 ) -> Tensor:
-    """Fills `size // 2` pixels on each side of (`row`, `column`)."""
+    """Fills `size // 2` pixels on each side of (`row`, `column`).
+
+    Example:
+        >>> image = np.array([[[10], [20], [30]]], "uint8")
+        >>> result = kh.augment.kernels.cutout(image, 0, 0, 2)
+        >>> np.ravel(result).tolist()
+        [128, 20, 30]
+    """
     call = Call(images, value_range)
     box = _window.centred_box(
         call.parameter("row", row, whole=True),
@@ -246,7 +212,14 @@ def crop(
     border: str = "fill",
     value_range: ValueRange = (0, 255),
 ) -> Tensor:
-    """Cuts out a window of `size`. Outside the image it is filled, or reflected."""
+    """Cuts out a window of `size`. Outside the image it is filled, or reflected.
+
+    Example:
+        >>> image = np.array([[[10], [20], [30]]], "uint8")
+        >>> result = kh.augment.kernels.crop(image, 0, 1, (1, 2))
+        >>> np.ravel(result).tolist()
+        [20, 30]
+    """
     call = Call(images, value_range)
     return call.run(
         _window.crop,
@@ -260,7 +233,14 @@ def crop(
 
 @tensorflow_glue.without_autograph
 def flip(images: Any, *, horizontal: Any = True, vertical: Any = False) -> Tensor:
-    """Mirrors left to right where `horizontal`, and top to bottom where `vertical`."""
+    """Mirrors left to right where `horizontal`, and top to bottom where `vertical`.
+
+    Example:
+        >>> image = np.array([[[10], [20], [30]]], "uint8")
+        >>> result = kh.augment.kernels.flip(image)
+        >>> np.ravel(result).tolist()
+        [30, 20, 10]
+    """
     call = Call(images, ranges.UINT8_RANGE)
     result = call.images
     for name, flags, kernel in (
