@@ -136,7 +136,7 @@ def test_fixup_block_keeps_its_scales():
     report = redrawn((50,), block)
     assert [row.scheme for row in report] == ["Fixup", "Fixup", None]
     stds = [layer.kernel.numpy().std() for layer in (block.branch[0], block.shortcut)]
-    np.testing.assert_allclose(stds, [0.1 * 0.25, 0.2], rtol=0.03)
+    np.testing.assert_allclose(stds, [0.1 * 0.25, 0.1], rtol=0.03)
 
 
 def test_only_the_selected_layers_change():

@@ -20,8 +20,11 @@ LAYERS = sorted(
         "Normalize",
         "Compose",
         "OneOf",
+        "Lambda",
+        "Op",
         "Policy",
         "PolicySchedule",
+        "SpecAugment",
         "kernels",
     }
 )
@@ -83,10 +86,12 @@ class Recipe:
             "FancyPCA": {"covariance": "imagenet"},
             "GaussianNoise": {"stddev": 10},
             "MixUp": {"alpha": 1.0},
+            "PolicyOp": {"op": "Equalize", "probability": 0.5},
             "RandomAffine": {"degrees": 15},
             "RandomCrop": {"size": (height, width), "padding": height // 8},
             "RandomErasing": {"probability": 0.5},
             "RandomResizedCrop": {"size": (height, width), "area": (0.5, 1)},
+            "ScaleJitter": {"size": (height, width)},
             "SamplePairing": {"epochs": pairing},
         }.get(name, {})
 

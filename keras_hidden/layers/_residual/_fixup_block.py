@@ -179,8 +179,8 @@ class FixupBlock(Configured, layers.Layer):
     @tensorflow_glue.without_autograph
     def call(self, inputs: Tensor) -> Tensor:
         inputs = ops.cast(inputs, self.compute_dtype)
-        if inputs.shape[0] == 0:
-            # Keras's convolutions hand an empty batch on in the shape that it has.
+        if 0 in inputs.shape:
+            # Keras's convolutions hand empty inputs on in the shape that they have.
             return ops.zeros(self.compute_output_shape(inputs.shape), inputs.dtype)
         *biases, multiplier = ops.unstack(ops.cast(self.scalars, self.compute_dtype))
         x = inputs + biases.pop(0)
