@@ -1,5 +1,8 @@
+import gc
 import os
 
+# Tracing makes many objects that live long, and by default each is scanned often.
+gc.set_threshold(100_000, 20, 100)
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 import hypothesis

@@ -40,9 +40,9 @@ folded = kh.retrofit.fold(model)
 assert ops.max(abs(folded(x) - model(x))) < 1e-4
 images = np.random.default_rng(0).integers(0, 256, (4, 8, 8, 3), "uint8")
 recipe = kh.augment.Compose(
-    [kh.augment.RandomFlip(probability=1), kh.augment.RandAugment(1, ops=["Invert"])]
+    [kh.augment.PolicyOp("TranslateX", 0), kh.augment.RandAugment(1, ops=["Invert"])]
 )
-assert (ops.convert_to_numpy(recipe(images)) == 255 - images[:, :, ::-1]).all()
+assert (ops.convert_to_numpy(recipe(images)) == 255 - images).all()
 try:
     assert kh.diagnose(model, x).layers[1].gradient.size > 0
     kh.prefit.data_dependent(model, x, verbose=0)

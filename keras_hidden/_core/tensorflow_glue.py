@@ -7,6 +7,7 @@ import contextvars
 import functools
 import itertools
 import sys
+import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -210,6 +211,15 @@ def print_once(condition: Tensor, message: str, printed: Counter) -> None:
         return tf.print(f"WARNING: {message}", output_stream=sys.stderr)
 
     tf.cond(condition, lambda: tf.cond(printed.next() == 0, write, tf.no_op), tf.no_op)
+
+
+def warn_if(condition: Tensor, message: str, printed: Counter) -> None:
+    """Warns now, or once when the graph runs. XLA cannot write, and stays silent."""
+    if in_graph() and tf.is_symbolic_tensor(condition):
+        if not in_xla():
+            print_once(condition, message, printed)
+    elif condition:
+        warnings.warn(message, stacklevel=3)
 
 
 def require(condition: Tensor, message: str) -> None:

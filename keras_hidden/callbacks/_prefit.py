@@ -1,6 +1,7 @@
 """Callbacks that set a model's weights before the first step of `fit`."""
 
 import inspect
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -66,6 +67,7 @@ class Prefit(Copyable):
         if is_ours:
             check_options(**options)
         self._has_run = False
+        self._model_id: int | None = None
         self._at_start = False
 
     @property
@@ -124,9 +126,16 @@ class Prefit(Copyable):
         self._at_start = False
         if reason := self._reason_to_skip(epoch):
             self._say(f"skipped, because {reason}.")
+            is_new = id(self.model) != self._model_id and not (epoch or self._steps())
+            if is_new:
+                warnings.warn(
+                    f"{self._label} has initialized another model, and leaves this one "
+                    "as it is. Make a new callback for each.",
+                    stacklevel=2,
+                )
             return
         self.report = self._run()
-        self._has_run = True
+        self._has_run, self._model_id = True, id(self.model)
         if not isinstance(self.report, Report):
             self._say("done.")
             return
@@ -139,10 +148,13 @@ class Prefit(Copyable):
             return "this callback has run before"
         if epoch > 0:
             return f"the run resumes after epoch {epoch}"
-        optimizer = getattr(self.model, "optimizer", None)
-        if optimizer is not None and (steps := int(optimizer.iterations.numpy())):
+        if steps := self._steps():
             return f"the optimizer has taken {_counted(steps, 'step')}"
         return None
+
+    def _steps(self) -> int:
+        optimizer = getattr(self.model, "optimizer", None)
+        return 0 if optimizer is None else int(optimizer.iterations.numpy())
 
     def _say(self, message: str) -> None:
         if self.verbose:

@@ -145,6 +145,26 @@ class Times(Numbers):
         return np.where(self.gaps, np.nan, self.numbers * self.step)
 
 
+class LocalDates(Times):
+    """Midnights in a time zone, whose days need not have 24 hours."""
+
+    def __init__(self, name: Any, values: Any, gaps: np.ndarray) -> None:
+        super().__init__(
+            name, values, gaps, np.asarray(values[~gaps].tz_localize(None))
+        )
+
+    def _values_of(self, new: np.ndarray, starts: np.ndarray) -> Any:
+        offsets = (new - self.numbers[starts]) * self._tick
+        days = self.values[starts].tz_localize(None) + offsets
+        return days.tz_localize(
+            self.values.tz, np.ones(len(days), bool), "shift_forward"
+        )
+
+    def for_tensor(self) -> np.ndarray:
+        in_utc = np.asarray(self.values[~self.gaps].tz_convert(None))
+        return Times(self.name, self.values, self.gaps, in_utc).for_tensor()
+
+
 def read(name: Any, column: Any, *, is_category: bool) -> Column:
     """A column of an array or of a data frame, as the kind that its values tell."""
     values, dtype = column, column.dtype
@@ -157,6 +177,8 @@ def read(name: Any, column: Any, *, is_category: bool) -> Column:
         return Column(name, values, gaps)
     present = values[~gaps] if gaps.any() else values
     if getattr(dtype, "tz", None) is not None:
+        if (present == present.normalize()).all():
+            return LocalDates(name, values, gaps)
         present = present.tz_convert(None)
     present = _as_numbers(np.asarray(present))
     if present.dtype == object and _are_all(present, _TIMES):

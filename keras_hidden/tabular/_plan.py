@@ -108,6 +108,7 @@ class Plan:
         """SMOTE-N: each row and its neighbours vote on the values of a new row."""
         everyone = np.arange(len(self.table))
         columns = [column.ids(everyone) for column in self.table.columns]
+        ballots = _with_dummies_joined(self.table.columns, columns)
         sources = [[everyone] for _ in columns]
         for index, count in needs.items():
             rows = self.classes.rows(index)
@@ -118,13 +119,31 @@ class Plan:
             ]
             nearest = _neighbours.nearest(np.stack(shares, axis=1), k)
             voters = np.c_[rows, rows[nearest]]
-            for ids, source in zip(columns, sources, strict=True):
+            for ids, source in zip(ballots, sources, strict=True):
                 source.append(_winners(voters, ids))
             # As its own only neighbour, a row that was voted for is simply copied.
             new = len(self.origins) + np.arange(len(rows))
             self.groups.append(Group(index, count, new, new[:, None].repeat(k, 1)))
             self.origins = np.r_[self.origins, rows]
         self.table = self.table.recombined(list(map(np.concatenate, sources)))
+
+
+def _with_dummies_joined(columns: list[Any], ids: list[np.ndarray]) -> list[np.ndarray]:
+    """The `ids`, with those of their one category for adjacent one-hot columns.
+
+    Voting on each by itself could leave a row with no category at all.
+    """
+    joined, start = list(ids), 0
+    category = np.zeros(len(ids[0]), "int32")
+    for index, column in enumerate(columns):
+        values = np.asarray(column.values)
+        is_dummy = values.dtype.kind in "biuf" and np.isin(values, (0, 1)).all()
+        if not is_dummy or category[values == 1].any():
+            start, category = index + (not is_dummy), np.zeros_like(category)
+        if is_dummy:
+            category[values == 1] = index + 1
+            joined[start : index + 1] = [category] * (index + 1 - start)
+    return joined
 
 
 def _winners(voters: np.ndarray, ids: np.ndarray) -> np.ndarray:

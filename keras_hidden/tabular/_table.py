@@ -11,6 +11,8 @@ from keras_hidden.tabular import _columns, _labels, _neighbours
 
 Columns: TypeAlias = Collection[Hashable] | int | str | None
 
+_LARGEST = 1e150
+
 
 class Table:
     """Checks `x`, and tells its measured columns from its categories.
@@ -113,6 +115,12 @@ class Table:
             measured = [self.columns[index] for index in self.measured]
             points = np.stack([c.numbers[rows] for c in measured], 1, dtype="float64")
             is_time[:] = [isinstance(column, _columns.Times) for column in measured]
+        for place in np.flatnonzero(np.abs(points).max(0) > _LARGEST):
+            raise ValueError(
+                f"Column {self.names[self.measured[place]]!r} of `x` has values beyond "
+                f"{_LARGEST:g}, whose distances overflow. Scale it, or if they stand "
+                "for missing values, impute them."
+            )
         # Far from the origin, distances from dot products lose all their digits.
         points -= points.mean(0)
         deviations = points.std(0)

@@ -32,6 +32,8 @@ class WordNet:
         return WordNet, (self._folder,)
 
     def __call__(self, word: str) -> list[str]:
+        if word[:1].isdigit():
+            return []  # It has "decade" for 10.
         senses = self._reader.synsets(word)
         return [name.replace("_", " ") for one in senses for name in one.lemma_names()]
 

@@ -24,8 +24,9 @@ _OPENING = re.compile(r"\.{2,}|[\"'`¿¡…—]")
 _CLOSING_QUOTE = re.compile(r"['\u2019](?!\w)")
 _SHORTENED = re.compile(r"['\u2019](s|d|m|ll|re|ve|n|em|til|tis|\d\ds?)\b", re.I)
 _ABBREVIATION = re.compile(r"([^\W\d_]{1,2}\.)+[^\W\d_]\.|(mrs?|dr|prof|vs)\.", re.I)
-# What protected phrases are compared by: runs of letters and digits, and single signs.
-_PIECE = re.compile(r"[^\W_]+|\S")
+# What protected phrases are compared by: runs of letters and digits with their accents,
+# and single signs.
+_PIECE = re.compile(r"(?:[^\W_][\u0300-\u036f\u3099\u309a]*)+|\S")
 
 
 def _start_of_word(token: str) -> int:
@@ -92,7 +93,7 @@ def _spans(text: str) -> Iterator[tuple[int, int]]:
 
 
 def _folded(piece: str) -> str:
-    return piece.casefold().replace("\u2019", "'")
+    return unicodedata.normalize("NFC", piece.casefold()).replace("\u2019", "'")
 
 
 class Phrases:

@@ -76,7 +76,7 @@ def mc_predict(
         Mobiny, Nguyen, Moulik, Garg and Wu, 2019, https://arxiv.org/abs/1906.04569
     """
     walk.check_model(model)
-    fix = "It counts the passes, and one pass has no spread."
+    fix = "It counts the passes, of which a spread needs two."
     samples = checks.integer("samples", samples, 2, 10**5, fix=fix)
     outputs = model_outputs.check(outputs)
     models, vote = [model], False

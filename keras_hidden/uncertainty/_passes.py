@@ -126,6 +126,7 @@ def summarize(
                         kind = own[index].result
                         moments.append(RunningMoments(kind, values.shape, keep))
                     moments[index].add(values)
+        _warn_of_nan(inputs)
         if samples and not parts:
             _check_randomness(runners, varies)
         parts.append([part.result() for part in moments])
@@ -134,6 +135,16 @@ def summarize(
     progress.target = len(parts)
     progress.update(len(parts), finalize=True)
     return tree.pack_sequence_as(firsts[0], list(map(join, zip(*parts, strict=True))))
+
+
+def _warn_of_nan(inputs: Any) -> None:
+    """The outputs are finite here, which is right only if the model imputes."""
+    if any(x.dtype.kind == "f" and np.isnan(x).any() for x in tree.flatten(inputs)):
+        warnings.warn(
+            "`data` contains NaN. A compiled ReLU turns that into 0, and such a row "
+            "then looks certain. Unless the model imputes it, do that first.",
+            stacklevel=4,
+        )
 
 
 def _same(first: Any, second: Any) -> bool:

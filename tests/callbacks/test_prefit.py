@@ -59,3 +59,10 @@ def test_it_takes_a_function_of_your_own_and_keeps_its_result(capsys):
 
     assert callback.report == 32
     assert not capsys.readouterr().out
+
+
+def test_a_used_callback_warns_on_a_new_model():
+    callback = Prefit(lambda model: None, verbose=0)
+    fit(new_model(), callback)
+    with pytest.warns(UserWarning, match="another model"):
+        fit(new_model(), callback)

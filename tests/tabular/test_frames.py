@@ -4,6 +4,7 @@ import datetime
 import decimal
 import tracemalloc
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
@@ -184,3 +185,27 @@ def test_memory_is_linear_with_as_many_categories_as_rare_rows(columns):
         tracemalloc.stop()
     # All distances at once would take 24,000 bytes per rare row.
     assert peak < 3000 * rare
+
+
+def test_dummies_beside_text_stay_one_hot():
+    rng = np.random.default_rng(0)
+    raw = pd.DataFrame({name: rng.choice(list("abcd"), 200) for name in "stu"})
+    frame = pd.get_dummies(raw, columns=["s", "t"])
+    x, _ = smote(frame, np.arange(200) % 10 == 0, seed=0)
+    for prefix in ("s_", "t_"):
+        assert (x.filter(like=prefix).sum(axis=1) == 1).all()
+
+
+def test_local_dates_stay_at_midnight_across_summer_time():
+    days = pd.date_range("2020-01-01", periods=200, tz="Europe/Berlin")
+    frame, y = pd.DataFrame({"day": days}), np.arange(200) % 10 == 0
+    x, _ = smote(frame, y, seed=0)
+    assert x.day.isin(days).all() and x.day.dtype == days.dtype
+    ((seconds, _),) = smote_stream(frame, y, batch_size=360, seed=0)
+    assert np.min(keras.tree.flatten(seconds)) == days[0].timestamp()
+
+
+def test_a_column_too_large_for_distances_is_named():
+    frame = pd.DataFrame({"a": np.arange(100.0), "c": np.arange(100) * 1e200})
+    with pytest.raises(ValueError, match=r"Column 'c'.*overflow"):
+        smote(frame, np.arange(100) % 10 == 0)

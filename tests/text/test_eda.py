@@ -7,6 +7,7 @@ import shutil
 import sys
 import threading
 import time
+import unicodedata
 from concurrent import futures
 
 import keras
@@ -344,3 +345,10 @@ def test_lists_stream_into_text_vectorization_and_fit():
 def test_bad_input_is_refused_by_name(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+@pytest.mark.parametrize(("word", "protected"), [("NFD", "NFC"), ("NFC", "NFD")])
+def test_a_protected_word_is_found_however_its_accent_is_stored(word, protected):
+    word, protected = (unicodedata.normalize(f, "café") for f in (word, protected))
+    eda = EDA(alpha=0.9, operations=["delete"], protect=[protected], seed=0)
+    assert all(word in text for text in eda(f"the {word} is good", variants=8))

@@ -188,3 +188,11 @@ def test_memory_does_not_grow_with_the_samples():
 def test_bad_data_is_refused(make, message):
     with pytest.raises((ValueError, TypeError), match=message):
         mc(classifier(), make())
+
+
+def test_nan_that_the_model_hides_gets_a_warning():
+    hide = keras.layers.Lambda(keras.ops.nan_to_num)
+    model = keras.Sequential([keras.Input((2,)), hide, keras.layers.Dropout(0.5)])
+    x = np.float32([[1, np.nan], [1, 2]])
+    with pytest.warns(UserWarning, match="contains NaN"):
+        kh.uncertainty.mc_predict(model, x, 2, outputs="regression", verbose=0)

@@ -38,9 +38,11 @@ def check_dtype(dtype: Any, *, with_16_bits: bool = False) -> None:
     if with_16_bits and name in RANGES_OF_16_BITS:
         return
     if name not in ("uint8", "float16", "bfloat16", "float32", "float64"):
+        also = ", or have 16 bits" if with_16_bits else ""
         raise TypeError(
-            f"Images must be uint8 or floating point. Received: dtype={name}. Decode "
-            "files first, or `stream` them; cast other integers to uint8 or float32."
+            f"Images must be uint8 or floating point{also}. Received: dtype={name}. "
+            "Decode files first, or `stream` them; cast other integers to uint8 or "
+            "float32."
         )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,7 +14,13 @@ from keras_hidden._core.data import ranges
 from keras_hidden._core.lazy import tf
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment._engine import _in_model, _inputs, _preview, _stream
+from keras_hidden.augment._engine import (
+    _in_model,
+    _inputs,
+    _mistakes,
+    _preview,
+    _stream,
+)
 from keras_hidden.augment._engine._batch import Batch
 from keras_hidden.augment._engine._image_batch import ImageBatch
 from keras_hidden.augment._engine._moves import Move, Warp
@@ -27,7 +34,7 @@ class Augmentation(LayerWithOptions):
     """The base of every augmentation: for a model, a direct call, `map` and `stream`.
 
     A subclass defines `draw`, and then `apply` to change pixels or `warp` to move them.
-    It is saved with the attributes that are named as the arguments of its `__init__`.
+    It is saved with the arguments that its `__init__` was given.
 
     Args:
         probability: The chance that an example is augmented at all, or a function
@@ -212,9 +219,13 @@ class Augmentation(LayerWithOptions):
         """Augments the examples where `active`; the others fare as in `_infer`."""
         if not (self._defines("apply") or self._defines("warp")):
             raise TypeError(f"{self._label()} must define `apply` or `warp`.")
-        parameters = self.draw(Sampler(batch, draws, active))
-        batch = self._move(batch, parameters, active)
-        return self._change_pixels(batch, parameters, active)
+        is_own = self._is_built_in()
+        with (
+            contextlib.nullcontext() if is_own else _mistakes.users_code(self._label())
+        ):
+            parameters = self.draw(Sampler(batch, draws, active))
+            batch = self._move(batch, parameters, active)
+            return self._change_pixels(batch, parameters, active)
 
     def _defines(self, hook: str) -> bool:
         return getattr(type(self), hook) is not getattr(Augmentation, hook)

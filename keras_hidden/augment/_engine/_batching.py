@@ -8,12 +8,13 @@ from typing import Any
 from keras_hidden._core import tensorflow_glue
 from keras_hidden._core.lazy import tf
 from keras_hidden._core.typing import Shape
-from keras_hidden.augment._engine import _roles, _targets
+from keras_hidden.augment._engine import _mistakes, _roles, _targets
 from keras_hidden.augment._engine._roles import Fields, Roles, having
 
 
 def padded_objects(fields: Fields, batch: Shape) -> Fields:
     """The same fields, with ragged boxes and keypoints as one array each."""
+    _mistakes.check_box_counts(fields)
     fields = dict(fields)
     for key, value in having(fields, *_roles.OBJECTS).items():
         columns = {_roles.BOXES: 4, _roles.KEYPOINTS: 2}.get(_roles.role_of(key))
@@ -55,6 +56,7 @@ class Padding:
 
     def before(self, fields: Fields) -> Fields:
         """For one example."""
+        _mistakes.check_box_counts(fields)
         fields, self._wrapped = dict(fields), set(self.varying(fields))
         for key in self._wrapped:
             part = fields[key]

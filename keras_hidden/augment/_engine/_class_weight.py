@@ -57,9 +57,10 @@ class Weigher:
 
         def by_share() -> Tensor:
             classes = tf.minimum(tf.range(tf.shape(mask)[-1]), len(table) - 1)
-            return tf.reduce_sum(
-                tf.cast(mask, "float32") * tf.gather(table, classes), -1
-            )
+            shares = tf.cast(mask, "float32")
+            # Anything else is `mask_fill`.
+            shares = tf.where((shares >= 0) & (shares <= 1), shares, 0.0)
+            return tf.reduce_sum(shares * tf.gather(table, classes), -1)
 
         if mask.shape[-1] is None:
             weights = tf.cond(tf.shape(mask)[-1] == 1, by_id, by_share)

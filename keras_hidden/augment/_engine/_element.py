@@ -105,7 +105,7 @@ def warn_of_unmoved_parts(fields: Fields, batch_rank: int, mover: str) -> None:
             if dtype.startswith(("str", "bytes", "object")):
                 continue
             place = key.removeprefix("keep ") + "".join(f"[{one!r}]" for one in path)
-            shape = _nested_shape(part) if isinstance(part, list) else shape_of(part)
+            shape = nested_shape(part) if isinstance(part, list) else shape_of(part)
             sides = [side for side in shape[batch_rank:] if side != 1]
             is_named = _SPATIAL_NAME.search(place.rpartition("[")[2])
             has_table = len(shape[batch_rank:]) > 1 and sides
@@ -118,10 +118,10 @@ def warn_of_unmoved_parts(fields: Fields, batch_rank: int, mover: str) -> None:
                 )
 
 
-def _nested_shape(values: list[Any]) -> tuple[int, ...]:
+def nested_shape(values: list[Any]) -> tuple[int, ...]:
     """Of a list whose rows may differ in length, by its first rows."""
     first = values[0] if values else None
-    inner = _nested_shape(first) if isinstance(first, list) else shape_of(first)
+    inner = nested_shape(first) if isinstance(first, list) else shape_of(first)
     return (len(values), *inner)
 
 

@@ -14,7 +14,7 @@ from keras_hidden._core.data.labels import for_mixing
 from keras_hidden._core.lazy import tf
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
-from keras_hidden.augment._engine import _roles, _targets
+from keras_hidden.augment._engine import _mistakes, _roles, _targets
 from keras_hidden.augment._engine._batch import Batch
 from keras_hidden.augment._engine._image_batch import ImageBatch, Plane, ratio_of
 from keras_hidden.augment._engine._roles import (
@@ -33,6 +33,7 @@ from keras_hidden.augment._engine._roles import (
 from keras_hidden.augment._engine._signature import Signature
 from keras_hidden.augment._engine._traits import Trait
 from keras_hidden.augment.kernels import _images
+from keras_hidden.augment.kernels._points import Points
 
 if TYPE_CHECKING:
     from keras_hidden.augment._engine._base import Augmentation
@@ -67,6 +68,11 @@ class InputAdapter(Signature):
                 ranges.warn_of_wrong_range(
                     self.used[key], layer.value_range, layer._label(), layer._warnings
                 )
+                is_16_bit = (
+                    _targets.dtype_of(self.used[key]) in ranges.RANGES_OF_16_BITS
+                )
+                if is_16_bit and layer._given_range is None:
+                    _mistakes.warn_of_few_bits(layer, self.used[key])
 
     def run(self, used: Fields, draws: Draws | None, epoch: Tensor | None) -> Fields:
         """Applies the layer. Without draws it does what inference does."""
@@ -118,6 +124,9 @@ class InputAdapter(Signature):
         if BOXES in used:
             form, labels = str(layer.bounding_box_format), used.get(BOX_LABELS)
             boxes = _targets.read_boxes(used[BOXES], labels, form, size, check)
+            if check:
+                starts = boxes.corners[..., :2]
+                _mistakes.warn_of_places_outside(layer, BOXES, starts, boxes.real, size)
             if layer.min_box_visibility:
                 shares = ops.ones(ops.shape(boxes.real), "float32")
                 if SHARES in used:
@@ -129,12 +138,22 @@ class InputAdapter(Signature):
             {key: self._plane(key, used[key], size, common) for key in self.planes},
             boxes,
             {
-                key: _targets.read_points(value, size, check)
-                for key, value in having(used, KEYPOINTS).items()
+                key: self._points(one, size)
+                for key, one in having(used, KEYPOINTS).items()
             },
             {key: self._for_mixing(key, used[key]) for key in self.mixed},
             used.get(_roles.KEYS),
         )
+
+    def _points(self, given: Tensor, size: Shape) -> Points:
+        points = _targets.read_points(given, size, not self.in_model)
+        if not self.in_model:
+            # With two columns this reads y, which is -1 for a point that is absent.
+            is_seen = ops.reshape(given[..., -1] > 0, ops.shape(points.inside))
+            _mistakes.warn_of_places_outside(
+                self.layer, KEYPOINTS, points.places, is_seen, size
+            )
+        return points
 
     def _picture(self, key: str, values: Tensor, common: dict[str, Any]) -> ImageBatch:
         layer, dtype = self.layer, _targets.dtype_of(values)

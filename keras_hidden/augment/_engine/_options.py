@@ -45,6 +45,12 @@ class LayerWithOptions(Configured, keras.layers.Layer):
     # search knows its layers by their settings, so a new argument belongs here.
     _DEFAULTS: ClassVar[dict[str, Any]] = {}
 
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        layer = super().__new__(cls, *args, **kwargs)
+        # In a function, so that Keras does not take them for parts of the layer.
+        vars(layer)["_made_with"] = lambda: (args, kwargs)
+        return layer
+
     def __init__(
         self,
         *,
@@ -142,16 +148,13 @@ class LayerWithOptions(Configured, keras.layers.Layer):
             or type(self).get_config is not LayerWithOptions.get_config
         ):
             return {}
+        args, kwargs = self._made_with()
+        bound = inspect.signature(type(self).__init__).bind(self, *args, **kwargs)
         own = inspect.getfullargspec(type(self).__init__)
         common = inspect.getfullargspec(LayerWithOptions.__init__).kwonlyargs
-        names = [name for name in own.args[1:] + own.kwonlyargs if name not in common]
-        for name in names:
-            if not hasattr(self, name):
-                raise ValueError(
-                    f"{type(self).__name__} cannot be saved: keep its argument as "
-                    f"`self.{name}`, or write a `get_config`."
-                )
-        return {name: getattr(self, name) for name in names}
+        given = bound.arguments | bound.arguments.get(str(own.varkw), {})
+        others = {own.args[0], own.varargs, own.varkw, *common, "dtype", "trainable"}
+        return {name: value for name, value in given.items() if name not in others}
 
     def get_config(self) -> dict[str, Any]:
         names = ("probability", "seed", "data_format", *TARGET_OPTIONS[:2])

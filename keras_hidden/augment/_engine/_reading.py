@@ -103,6 +103,8 @@ def form_of_files(files: ImageFiles, roles: Roles) -> tuple[Any, str, str]:
                 LABELS,
             )
         return ((IMAGES, LABELS) if has_masks or has_labels else IMAGES), MASKS, LABELS
+    if roles.kind == IMAGES and not (has_masks or has_labels):
+        return np.empty(0), MASKS, LABELS  # A picture alone, as for prediction.
     masks = [role for role in roles.leaves if role in PLANES]
     labels = [role for role in roles.leaves if role in (LABELS, "value", "keep")]
     counts = len(masks), len(labels), len(roles.leaves)

@@ -12,7 +12,7 @@ from keras_hidden._core.data import ranges
 from keras_hidden._core.data.labels import are_ids, mixed_shape
 from keras_hidden._core.lazy import tf
 from keras_hidden._core.typing import Shape
-from keras_hidden.augment._engine import _element, _roles, _targets
+from keras_hidden.augment._engine import _element, _mistakes, _roles, _targets
 from keras_hidden.augment._engine._element import shape_of
 from keras_hidden.augment._engine._grid import Features, Grid
 from keras_hidden.augment._engine._image_batch import ratio_of, scaled_side
@@ -157,8 +157,8 @@ class Signature:
                 raise ValueError(
                     f"The role {role!r} has the axes ({names}), after a batch axis in "
                     "a batch or a model. None may be empty, and the number of channels "
-                    f"must be known. Received: shape={shape}. For one channel, add its "
-                    "axis with `x[..., None]`."
+                    f"must be known. Received: shape={shape}. One channel also needs "
+                    "its axis, and a spectrogram's frequencies are its channels."
                 )
             self._take_picture(key, value, grid)
         for key, value in having(fields, LABELS, "value").items():
@@ -215,8 +215,10 @@ class Signature:
                 f"{_element.NAME_ROLES}, or pass a dict with the keys 'images' and "
                 "'segmentation_masks' or 'bounding_boxes'."
             )
-        if mover and not is_given and not layer._takes_any_rank():
-            _element.warn_of_unmoved_parts(fields, len(self._batch), mover)
+        if self.is_image and not self.in_model:
+            _mistakes.warn_of_other_layout(layer, fields, self._grid)
+        if mover:
+            _mistakes.warn_of_unmoved_targets(layer, fields, self._grid, mover)
         planes = having(fields, *_roles.PLANES)
         for key, weights in having(fields, WEIGHTS).items() if is_given else ():
             sides = shape_of(weights)[len(self._batch) :]
@@ -226,6 +228,7 @@ class Signature:
             self._refuse(Trait.REFUSES_MASKS, "masks and maps")
             for key, value in planes.items():
                 self._take_plane(key, value)
+            _mistakes.warn_of_filled_classes(layer, self.planes)
         boxes, reader = fields.get(BOXES), layer._find(Trait.NEEDS_BOXES)
         if reader and BOXES not in fields and BOXES not in layer._roles.leaves:
             raise ValueError(
@@ -279,11 +282,14 @@ class Signature:
         grid = self.planes[key] = grids[0]
         size = self._new_size
         if is_given:
+            _mistakes.check_plane_size(key, shape, grid, own)
             size = tuple(map(_side_beside, size, own.size, grid.size))
         self._use(key, value, grid.shape(size))
 
     def _take_boxes(self, fields: Fields, user: str, reader: str | None) -> None:
         layer, per_frame = self.layer, bool(self._grid.frames)
+        if not self.in_model:
+            _mistakes.check_box_counts(fields)
         boxes = _targets.check_boxes(fields[BOXES], self._batch, per_frame)
         if reader and len(boxes.shape) > len(self._batch) + 2:
             raise ValueError(

@@ -11,6 +11,7 @@ from keras_hidden._core.typing import Tensor
 from keras_hidden.augment._engine import (
     Augmentation,
     ImageBatch,
+    _mistakes,
 )
 from keras_hidden.augment._engine._roles import PICTURES
 
@@ -23,9 +24,9 @@ class Lambda(Augmentation):
     To draw from the layer's seed or to warp, subclass `Augmentation`.
 
     Args:
-        function: Takes a batch of images as a tensor, channels last, and gives one of
-            that shape. The result is rounded and clipped to an integer dtype. Clips
-            come as their frames, and 16-bit images as float32. To be saved, it needs
+        function: Takes a batch of images as floats in their own range, channels last,
+            and gives one of that shape. The result is rounded and clipped to an integer
+            dtype. Clips come as their frames. To be saved, it needs
             `keras.saving.register_keras_serializable`.
         **kwargs: The options of every augmentation, such as `probability` and `seed`.
 
@@ -46,8 +47,10 @@ class Lambda(Augmentation):
         self.function = function
 
     def apply(self, images: ImageBatch, parameters: None) -> Tensor:
-        given = images.unfolded()
-        result = images.checked(self.function(given), self._label(), tuple(given.shape))
+        given = images.replace(pixels=images.floats).unfolded()
+        with _mistakes.users_code(self._label()):
+            result = self.function(given)
+        result = images.checked(result, self._label(), tuple(given.shape))
         return ops.reshape(result, ops.shape(images.pixels))
 
     def _label(self) -> str:

@@ -59,13 +59,12 @@ def test_a_subclass_and_a_lambda_compile_and_are_saved(tmp_path):
     np.testing.assert_array_equal(model(IMAGES), IMAGES)
 
 
-def test_an_argument_that_was_not_kept_is_named_on_saving():
+def test_an_argument_is_saved_even_if_it_was_not_kept():
     class Forgetful(Brighten):
-        def __init__(self, strength):
-            super().__init__(strength)
+        def __init__(self, strength, **kwargs):
+            super().__init__(strength, **kwargs)
 
-    with pytest.raises(ValueError, match=r"self\.strength"):
-        Forgetful(3).get_config()
+    assert Forgetful.from_config(Forgetful(3).get_config()).most == 3
 
 
 def test_own_layers_serve_in_groups_and_beside_masks():

@@ -103,6 +103,8 @@ def read_header(file: IO[bytes], channels: int | None, thorough: bool) -> Header
         orientation = _orientation(image)
         width, height = image.size[::-1] if ORIENTATIONS[orientation, 0] else image.size
         decoder, kind = _decoder(image, channels), image.format
+        # Only its pixels show whether such a mask is grey, or in colours.
+        thorough = thorough or (channels is None and image.mode in ("RGB", "RGBA"))
     if ending := ENDINGS.get(kind):
         file.seek(-len(ending), os.SEEK_END)
         thorough = thorough or file.read() != ending
