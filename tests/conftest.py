@@ -1,14 +1,15 @@
 import gc
 import os
 
-# Tracing makes many objects that live long, and by default each is scanned often.
-gc.set_threshold(100_000, 20, 100)
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 import hypothesis
 import keras
 import pytest
 import tensorflow as tf
+
+# Tracing makes many objects that live long, and by default each is scanned often.
+gc.set_threshold(100_000, 20, 100)
 
 pytest.register_assert_rewrite("tests.contract.cases", "tests.augment.pillow")
 

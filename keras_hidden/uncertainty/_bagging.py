@@ -119,7 +119,6 @@ def bagging(
     checks.model_builder(build_model)
     verbose = checks.verbose(verbose)
     members = checks.integer("members", members, 2, _MOST_MEMBERS)
-    checks.integer("epochs", fit_options.get("epochs", 1), 1)
     if not isinstance(directory, str | os.PathLike | None):
         raise checks.invalid("directory", "a folder", directory)
     vote = checks.choice("method", method, METHODS) == "vote"

@@ -1,6 +1,7 @@
 import functools
 
 import keras
+import pytest
 from keras import layers
 
 import keras_hidden as kh

@@ -12,7 +12,7 @@ import sys
 import pytest
 
 import keras_hidden as kh
-from tests.contract.test_exports import EXPORTS
+from tests.contract.exports import DOWNLOADS, EXPORTS
 from tests.docs.pages import PAGES, blocks, each_page, prose
 from tests.support import ROOT
 
@@ -157,7 +157,7 @@ def test_every_doctest_belongs_to_an_export():
         for name, value in EXPORTS.items()
         for test in doctest.DocTestFinder().find(value, name)
         for example in test.examples
-        if not example.options.get(doctest.SKIP)
+        if name in DOWNLOADS or not example.options.get(doctest.SKIP)
     }
     for folder in ("keras_hidden", "examples"):
         for path in (ROOT / folder).rglob("*.py"):

@@ -44,6 +44,7 @@ class LayerWithOptions(Configured, keras.layers.Layer):
     # Arguments that are saved only where they differ from these defaults. A stored
     # search knows its layers by their settings, so a new argument belongs here.
     _DEFAULTS: ClassVar[dict[str, Any]] = {}
+    _made_with: Callable[[], tuple[Any, Any]]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         layer = super().__new__(cls, *args, **kwargs)

@@ -237,8 +237,8 @@ def test_a_mask_in_colours_or_of_another_size_is_refused_by_name(tmp_path):
     image = save(tmp_path / "image.png", PHOTO)
     with pytest.raises(ValueError, match=r"small.png has the size \(5, 5\).*image.png"):
         files_of([image], masks=[save(tmp_path / "small.png", GREY[:5, :5])])
-    with pytest.raises(tf.errors.OpError, match=r"image.png.*mask in colours"):
-        whole(files_of([image], masks=[image]))
+    with pytest.raises(ValueError, match=r"image.png.*mask in colours"):
+        files_of([image], masks=[image])
 
 
 def test_a_mask_of_4_bits_keeps_its_ids_and_one_in_jpeg_warns(tmp_path):
