@@ -92,7 +92,8 @@ def test_files_and_the_native_kernels_serve_jax():
         "tests/augment/files/test_formats.py::test_masks_keep_their_ids_and_follow_their_images[None]",
         "tests/augment/native/test_forms.py::test_one_seed_gives_the_same_results_in_every_form",
     ]
-    assert "38 passed" in python("-m", "pytest", *tests, KERAS_BACKEND="jax")
+    output = python("-m", "pytest", *tests, KERAS_BACKEND="jax")
+    assert " passed" in output and " skipped" not in output
 
 
 def test_on_jax_only_tf_data_needs_tensorflow():

@@ -222,6 +222,16 @@ def warn_if(condition: Tensor, message: str, printed: Counter) -> None:
         warnings.warn(message, stacklevel=3)
 
 
+def with_sides_checked(images: Tensor, axes: int) -> Tensor:
+    """A batch that, in a running graph, is refused if a side of its examples is 0."""
+    if not in_graph() or in_xla() or None not in tuple(images.shape)[-axes:]:
+        return images
+    has_pixels = tf.reduce_all(tf.shape(images)[-axes:] > 0)
+    check = tf.debugging.Assert(has_pixels, ["Images must not be empty."])
+    with tf.control_dependencies([check]):
+        return tf.identity(images)
+
+
 def require(condition: Tensor, message: str) -> None:
     """Raises now, or when the graph runs if only then is the condition known."""
     if in_graph() and tf.is_symbolic_tensor(condition):

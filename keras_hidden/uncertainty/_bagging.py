@@ -143,9 +143,10 @@ def bagging(
     examples, own_batch_size = source.in_memory()
     arrays, count = examples.for_fit(), length(examples)
     first_rows = rows_of(arrays[0], slice(2))
-    plan = _members.Plan(
-        arrays, source.is_arrays, batch_size or own_batch_size or 32, fit_options
-    )
+    batch_size = batch_size or own_batch_size or 32
+    plan = _members.Plan(arrays, batch_size, fit_options)
+    if (directory or plan.has_backup) and not source.is_arrays:
+        plan.sort_rows()
 
     def new_member(key: int, index: int) -> _members.Member:
         with repeatable.seeded(seeds.make_key("build", key, index)):

@@ -32,12 +32,10 @@ class Plan:
     """What all members share: the data, and the options of `fit`.
 
     Attributes:
-        order: The rows, in an order that is the same however a dataset shuffles.
+        order: The rows, in the order that draws refer to.
     """
 
-    def __init__(
-        self, arrays: Any, is_ordered: bool, batch_size: int, options: dict[str, Any]
-    ) -> None:
+    def __init__(self, arrays: Any, batch_size: int, options: dict[str, Any]) -> None:
         self.arrays, self.batch_size, self.options = arrays, batch_size, dict(options)
         given = self.options.pop("callbacks", None) or []
         if isinstance(given, callbacks.CallbackList):
@@ -46,14 +44,17 @@ class Plan:
         self.has_backup = any(
             isinstance(one, callbacks.BackupAndRestore) for one in self.callbacks
         )
-        parts = tree.flatten(arrays)
-        self.order, self._row_digests = np.arange(len(parts[0])), None
-        if not is_ordered:
-            digests = [
-                fingerprint.digest([fingerprint.of_array(p[row, None]) for p in parts])
-                for row in self.order
-            ]
-            self.order, self._row_digests = np.argsort(digests), sorted(digests)
+        self.order = np.arange(len(tree.flatten(arrays)[0]))
+        self._row_digests: list[str] | None = None
+
+    def sort_rows(self) -> None:
+        """Makes `order` the same however a dataset shuffles, so that a run resumes."""
+        parts = tree.flatten(self.arrays)
+        digests = [
+            fingerprint.digest([fingerprint.of_array(p[row, None]) for p in parts])
+            for row in self.order
+        ]
+        self.order, self._row_digests = np.argsort(digests), sorted(digests)
 
     def settings(self, model: keras.Model, inputs: Any) -> dict[str, Any]:
         """What tells this training from another. `model` is a new one."""

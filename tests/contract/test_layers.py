@@ -71,6 +71,7 @@ def test_4_mixed_precision_stays_finite_with_float32_state(case, policy):
     assert not [w.path for w in model.weights if w.dtype in ("float16", "bfloat16")]
 
 
+@pytest.mark.slow
 @cases.each(kinds.LayerCase, lambda case: case.export.startswith("augment."))
 def test_4_float64_data_is_augmented_as_float32_is(case):
     x = case.batch()

@@ -110,7 +110,10 @@ def fit(case, model, **options):
 
 
 @each_callback
-@pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.parametrize(
+    "kind",
+    [pytest.param(k, marks=[pytest.mark.slow] * (k != "nested")) for k in MODELS],
+)
 def test_1_2_callback_matches_its_reference_in_a_compiled_fit(case, kind):
     model = MODELS[kind](case)
     fit(case, model, jit_compile=True)

@@ -196,6 +196,7 @@ FUNCTIONS = {
     ),
 }
 SLOW = {"bagging", *SEARCHES}
+COMMON = ("pandas", "dataset", "generator")
 
 
 @functools.cache
@@ -208,7 +209,8 @@ def cases():
     for name in FUNCTIONS:
         for form in FORMS:
             if name != "EDA.stream" or form not in ("memmap", "hdf5", "dict"):
-                marks = [pytest.mark.slow] if name in SLOW else []
+                is_slow = name in SLOW or form not in COMMON
+                marks = [pytest.mark.slow] if is_slow else []
                 yield pytest.param(name, form, marks=marks)
 
 

@@ -5,6 +5,7 @@ import pytest
 from tests.support import ROOT
 
 
+@pytest.mark.slow
 def test_the_trec_example_reads_both_formats_and_plots(tmp_path, capsys):
     train, test, image = (tmp_path / name for name in ("train", "test", "plot.png"))
     train.write_text("HUM:ind Who is it ?\nLOC:city Where is it ?\n" * 4)

@@ -245,6 +245,7 @@ def test_empty_data_and_nan_are_refused():
             search(data=data)
 
 
+@pytest.mark.slow
 def test_if_all_trials_fail_it_raises_and_they_can_run_again(tmp_path):
     with pytest.raises(RuntimeError, match="All 2 trials failed"):
         search(build=flaky(itertools.count()), trials=2, directory=tmp_path)
@@ -261,6 +262,7 @@ def test_a_model_that_is_not_new_or_not_compiled_is_refused():
         search(data=tf.data.Dataset.from_tensors(DATA).repeat())
 
 
+@pytest.mark.slow
 def test_trials_share_one_trace_and_then_follows_the_policy():
     traces = []
 

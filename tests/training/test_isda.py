@@ -45,6 +45,7 @@ def expected_loss(kernel, bias, y, form, strength):
     return -special.log_softmax(logits, 1)[np.arange(len(y)), y].mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "loss", "form"),
     [

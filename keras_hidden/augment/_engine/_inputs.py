@@ -77,6 +77,8 @@ class InputAdapter(Signature):
     def run(self, used: Fields, draws: Draws | None, epoch: Tensor | None) -> Fields:
         """Applies the layer. Without draws it does what inference does."""
         used = self.tensors(used)
+        if draws is not None and self.is_image:
+            used[IMAGES] = tensorflow_glue.with_sides_checked(used[IMAGES], 3)
         batch = self.batch(used, epoch, stays_plain=self.in_model and draws is None)
         if draws is None:
             batch = self.layer._infer(batch)

@@ -179,15 +179,22 @@ class FixupBlock(Configured, layers.Layer):
     @tensorflow_glue.without_autograph
     def call(self, inputs: Tensor) -> Tensor:
         inputs = ops.cast(inputs, self.compute_dtype)
-        if 0 in inputs.shape:
-            # Keras's convolutions hand empty inputs on in the shape that they have.
-            return ops.zeros(self.compute_output_shape(inputs.shape), inputs.dtype)
         *biases, multiplier = ops.unstack(ops.cast(self.scalars, self.compute_dtype))
         x = inputs + biases.pop(0)
-        shortcut = inputs if self.shortcut is None else self.shortcut(x)
+        shortcut = inputs if self.shortcut is None else self._run(self.shortcut, x)
         for layer in self.branch[:-1]:
-            x = ops.relu(layer(x) + biases.pop(0)) + biases.pop(0)
-        return ops.relu(shortcut + self.branch[-1](x) * multiplier + biases.pop(0))
+            x = ops.relu(self._run(layer, x) + biases.pop(0)) + biases.pop(0)
+        x = self._run(self.branch[-1], x)
+        return ops.relu(shortcut + x * multiplier + biases.pop(0))
+
+    def _run(self, layer: layers.Layer, x: Tensor) -> Tensor:
+        """Keras's convolutions hand empty inputs on in the shape that they have."""
+        if isinstance(layer, layers.Dense) or all(x.shape):
+            return layer(x)
+        batch, *sides = ops.shape(x)
+        shape = [batch, *(-(-side // layer.strides[0]) for side in sides)]
+        shape[self._channel_axis] = layer.filters
+        return ops.reshape(layer(x), shape)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         batch, *rest = input_shape

@@ -11,6 +11,7 @@ from keras_hidden._core import checks, tensorflow_glue
 from keras_hidden._core.model import model_outputs
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.training._shared import _base
+from keras_hidden.training._shared._empty import require_examples
 
 
 class SideNetwork(keras.layers.Layer):
@@ -65,6 +66,7 @@ class SideNetwork(keras.layers.Layer):
         self.built = True
 
     def run(self, inputs: Tensor, training: bool) -> Tensor:
+        require_examples("x", inputs)
         return ops.cast(self.network(inputs, training=training), "float32")
 
     def penalty(self) -> Tensor:

@@ -39,6 +39,7 @@ def odd(epoch):
     return 0.5 * (epoch % 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make",
     [
@@ -97,6 +98,7 @@ def ramp():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("repeated", [False, True])
 def test_fit_gets_the_streams_own_epochs_despite_looks_and_resuming(repeated):
     expected = [x.mean() for x in epochs(ramp().stream(ZEROS, batch_size=2), 5)]
@@ -114,6 +116,7 @@ def test_fit_gets_the_streams_own_epochs_despite_looks_and_resuming(repeated):
         assert found == pytest.approx(expected[start:], abs=1e-6)
 
 
+@pytest.mark.slow
 def test_a_run_resumes_from_a_backup_with_the_batches_of_an_unbroken_one(tmp_path):
     def run(stop=None):
         def crash(epoch, logs):

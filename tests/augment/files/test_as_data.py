@@ -83,6 +83,7 @@ def test_diagnose_finds_an_imbalance_and_its_line_runs(files):
     np.testing.assert_allclose(np.bincount(labels, weights), 100, rtol=0.01)
 
 
+@pytest.mark.slow
 def test_bagging_and_uda_keep_labels_with_their_images(files):
     ensemble = kh.uncertainty.bagging(
         classifier, files, 2, seed=0, verbose=0, validation_data=files

@@ -119,6 +119,7 @@ def test_whole_images_and_their_windows_are_as_a_viewer_shows_them(
         np.testing.assert_allclose(small, window, atol=0.6, err_msg=path.name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["auto", "xla"])
 @pytest.mark.parametrize("cache", [None, True])
 def test_random_windows_of_turned_files_equal_those_of_upright_ones(

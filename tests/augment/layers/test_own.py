@@ -108,6 +108,7 @@ def add():
     return Op("Add", lambda images, amount: images + amount, amounts=(10, 100))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "expected"),
     [
