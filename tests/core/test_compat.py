@@ -91,9 +91,9 @@ def test_call_state_has_all_that_a_call_writes():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(layers.LSTMCell, "__setattr__", record)
         layer(x, training=True)
-    assert written - {"_called"} == set(compat.call_state(cell)) - set(
-        compat.call_state(layer)
-    )
+    # These are true after any call, so threads can share them.
+    written -= {"_called", "built"}
+    assert written == set(compat.call_state(cell)) - set(compat.call_state(layer))
     assert layer.losses
     vars(layer).update(compat.call_state(layer))
     assert not layer.losses
