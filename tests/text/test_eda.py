@@ -210,7 +210,7 @@ def test_the_workers_of_fit_share_no_draws_with_each_other_or_across_epochs():
 
         def train_step(self, data):
             seen.append(np.asarray(data[0]).tobytes())
-            return {}
+            return {"loss": 0.0}
 
     model = Recorder()
     model.compile(run_eagerly=True)

@@ -30,8 +30,8 @@ def has_whole_runs_covered(spectrogram, result):
     return (covered == runs).all() and covered.any() and not result[covered].any()
 
 
-def is_the_root(layer, x, y):
-    np.testing.assert_allclose(y, np.sqrt(x), rtol=1e-5)
+def is_the_softsign(layer, x, y):
+    np.testing.assert_allclose(y, x / (1 + np.abs(x)), rtol=1e-5)
 
 
 CASES = [
@@ -81,9 +81,9 @@ CASES = [
     ),
     case(
         export="augment.Lambda",
-        make=partial(augment.Lambda, keras.ops.sqrt),
+        make=partial(augment.Lambda, keras.activations.softsign),
         random=False,
-        reference=is_the_root,
+        reference=is_the_softsign,
         refusals=[
             (lambda: augment.Lambda(keras.layers.ReLU()), "member of a `Compose`")
         ],

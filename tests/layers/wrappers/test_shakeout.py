@@ -74,8 +74,7 @@ def test_the_sign_has_the_gradient_of_tanh():
 def test_channels_first_adds_the_bias_per_channel():
     options = {"data_format": "channels_first", "bias_initializer": "random_normal"}
     x, layer = normal(2, 4, 4), Shakeout(layers.Conv1D(3, 2, **options), 0.0)
-    # On some CPUs, TensorFlow 2.18 convolves channels first only under XLA.
-    y = tf.function(layer, jit_compile=True)(x, training=True)
+    y = layer(x, training=True)
     kernel, bias = layer.layer.get_weights()
     windows = np.lib.stride_tricks.sliding_window_view(x, 2, axis=2)
     assert_close(y, np.einsum("bctk,kcf->bft", windows, kernel) + bias[:, None])
