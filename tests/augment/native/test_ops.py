@@ -258,9 +258,10 @@ def test_any_regions_give_rectangles(data):
     assert OPS.keras_hidden_draw_rectangles(*arguments).shape == (1, 2, 4)
 
 
-def test_batches_that_are_alive_never_share_memory():
-    images = pixels(8, 224, 224, 3)
-    order, box = np.arange(8, dtype="int32"), np.zeros((8, 4), "float32")
+@pytest.mark.parametrize("count", [1, 8])
+def test_batches_that_are_alive_never_share_memory(count):
+    images = pixels(count, 224, 224, 3)
+    order, box = np.arange(count, dtype="int32"), np.zeros((count, 4), "float32")
     for _ in range(2):
         kept = [
             OPS.keras_hidden_paste(images + n, order, box) for n in np.uint8(range(20))

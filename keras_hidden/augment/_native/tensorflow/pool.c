@@ -5,11 +5,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SLOTS = 16, ALIGNMENT = 64, FEWEST_BYTES = 1 << 20, MOST_BYTES = 1 << 28 };
+enum { SLOTS = 16, ALIGNMENT = 64 };
+enum { FEWEST_BYTES = 1 << 17, LARGE_BYTES = 1 << 20, MOST_BYTES = 1 << 28 };
 
 /* A block belongs to whoever takes it out of its slot. It starts with its size. */
-static _Atomic(void *) slots[SLOTS];
+typedef _Atomic(void *) Slot;
+/* Apart, so that single images of many sizes do not push the batches out. */
+static Slot small_slots[SLOTS], large_slots[SLOTS];
 static atomic_size_t kept_bytes, next_to_evict;
+
+static Slot *slots_for(size_t bytes) {
+    return bytes < LARGE_BYTES ? small_slots : large_slots;
+}
 
 bool suits_pool(size_t bytes) { return FEWEST_BYTES <= bytes && bytes <= MOST_BYTES; }
 
@@ -27,6 +34,7 @@ static void release(void *block) {
 }
 
 void *take_from_pool(size_t bytes) {
+    Slot *slots = slots_for(bytes);
     void *block;
     for (int i = 0; i < SLOTS; i++) {
         block = slots[i] ? atomic_exchange(&slots[i], NULL) : NULL;
@@ -46,8 +54,9 @@ void return_to_pool(void *data, size_t bytes, void *unused) {
     memcpy(data, &bytes, sizeof bytes);
     kept_bytes += bytes;
     for (int i = 0; i < SLOTS && kept_bytes > MOST_BYTES; i++) {
-        release(atomic_exchange(&slots[next_to_evict++ % SLOTS], NULL));
+        release(atomic_exchange(&large_slots[next_to_evict++ % SLOTS], NULL));
     }
+    Slot *slots = slots_for(bytes);
     for (int i = 0; i < SLOTS; i++) {
         void *empty = NULL;
         if (atomic_compare_exchange_strong(&slots[i], &empty, data)) {

@@ -1,8 +1,8 @@
-/* Memory for batches of images, kept for the next batch when TensorFlow lets it go.
+/* Memory for images and batches, kept for the next when TensorFlow lets it go.
  *
- * `malloc` hands blocks of this size back to the system, and having their pages mapped
- * again costs more than augmenting them. The pool takes no lock, and keeps at most
- * 256 MiB.
+ * `malloc` hands large blocks back to the system, and having their pages mapped again
+ * costs more than augmenting them. That starts at 128 KiB once a process has used
+ * `Dataset.from_generator`. The pool takes no lock, and keeps up to some 256 MiB.
  */
 #ifndef POOL_H
 #define POOL_H
