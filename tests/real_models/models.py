@@ -22,6 +22,18 @@ TEXTS = [
 WORDS = sorted({word for text in TEXTS for word in text.split()})
 
 
+def hub():
+    """keras-hub. Version 0.32 imports two private names that Keras 3.16 has moved."""
+    from keras.src import backend
+    from keras.src.backend.common import masking
+
+    for name in ("get_keras_mask", "set_keras_mask"):
+        vars(backend).setdefault(name, getattr(masking, name))
+    import keras_hub
+
+    return keras_hub
+
+
 def _texts():
     return np.array(TEXTS, object), np.arange(len(TEXTS)) % 2
 
@@ -32,8 +44,7 @@ def _images(size=32, classes=3, count=8):
 
 def resnet18(**options):
     """Pretrained, with ImageNet's head. It resizes the images, of 48 px, to 64 px."""
-    from keras_hub import models
-
+    models = hub().models
     preset = "hf://timm/resnet18.a1_in1k"
     model = models.ImageClassifier.from_preset(preset, **options)
     model.preprocessor.image_size = (64, 64)
@@ -42,8 +53,7 @@ def resnet18(**options):
 
 def distilbert():
     """Pretrained, with a new head for two classes."""
-    from keras_hub import models
-
+    models = hub().models
     preset = "hf://distilbert/distilbert-base-uncased"
     model = models.TextClassifier.from_preset(preset, num_classes=2)
     model.preprocessor.sequence_length = 10
@@ -51,8 +61,7 @@ def distilbert():
 
 
 def small_distilbert():
-    from keras_hub import models
-
+    models = hub().models
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
     preprocessor = models.DistilBertTextClassifierPreprocessor(
         models.DistilBertTokenizer(words), sequence_length=8
@@ -64,8 +73,7 @@ def small_distilbert():
 
 def vit():
     """It resizes the images, of 24 px, to 16 px."""
-    from keras_hub import layers, models
-
+    layers, models = hub().layers, hub().models
     converter = layers.ViTImageConverter(
         image_size=(16, 16), scale=1 / 127.5, offset=-1
     )
@@ -85,8 +93,7 @@ def vit():
 
 def gpt2():
     """A causal language model. `y` is `None`: its preprocessor makes the labels."""
-    from keras_hub import models
-
+    models = hub().models
     # "Ġ" is how GPT-2 writes a space.
     tokens = ["!", "<|endoftext|>", "Ġ", "Ġa", *sorted(set("".join(WORDS)))]
     vocabulary = {token: index for index, token in enumerate(tokens)}
@@ -99,12 +106,11 @@ def gpt2():
 
 def retinanet():
     """It resizes the images, of 96 px, and their boxes to 64 px."""
-    from keras_hub import layers, models
-
+    layers, models = hub().layers, hub().models
     encoder = models.ResNetBackbone(
-        input_conv_filters=[8],
+        input_conv_filters=[64],
         input_conv_kernel_sizes=[7],
-        stackwise_num_filters=[8] * 4,
+        stackwise_num_filters=[64, 8, 8, 8],
         stackwise_num_blocks=[1] * 4,
         stackwise_num_strides=[1, 2, 2, 2],
         block_type="basic_block",
