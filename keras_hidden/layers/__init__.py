@@ -1,5 +1,6 @@
-"""Normalization, dropout, recurrent and Fixup layers, and wrappers for Keras's."""
+"""Normalization, dropout, recurrent and residual layers, and wrappers for Keras's."""
 
+from keras_hidden.layers._dropout._drop_block import DropBlock
 from keras_hidden.layers._dropout._max_pooling_dropout import (
     MaxPoolingDropout1D,
     MaxPoolingDropout2D,
@@ -27,7 +28,9 @@ from keras_hidden.layers._normalization._switchable_normalization import (
 from keras_hidden.layers._recurrent._gru import GRU
 from keras_hidden.layers._recurrent._lstm import LSTM
 from keras_hidden.layers._residual._fixup_block import FixupBlock
+from keras_hidden.layers._residual._layer_scale import LayerScale
 from keras_hidden.layers._residual._scalars import ScalarBias, ScalarMultiplier
+from keras_hidden.layers._residual._stochastic_depth import StochasticDepth
 from keras_hidden.layers._wrappers._contractive_penalty import ContractivePenalty
 from keras_hidden.layers._wrappers._drop_connect import DropConnect
 from keras_hidden.layers._wrappers._shakeout import Shakeout
@@ -40,10 +43,12 @@ __all__ = [
     "BatchInstanceNormalization",
     "BatchRenormalization",
     "ContractivePenalty",
+    "DropBlock",
     "DropConnect",
     "FixupBlock",
     "GraphNorm",
     "InstanceNormalization",
+    "LayerScale",
     "MaxPoolingDropout1D",
     "MaxPoolingDropout2D",
     "MaxPoolingDropout3D",
@@ -54,6 +59,7 @@ __all__ = [
     "ScheduledDropout",
     "Shakeout",
     "SpectralNormalization",
+    "StochasticDepth",
     "SwitchableNormalization",
     "WeightNormalization",
     "WordDropout",
