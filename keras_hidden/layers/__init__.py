@@ -27,6 +27,9 @@ from keras_hidden.layers._normalization._switchable_normalization import (
 )
 from keras_hidden.layers._recurrent._gru import GRU
 from keras_hidden.layers._recurrent._lstm import LSTM
+from keras_hidden.layers._recurrent._scheduled import (
+    with_scheduled_dropout as with_scheduled_dropout,
+)
 from keras_hidden.layers._residual._fixup_block import FixupBlock
 from keras_hidden.layers._residual._layer_scale import LayerScale
 from keras_hidden.layers._residual._scalars import ScalarBias, ScalarMultiplier
