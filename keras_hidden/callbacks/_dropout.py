@@ -77,8 +77,9 @@ class _RateSchedule(Copyable):
         if not self._schedules and not self._awaits_build:
             raise ValueError(
                 f"{type(self).__name__} found no layer to drive. Use "
-                "`kh.layers.ScheduledDropout` in place of Keras's `Dropout`, whose "
-                "rate is fixed once compiled, and do not freeze it. "
+                "`kh.layers.ScheduledDropout` or `kh.layers.StochasticDepth` in place "
+                "of Keras's layers, whose rates are fixed once compiled, and do not "
+                "freeze them. "
                 "`model = kh.retrofit.replace_dropout(model)` swaps them."
             )
 
@@ -111,7 +112,9 @@ class _RateSchedule(Copyable):
 
 
 class CurriculumDropout(_RateSchedule):
-    """Raises each `ScheduledDropout` from no dropout towards its own `rate`.
+    """Raises each dropout layer of this package from 0 towards its own `rate`.
+
+    `ScheduledDropout`, `StochasticDepth` and `DropBlock` are among them.
 
     Step `t`, counted from 0, drops at `rate * (1 - exp(-gamma * t))`. The layers
     hold `t` and `gamma` as weights, so a later `fit` continues the curve, also
@@ -165,13 +168,14 @@ class CurriculumDropout(_RateSchedule):
 
 
 class DropoutScheduler(_RateSchedule):
-    """Sets the rate of each `ScheduledDropout` by any curve.
+    """Sets the rate of each dropout layer of this package by any curve.
 
     Steps are counted, saved and logged as by `CurriculumDropout`.
 
     Args:
         fn: `fn(step)` gives the rate for all layers, or `fn(step, rate)` gives it
-            from each layer's own `rate`. `step` counts batches, not epochs, from 0.
+            from each layer's own `rate`, and so can keep rates that rise with depth.
+            `step` counts batches, not epochs, from 0.
         layers: The layers to drive, as for `kh.prefit.lsuv`. Frozen layers keep
             their rate.
 

@@ -120,7 +120,7 @@ class DropBlock(Configured, DropRate):
             for (length, side), count in zip(axes, places, strict=True)
         )
         draws = seeds.Draws.next(self._generator)
-        dropped = draws.many_chances((batch, *places, channels), probability)
+        dropped = _block_starts(draws, (batch, *places), channels, probability)
         for axis, (length, side) in enumerate(axes, 1):
             dropped = _widen(dropped, axis, side)
             dropped = dropped[(*[slice(None)] * axis, slice(length))]
@@ -137,6 +137,21 @@ def _checked_side(side: Any) -> int:
 def _at_least_1(count: Any) -> Any:
     """A known size stays a Python integer, as JAX needs for shapes."""
     return max(count, 1) if isinstance(count, int) else ops.maximum(count, 1)
+
+
+def _block_starts(
+    draws: seeds.Draws, shape: Shape, channels: Any, probability: Tensor
+) -> Tensor:
+    """Booleans of `(*shape, channels)`, each true with the `probability`.
+
+    A draw for each would cost a third of a small net's step outside XLA. So there is
+    an odd key for each place and one for each channel. Their product overflows, and
+    is then uniform over int32 (multiply-shift hashing).
+    """
+    by_place = ops.reshape(draws.keys(math.prod(shape)), (*shape, 1))
+    products = ops.bitwise_or(by_place, 1) * ops.bitwise_or(draws.keys(channels), 1)
+    quarter = ops.minimum(ops.cast(probability * 2**30, "int32"), 2**30 - 1)
+    return products < (quarter - 2**29) * 4
 
 
 def _widen(marks: Tensor, axis: int, side: int) -> Tensor:
