@@ -12,11 +12,12 @@ from typing import Any
 
 import keras
 from keras import layers as stock
+from keras import ops
 
 from keras_hidden._core import checks
-from keras_hidden._core.model import layer_kinds, overrides, walk
+from keras_hidden._core.model import branch_dropping, layer_kinds, overrides, walk
 from keras_hidden._core.model.layer_kinds import DropRate
-from keras_hidden._core.typing import Layer
+from keras_hidden._core.typing import Layer, Tensor
 
 _PLAIN = (stock.Dropout, stock.GaussianDropout, stock.AlphaDropout)
 # Multi-head attention holds a `Dropout`. `LSTM` and `GRU` drop by themselves on
@@ -45,6 +46,13 @@ class Switch:
         others = [x for x in chosen if _is_custom(x) and not _rates(x)]
         self.custom = [] if selection is None else others
         self.unknown = [x for x in others if selection is None and walk.generators(x)]
+        # JAX cannot compile stochastic depth that has no generator, and some such
+        # layers fail in half precision. So our formula runs in their place.
+        unseeded = [x for x in self.on if not walk.generators(x)]
+        rates = {id(x): branch_dropping.foreign_depth_rate(x) for x in unseeded}
+        self._depth_rates = {key: rate for key, rate in rates.items() if rate}
+        # The runner's scope seeds it, as it does any generator outside the model.
+        self._generator = keras.random.SeedGenerator(0) if self._depth_rates else None
 
     def fingerprint(self) -> tuple[Any, ...]:
         """All that a trace takes from these layers as a Python constant."""
@@ -59,11 +67,13 @@ class Switch:
         """Gives the ids of dropout layers that are on and have not been called yet."""
         active = {id(layer) for layer in self.on + self.custom}
         training = {id(x) for x in self.on + self.custom if not _is_ours(x)}
-        waiting = {id(layer) for layer in self.on if isinstance(layer, _PLAIN)}
+        waiting = {id(layer) for layer in self.on if _is_plain(layer)}
 
         def run(layer: Layer, call: Callable, *args: Any, **kwargs: Any) -> Any:
             waiting.discard(id(layer))
             bound = inspect.signature(call).bind(*args, **kwargs)
+            if id(layer) in self._depth_rates:
+                return self._drop_branch(layer, bound.args[0])
             if "training" in bound.signature.parameters:
                 bound.arguments["training"] = id(layer) in training
             return call(*bound.args, **bound.kwargs)
@@ -76,6 +86,10 @@ class Switch:
                     function = functools.partial(run, layer)
                     stack.enter_context(overrides.intercepted(layer, function))
             yield waiting
+
+    def _drop_branch(self, layer: Layer, branch: Tensor) -> Tensor:
+        rate = ops.convert_to_tensor(self._depth_rates[id(layer)], "float32")
+        return branch_dropping.drop_examples(branch, rate, self._generator)
 
     def drawing_each_step(self) -> list[keras.random.SeedGenerator]:
         """The generators of dropout layers that a user's recurrent cell calls."""
@@ -97,10 +111,18 @@ def _rates(layer: Layer) -> list[float]:
         return [float(layer.current_rate.numpy())]
     if isinstance(layer, _PLAIN):
         return [layer.rate]
+    if (rate := branch_dropping.declared_depth_rate(layer)) is not None:
+        return [rate]
     if _is_ours(layer) or not (isinstance(layer, _FUSED) or _is_stock_cell(layer)):
         return []
     rates = [getattr(layer, name, 0) for name in ("dropout", "recurrent_dropout")]
     return [rate for rate in rates if checks.is_number(rate)]
+
+
+def _is_plain(layer: Layer) -> bool:
+    """Whether it is another package's layer that does nothing but drop."""
+    is_depth = branch_dropping.declared_depth_rate(layer) is not None
+    return is_depth or isinstance(layer, _PLAIN)
 
 
 def _is_stock_cell(layer: Layer) -> bool:
