@@ -4,7 +4,8 @@ tests/core/test_compat.py has a test for each assumption, and tests/test_layout.
 private names everywhere else. None is read with a default, so a rename raises.
 """
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -20,11 +21,85 @@ def all_layers(root: Layer) -> list[Layer]:
     return list(root._flatten_layers())
 
 
+def direct_layers(layer: Layer) -> list[Layer]:
+    """The layers that it tracks itself."""
+    return list(layer._flatten_layers(include_self=False, recursive=False))
+
+
+def own_attributes(layer: Layer) -> dict[str, Any]:
+    """Its attributes, without those in which Keras and TensorFlow keep their books."""
+    books = ("_layers", "_operations", "_operations_by_depth", "_modules")
+    return {
+        name: value
+        for name, value in vars(layer).items()
+        if name not in (*books, "built", "compiled") and not name.startswith("_self_")
+    }
+
+
+def own_weights(layer: Layer) -> list[keras.Variable]:
+    """Its weights without those of its sublayers."""
+    return [*layer._trainable_variables, *layer._non_trainable_variables]
+
+
+def has_own_build(layer: Layer) -> bool:
+    return not vars(type(layer).build).get("_is_default", False)
+
+
+def simple_arguments(layer: Layer) -> dict[str, Any]:
+    """What its constructor was given, if all of that was numbers, text and the like."""
+    return {} if layer._auto_config is None else dict(layer._auto_config.config)
+
+
+@contextlib.contextmanager
+def unlocked(layer: Layer) -> Iterator[None]:
+    """Lets a built layer take on more state."""
+    was_locked, layer._tracker.locked = layer._tracker.locked, False
+    try:
+        yield
+    finally:
+        layer._tracker.locked = was_locked
+
+
+def run_graph(model: keras.Model, inputs: Any, call: Callable[..., Any]) -> Any:
+    """Has `call(operation, *args, **kwargs)` take each step of a Functional model."""
+    return model._run_through_graph(inputs, call_fn=call)
+
+
+def arguments_for(new: Layer, old: Layer, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """A recorded call's keywords, for another layer. Keras 3.15 records the mask."""
+    is_refused = old._call_has_mask_arg and not new._call_has_mask_arg
+    return {k: v for k, v in kwargs.items() if not (k == "mask" and is_refused)}
+
+
+def become(layer: Layer, other: Layer) -> None:
+    """Turns a layer into another in place, so that whatever held it holds the other.
+
+    A layer may be held by attributes, lists, closures, graphs and Keras's trackers.
+    Its place in graphs stays. The two objects share all their state afterwards.
+    """
+    for node in layer._inbound_nodes:
+        kwargs = arguments_for(other, layer, node.arguments.kwargs)
+        node.arguments = type(node.arguments)(*node.arguments.args, **kwargs)
+    for name in ("_inbound_nodes", "_outbound_nodes"):
+        vars(other)[name] = [*vars(layer)[name], *vars(other)[name]]
+    # Past Keras's `__setattr__`, which would put a tracked copy in the dict's place.
+    object.__setattr__(layer, "__class__", type(other))
+    object.__setattr__(layer, "__dict__", vars(other))
+
+
 def is_inside_layer(layer: Layer) -> bool:
     """Whether another layer or a model is running, at the start of `layer`'s call."""
     entry = layer._get_call_context().entry_layer
     layer._maybe_reset_call_context()
     return entry is not layer
+
+
+def running_layers() -> list[Layer]:
+    """The layers whose calls this thread is in, from the inside out."""
+    from keras.src.backend.common import global_state  # noqa: TID251
+
+    scopes = global_state.get_global_attribute("name_scope_stack") or []
+    return [x.caller for x in reversed(scopes) if isinstance(x.caller, keras.Layer)]
 
 
 def producer(tensor: keras.KerasTensor) -> tuple[Any, int]:
@@ -53,6 +128,11 @@ def call_state(layer: Layer) -> dict[str, Any]:
     if hasattr(layer, "reset_recurrent_dropout_mask"):
         state |= {"_dropout_mask": None, "_recurrent_dropout_mask": None}
     return state
+
+
+def compiled_loss(model: Any) -> dict[str, Any]:
+    """The attributes from which Keras's `compute_loss` takes what `compile` got."""
+    return {"loss": model.loss, "_compile_loss": model._compile_loss}
 
 
 def is_rematerialized(layer: Layer) -> bool:
@@ -132,6 +212,12 @@ def backend_has_threads() -> bool:
 
 def in_xla() -> bool:
     return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def in_control_flow() -> bool:
+    """Whether the body of a loop or a branch is being traced."""
+    graph = tf.compat.v1.get_default_graph()
+    return bool(graph.building_function and graph.is_control_flow_graph)
 
 
 def enclosing_functions() -> list[bool]:

@@ -1,5 +1,6 @@
-"""Gives a copy of a model with some of its layers swapped."""
+"""Gives a copy of a model with some of its layers swapped, or with more."""
 
+from keras_hidden.retrofit._adding import add_dropout, add_normalization
 from keras_hidden.retrofit._dropout import replace_dropout
 from keras_hidden.retrofit._inputs import normalize_inputs
 from keras_hidden.retrofit._normalization import (
@@ -10,6 +11,8 @@ from keras_hidden.retrofit._regularizer import add_regularizer
 from keras_hidden.retrofit._wrapping import fold, wrap
 
 __all__ = [
+    "add_dropout",
+    "add_normalization",
     "add_regularizer",
     "fold",
     "freeze_batch_norm",

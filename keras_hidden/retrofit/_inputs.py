@@ -9,16 +9,25 @@ from keras import tree
 from keras_hidden._core.arrays import as_array
 from keras_hidden._core.data import sampling
 from keras_hidden._core.data.source import Source
-from keras_hidden._core.model import copying, kernel_layout, probe, walk
+from keras_hidden._core.model import copying, kernel_layout, parts, probe, walk
 from keras_hidden._core.typing import Layer
 from keras_hidden.retrofit import _selection
 
+_WHOLE = (keras.layers.RNN, keras.layers.Bidirectional, keras.layers.Wrapper)
 
-def _members(model: Layer) -> list[Layer]:
-    """The layers that this model or a nested one calls."""
-    if not walk.has_graph(model):
-        return [model]
-    return [member for layer in model.layers for member in _members(layer)]
+
+def _members(layer: Layer) -> list[Layer]:
+    """The layers that another can go in front of. A plain graph's blocks stay whole."""
+    if isinstance(layer, (*_WHOLE, *kernel_layout.LINEAR)):
+        return [layer]
+    is_plain = parts.is_plain_container(layer)
+    return [
+        member
+        for part in parts.of(layer).values()
+        for member in (
+            _members(part) if walk.has_graph(part) or not is_plain else [part]
+        )
+    ] or [layer]
 
 
 def normalize_inputs(
@@ -89,4 +98,7 @@ def normalize_inputs(
     if not fronts:
         place = "`model`" if where is None else f"`{where=}`"
         raise ValueError(f"There is no layer with a kernel in {place}.")
-    return copying.copy(model, fronts=fronts)
+    insertions = {
+        key: copying.Insertion([front], is_shared=True) for key, front in fronts.items()
+    }
+    return copying.copy(model, insertions=insertions)

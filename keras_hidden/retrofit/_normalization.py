@@ -9,7 +9,7 @@ import numpy as np
 from keras_hidden._core import checks
 from keras_hidden._core.model import copying, layer_kinds, walk
 from keras_hidden._core.model.copying import Swap
-from keras_hidden._core.typing import Layer
+from keras_hidden._core.typing import Layer, Shape
 from keras_hidden.layers import (
     BatchRenormalization,
     InstanceNormalization,
@@ -17,7 +17,8 @@ from keras_hidden.layers import (
 )
 from keras_hidden.retrofit import _selection
 
-_KINDS = {
+KINDS = {
+    "batch": keras.layers.BatchNormalization,
     "group": keras.layers.GroupNormalization,
     "instance": InstanceNormalization,
     "layer": keras.layers.LayerNormalization,
@@ -28,31 +29,38 @@ _KINDS = {
 _FEWEST_ON_MAPS, _FEWEST_ON_VECTORS = 2, 8
 
 
-def _is_masked(model: keras.Model) -> bool:
+def is_masked(model: keras.Model) -> bool:
     parts = walk.all_layers(model)
     return any(
         isinstance(x, keras.layers.Masking) or getattr(x, "mask_zero", 0) for x in parts
     )
 
 
-def _replacement(old: Any, kind: str, most_groups: int, is_masked: bool) -> Layer:
-    shape, config = copying.input_shape(old), old.get_config()
-    shared = ("axis", "epsilon", "center", "scale")
-    names = [k for k in config if k in shared or k.startswith(("beta_", "gamma_"))]
-    options = {name: config[name] for name in names}
+def make(
+    kind: str, shape: Shape, most_groups: int, is_masked: bool, options: dict[str, Any]
+) -> Layer:
+    """A built layer of that kind, or of the nearest that suits the shape."""
     # Keras's GroupNormalization would let padding into its statistics.
     is_padded = kind == "group" and is_masked and len(shape) == 3
     if is_padded or (kind == "instance" and len(shape) < 3):
         kind = "layer"
     if kind == "group":
-        channels = shape[old.axis]
+        channels = shape[options["axis"]]
         fewest = _FEWEST_ON_MAPS if len(shape) > 2 else _FEWEST_ON_VECTORS
         counts = range(1, max(1, min(most_groups, channels // fewest)) + 1)
-        options["groups"] = max(count for count in counts if channels % count == 0)
+        options = {**options, "groups": max(n for n in counts if channels % n == 0)}
+    new = KINDS[kind](**options)
+    new.build(shape)
+    return new
+
+
+def _replacement(old: Any, kind: str, most_groups: int, is_masked: bool) -> Layer:
+    config, shared = old.get_config(), ("axis", "epsilon", "center", "scale")
+    names = [k for k in config if k in shared or k.startswith(("beta_", "gamma_"))]
+    options = {name: config[name] for name in names} | copying.settings(old)
     if kind in ("renorm", "switchable"):
         options["momentum"] = old.momentum
-    new = _KINDS[kind](**options, **copying.settings(old))
-    new.build(shape)
+    new = make(kind, copying.input_shape(old), most_groups, is_masked, options)
     values = {weight.name: weight.numpy() for weight in old.weights}
     values["moving_stddev"] = np.sqrt(values["moving_variance"] + old.epsilon)
     for weight in new.weights:
@@ -91,15 +99,15 @@ def replace_normalization(
         norm: GroupNormalization with 24 groups
     """
     where = _selection.either(layers, where)
-    kind = checks.choice("kind", kind, _KINDS)
+    kind = checks.choice("kind", kind, [one for one in KINDS if one != "batch"])
     groups = checks.integer("groups", groups, 1)
     verbose = checks.verbose(verbose)
     stock = keras.layers.BatchNormalization
     chosen = _selection.choose(
-        model, where, lambda x: isinstance(x, stock), stock.__name__
+        model, where, lambda x: isinstance(x, stock) and x.built, stock.__name__
     )
-    is_masked = _is_masked(model)
-    new = {id(layer): _replacement(layer, kind, groups, is_masked) for layer in chosen}
+    masked = is_masked(model)
+    new = {id(layer): _replacement(layer, kind, groups, masked) for layer in chosen}
     result = copying.copy(model, chosen, lambda layer: Swap.like(new[id(layer)]))
     if verbose:
         for layer in new.values():

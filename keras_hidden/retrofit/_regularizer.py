@@ -6,7 +6,7 @@ from typing import Any, Self
 import keras
 
 from keras_hidden._core import checks
-from keras_hidden._core.model import copying, walk
+from keras_hidden._core.model import copying, parts, walk
 from keras_hidden._core.model.copying import Swap, fresh
 from keras_hidden._core.model.layer_kinds import unwrap
 from keras_hidden._core.typing import Layer, Tensor
@@ -80,9 +80,17 @@ def add_regularizer(
     kernels = _KERNELS if where is None else (*_KERNELS, "embeddings")
     keys = [f"{name}_regularizer" for name in kernels]
 
-    def fits(layer: Layer) -> bool:
-        is_plain = layer.weights and not walk.has_graph(layer)
-        return bool(is_plain and _changes(unwrap(layer).get_config(), keys, added))
+    def takes_it_as_argument(layer: Layer) -> bool:
+        inside = walk.all_layers(unwrap(layer))
+        # Another class need not pass its argument on to each layer in it.
+        is_known = len(inside) == 1 or not any(map(parts.is_foreign, inside))
+        if not layer.weights or isinstance(layer, keras.Model) or not is_known:
+            return False
+        try:
+            config = unwrap(layer).get_config()
+        except NotImplementedError:
+            return False
+        return not copying.is_edited(layer) and bool(_changes(config, keys, added))
 
     def penalized(layer: Layer) -> Swap:
         if any(part.quantization_mode for part in walk.all_layers(layer)):
@@ -93,5 +101,17 @@ def add_regularizer(
         changes = _changes(unwrap(layer).get_config(), keys, added)
         return Swap(fresh(layer, [regularizer], **changes), layer)
 
-    chosen = _selection.choose(model, where, fits, "layer with a kernel")
-    return copying.copy(model, chosen, penalized)
+    found = _selection.find(
+        model, where, takes_it_as_argument, resists=_selection.own_matrices
+    )
+    # No argument leads to a matrix of the user's own, so the weight itself is told.
+    penalties = {
+        id(weight): RegularizerSum([weight.regularizer, regularizer])
+        if weight.regularizer
+        else regularizer
+        for layer in found.missed
+        for weight in _selection.own_matrices(layer)
+    }
+    reached = found._replace(chosen=found.chosen + found.missed, missed=[])
+    _selection.report(reached, where, "layer with a kernel")
+    return copying.copy(model, found.chosen, penalized, penalties=penalties)

@@ -9,7 +9,13 @@ from keras_hidden._core.model import copying, kernel_layout, walk
 from keras_hidden._core.model.copying import Swap
 from keras_hidden._core.model.layer_kinds import WrapsKernels, nest, unwrap
 from keras_hidden._core.typing import Layer
+from keras_hidden.layers import ContractivePenalty
 from keras_hidden.retrofit import _selection
+
+
+def _works_on_kernel(layer: Layer) -> bool:
+    """Whether it reads or assigns the kernel of a layer in it, by itself."""
+    return isinstance(layer, keras.layers.SpectralNormalization | ContractivePenalty)
 
 
 def wrap(
@@ -28,8 +34,8 @@ def wrap(
         model: As for `replace_dropout`.
         wrapper: `kh.layers.WeightNormalization`, `SpectralNormalization`, `DropConnect`
             or `Shakeout`, or a function that gives one of them around a layer.
-        layers: By default, the dense and convolution layers that are not frozen. It can
-            also select recurrent layers and embeddings.
+        layers: By default, the dense and convolution layers that are not frozen, also
+            those in attention. It can also select recurrent layers and embeddings.
         where: Another name for `layers`.
 
     Example:
@@ -60,7 +66,12 @@ def wrap(
 
     kinds = kernel_layout.LINEAR if where is None else kernel_layout.WITH_KERNELS
     chosen = _selection.choose(
-        model, where, lambda x: isinstance(unwrap(x), kinds), "layer with a kernel"
+        model,
+        where,
+        lambda layer: isinstance(unwrap(layer), kinds) and layer.built,
+        "layer with a kernel",
+        resists=_selection.own_matrices,
+        is_closed=_works_on_kernel,
     )
     return copying.copy(model, chosen, wrapped)
 

@@ -29,6 +29,109 @@ def test_all_layers_lists_the_root_first_and_a_shared_layer_once():
     assert len(found) == 4 and shared in found
 
 
+def test_running_layers_lists_the_calls_from_the_inside_out():
+    seen = []
+
+    def note(x):
+        seen.append(compat.running_layers())
+        return x
+
+    inner = layers.Activation(note)
+    outer = layers.TimeDistributed(inner)
+    outer(ops.ones((1, 1, 1)))
+    assert seen[-1] == [inner, outer]
+    assert compat.running_layers() == []
+
+
+def test_in_control_flow_tells_a_loop_from_the_function_around_it():
+    seen = [compat.in_control_flow()]
+
+    def note(x):
+        seen.append(compat.in_control_flow())
+        return x
+
+    tf.function(lambda x: tf.map_fn(note, note(x)), autograph=False)(tf.ones(2))
+    assert seen == [False, False, True]
+
+
+class Holder(keras.Layer):
+    def __init__(self, size=2, **kwargs):
+        super().__init__(**kwargs)
+        self.count = self.add_weight((), trainable=False)
+        self.scale = self.add_weight((size,))
+        self.inner = [keras.Sequential([layers.Dense(size)])]
+
+
+def test_direct_layers_leave_out_those_further_in():
+    holder = Holder()
+    assert compat.direct_layers(holder) == holder.inner
+
+
+def test_own_attributes_hold_a_layer_only_where_its_class_has_put_it():
+    inputs = keras.Input((1,))
+    model = keras.Model(inputs, layers.Dense(1)(inputs))
+    for owner, expected in [(Holder(), ["inner"]), (model, [])]:
+        attributes = compat.own_attributes(owner)
+        holding = [
+            name
+            for name, value in attributes.items()
+            if isinstance(value, list | tuple | dict)
+            and any(isinstance(x, keras.Layer) for x in keras.tree.flatten(value))
+        ]
+        assert holding == expected and "built" not in attributes
+
+
+def test_own_weights_are_the_trainable_ones_and_then_the_rest():
+    holder = Holder()
+    holder.inner[0].build((None, 1))
+    assert list(map(id, compat.own_weights(holder))) == [
+        id(holder.scale),
+        id(holder.count),
+    ]
+
+
+def test_has_own_build_is_false_for_the_one_of_the_base_classes():
+    found = [Holder(), keras.Model(), layers.Dense(1), keras.Sequential()]
+    assert list(map(compat.has_own_build, found)) == [False, False, True, True]
+
+
+def test_simple_arguments_are_known_unless_one_is_an_object():
+    assert compat.simple_arguments(Holder(3)) == {"size": 3}
+    assert compat.simple_arguments(layers.TimeDistributed(Holder())) == {}
+
+
+def test_unlocked_lets_a_built_layer_track_a_metric_for_a_while():
+    dense = layers.Dense(1)
+    dense.build((None, 1))
+    with compat.unlocked(dense):
+        dense.mean = keras.metrics.Mean()
+    assert dense.metrics == [dense.mean]
+    with pytest.raises(ValueError, match="already built"):
+        dense.other = keras.metrics.Mean()
+
+
+def test_run_graph_hands_over_each_operation_with_its_arguments():
+    inputs = keras.Input((1,))
+    model = keras.Model(inputs, layers.Identity()(ops.negative(inputs)))
+    result = compat.run_graph(model, np.ones((1, 1)), lambda step, x: step(x) * 2)
+    assert float(result[0, 0]) == -4
+
+
+def test_arguments_for_another_layer_lose_a_mask_that_it_does_not_take():
+    norm, kwargs = layers.BatchNormalization(), {"mask": None, "training": True}
+    assert compat.arguments_for(layers.Dense(1), norm, kwargs) == {"training": True}
+    assert compat.arguments_for(norm, norm, kwargs) == kwargs
+
+
+def test_become_changes_what_a_graph_computes_and_tracks():
+    inputs, norm = keras.Input((1,)), layers.BatchNormalization()
+    model = keras.Model(inputs, norm(inputs))
+    compat.become(norm, layers.Dense(1, kernel_initializer="ones", name="dense"))
+    assert float(model(np.full((1, 1), 3.0))[0, 0]) == 3
+    assert [weight.name for weight in model.weights] == ["kernel", "bias"]
+    assert model.get_config()["layers"][1]["class_name"] == "Dense"
+
+
 def test_is_inside_layer_tells_the_outermost_call_and_leaves_no_context():
     seen = []
 
@@ -190,6 +293,14 @@ def test_enclosing_functions_mark_tf_data_and_skip_control_flow():
 
     tf.data.Dataset.range(1).map(mapped)
     assert seen == [[False, True], [True]]
+
+
+def test_compiled_loss_is_all_that_compute_loss_reads():
+    model, other = keras.Sequential(), keras.Sequential()
+    other.compile("sgd", "mae")
+    model.compile("sgd", "mse")
+    vars(model).update(compat.compiled_loss(other))
+    assert model.compute_loss(None, ops.zeros((1, 1)), ops.full((1, 1), 3.0)) == 3
 
 
 def test_sources_read_once_stop_at_a_repeat():

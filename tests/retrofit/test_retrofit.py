@@ -12,20 +12,6 @@ from tests.support import assert_same_arrays, normal
 X, Y = normal(16, 5, 6, mean=1), normal(16, 2, seed=1)
 
 
-class Block(keras.Layer):
-    """Unregistered, and with no `get_config` of its own."""
-
-    def __init__(self, **kwargs):
-        super().__init__(**kwargs)
-        self.dense, self.drop = layers.Dense(12), layers.Dropout(0.1)
-
-    def build(self, shape):
-        self.dense.build(shape)
-
-    def call(self, x):
-        return self.drop(self.dense(x))
-
-
 def tangled():
     """Nested, with a frozen base, a shared layer, plain ops and mixed dtypes."""
     base = keras.Sequential(
@@ -208,15 +194,10 @@ def test_adapted_preprocessing_survives():
     )
 
 
-def test_what_is_out_of_reach_is_never_passed_over_in_silence():
-    model = keras.Sequential(
-        [keras.Input((6,)), Block(name="block"), layers.Dropout(0.5)]
-    )
-    with pytest.warns(UserWarning, match=r"\['block'\] are out of reach"):
-        copy = retrofit.replace_dropout(model)
-    np.testing.assert_array_equal(copy(X[:, 0]), model(X[:, 0]))
+def test_a_call_that_can_change_nothing_says_why():
+    model = keras.Sequential([keras.Input((6,)), layers.Dense(2, name="block")])
     for call, message in [
-        (lambda: retrofit.replace_dropout(model, where="block"), "out of reach"),
+        (lambda: retrofit.replace_dropout(model), "no stock dropout"),
         (
             lambda: retrofit.replace_dropout(model, where="blok"),
             "`where`.*mean 'block'",
@@ -229,7 +210,7 @@ def test_what_is_out_of_reach_is_never_passed_over_in_silence():
             lambda: retrofit.replace_dropout(keras.Sequential([layers.Dropout(0.5)])),
             "no weights yet",
         ),
-        (lambda: retrofit.fold(kh.training.UDA(model)), "subclassed"),
+        (lambda: retrofit.fold(model.layers[0]), "must be a Keras model"),
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             call()
@@ -260,14 +241,14 @@ def test_padding_stays_out_of_a_replaced_normalization():
     )
 
 
-def test_weight_decay_exclusions_carry_over_and_a_lost_class_is_named():
+def test_weight_decay_exclusions_carry_over_and_so_does_the_class():
     class Own(keras.Sequential):
         pass
 
     model = Own([keras.Input((6,)), layers.Dense(2, bias_initializer="ones")])
     model.compile(keras.optimizers.SGD(1.0, weight_decay=0.5), lambda y, p: 0 * p)
     model.optimizer.exclude_from_weight_decay(var_names=["bias"])
-    with pytest.warns(UserWarning, match="without the methods of Own"):
-        copy = retrofit.add_regularizer(model, keras.regularizers.L2(0.0))
+    copy = retrofit.add_regularizer(model, keras.regularizers.L2(0.0))
+    assert type(copy) is Own
     copy.train_on_batch(X[:, 0], Y)
     assert_same_arrays(copy.get_weights(), [model.get_weights()[0] / 2, np.ones(2)])

@@ -1,0 +1,27 @@
+"""Copies a model or a layer, perhaps with layers swapped, added or penalized.
+
+A plain graph is put together again from copies of its layers. Any other layer or model
+is made again by its own constructor, and the layers that it then holds are edited in
+place. Those edits are saved with it; see `_edits.py`.
+"""
+
+from keras_hidden._core.model.copying._copier import Swap, copy
+from keras_hidden._core.model.copying._edits import is_edited
+from keras_hidden._core.model.copying._remaking import (
+    custom_objects,
+    fresh,
+    input_shape,
+    settings,
+)
+from keras_hidden._core.model.copying._surrounded import Insertion
+
+__all__ = [
+    "Insertion",
+    "Swap",
+    "copy",
+    "custom_objects",
+    "fresh",
+    "input_shape",
+    "is_edited",
+    "settings",
+]

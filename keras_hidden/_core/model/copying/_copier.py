@@ -1,0 +1,254 @@
+"""Walks a model, and makes or edits the counterpart of each layer."""
+
+import collections
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import keras
+from keras import layers
+
+from keras_hidden._core import compat
+from keras_hidden._core.model import parts, walk
+from keras_hidden._core.model.copying import _edits, _graphs, _remaking, _state
+from keras_hidden._core.model.copying._surrounded import Insertion, Surrounded
+from keras_hidden._core.typing import Layer
+
+
+class Swap(NamedTuple):
+    """A layer for the copy, and the one whose weights it is to get."""
+
+    layer: Layer
+    source: Layer
+
+    @classmethod
+    def like(cls, built: Layer) -> "Swap":
+        return cls(_remaking.fresh(built), built)
+
+
+def _build_like(old: Layer, new: Layer) -> None:
+    if old.built and not new.built and (config := old.get_build_config()):
+        new.build_from_config(config)
+
+
+def _mark_built(old: Layer, new: Layer) -> None:
+    """A layer without a `build` method is built once all the layers in it are."""
+    config = old.get_build_config() if old.built and not new.built else None
+    held = parts.of(new).values()
+    is_complete = len(held) == len(parts.of(old)) and all(x.built for x in held)
+    if config and "input_shape" in config and is_complete:
+        new.build(config["input_shape"])
+
+
+def _description(value: Any, left_out: Sequence[str]) -> Any:
+    if isinstance(value, dict):
+        kept = (key for key in value if key not in left_out)
+        return {key: _description(value[key], left_out) for key in kept}
+    if isinstance(value, list | tuple):
+        return [_description(item, left_out) for item in value]
+    return value
+
+
+def _is_alike(one: Layer, other: Layer, *left_out: str) -> bool:
+    """Whether two layers have the same class and config, names aside."""
+    if type(one) is not type(other):
+        return False
+    left_out = (*left_out, "name", "build_config", "shared_object_id")
+    try:
+        configs = [one.get_config(), other.get_config()]
+    except _remaking.NO_CONFIG:
+        return False
+    first, second = _description(keras.saving.serialize_keras_object(configs), left_out)
+    return bool(first == second)
+
+
+def _was_changed_by_hand(old: Layer, made: Layer) -> bool:
+    """Whether a layer is no longer what its owner's constructor makes."""
+    if parts.original_class(old) is not parts.original_class(made):
+        return True
+    has_state = hasattr(old, "adapt") or isinstance(old, layers.Lambda)
+    if old.quantization_mode != made.quantization_mode and not parts.of(old):
+        return True
+    if has_state or parts.is_foreign(old) or parts.of(old):
+        return False
+    _build_like(old, made)  # Some configs change with it.
+    return not _is_alike(old, made, "trainable", "dtype", "seed")
+
+
+class _Copier:
+    """All its tables go by the `id` of a layer, or of a weight, of the original."""
+
+    def __init__(
+        self,
+        swaps: dict[int, Swap],
+        insertions: dict[int, Insertion],
+        penalties: dict[int, Any],
+    ) -> None:
+        self._swaps, self._insertions, self._penalties = swaps, insertions, penalties
+        self.copies: dict[int, Any] = {}
+        self._surrounded: dict[int, Layer] = {}
+        # Pairs that get their state with all that is in them, and those that do alone.
+        self._whole: dict[int, _state.Pair] = {}
+        self._single: dict[int, _state.Pair] = {}
+
+    def bare(self, layer: Any) -> Any:
+        """The counterpart of a layer or an operation, without what goes around it."""
+        if id(layer) not in self.copies:
+            self.copies[id(layer)] = self._make(layer)
+        return self.copies[id(layer)]
+
+    def _as_one(self, layer: Layer) -> Layer:
+        """The counterpart with what goes around it, as a single layer."""
+        if id(layer) not in self._insertions:
+            return self.bare(layer)
+        if id(layer) not in self._surrounded:
+            before, after, _ = self._insertions[id(layer)]
+            options = _remaking.settings(layer)
+            _build_like(layer, self.bare(layer))
+            new = Surrounded(self.bare(layer), before, after, **options)
+            new.build(_remaking.input_shape(layer))
+            self._surrounded[id(layer)] = new
+        return self._surrounded[id(layer)]
+
+    def _is_touched(self, layer: Layer) -> bool:
+        return id(layer) in self._swaps or id(layer) in self._insertions
+
+    def _needs_only_config(self, layer: Layer) -> bool:
+        inside = walk.all_layers(layer)
+        is_ordinary = not any(
+            parts.is_foreign(x) or isinstance(x, keras.Model) or _edits.edits_of(x)
+            for x in inside
+        )
+        is_changed = any(map(self._is_touched, inside[1:]))
+        return isinstance(layer, layers.Lambda) or (is_ordinary and not is_changed)
+
+    def _make(self, old: Any) -> Any:
+        if not isinstance(old, keras.Layer):
+            return _remaking.fresh(old)
+        is_container = parts.is_plain_container(old)
+        is_simple = not is_container and self._needs_only_config(old)
+        if id(old) in self._swaps or is_simple:
+            new, source = self._swaps.get(id(old)) or Swap.like(old)
+            self._whole[id(old)] = source, new
+        elif is_container:
+            new = _graphs.put_together(old, self.bare, self._as_one, self._insertions)
+            _state.transfer_settings(old, new)
+            self._single[id(old)] = old, new
+        else:
+            new = _remaking.construct(old, self._as_one)
+            self._edit(old, new)
+        return new
+
+    def _edit(self, old: Layer, new: Layer) -> bool:
+        """Brings what a constructor has made into line. Tells if that took any edit."""
+        self.copies[id(old)] = new
+        self._single[id(old)] = old, new
+        _state.transfer_settings(old, new)
+        if compat.has_own_build(old):
+            _build_like(old, new)
+        edits, earlier, held = _edits.Edits(), _edits.edits_of(old), parts.of(new)
+        for slot, part in parts.of(old).items():
+            made = held.get(slot)
+            if made is None:
+                continue  # The first call may make it. `finish` checks.
+            if made is self._surrounded.get(id(part), self.copies.get(id(part))):
+                _build_like(part, made)  # It was an argument, or is held twice.
+            elif (
+                self._is_touched(part)
+                or id(part) in self.copies
+                or slot in earlier.replaced
+                or _was_changed_by_hand(part, made)
+            ):
+                if self._replace(part, made):
+                    edits.replaced.add(slot)
+            elif self._edit(part, made):
+                edits.entered.add(slot)
+        _mark_built(old, new)
+        edits.is_penalized = self._penalize(old, new)
+        _edits.keep(new, edits)
+        return bool(edits)
+
+    def _replace(self, old: Layer, made: Layer) -> bool:
+        """Turns `made` into the counterpart. Tells if it has become something else."""
+        replacement = self._as_one(old)
+        _build_like(old, replacement)
+        is_edit = not _is_alike(replacement, made)
+        compat.become(made, replacement)
+        table = self._surrounded if id(old) in self._surrounded else self.copies
+        table[id(old)] = made
+        return is_edit
+
+    def _penalize(self, old: Layer, new: Layer) -> bool:
+        weights = compat.own_parameters(old)
+        is_wanted = any(id(weight) in self._penalties for weight in weights)
+        if not (is_wanted or _edits.edits_of(old).is_penalized):
+            return False
+        for source, target in zip(weights, compat.own_parameters(new), strict=True):
+            target.regularizer = self._penalties.get(id(source), source.regularizer)
+        return True
+
+    def finish(self) -> None:
+        """Copies the state, once every layer is built."""
+        pairs = list(self._single.values())
+        for old, new in self._single.values():
+            held = parts.of(new)
+            for slot, part in parts.of(old).items():
+                if id(part) in self.copies:
+                    continue
+                if slot in held:
+                    pairs += _state.pairs_within(part, held[slot])
+                else:
+                    _state.check_dispensable(old, slot, part)
+        for source, new in self._whole.values():
+            pairs += _state.pairs_within(source, new)
+        _state.transfer(pairs)
+
+
+def _tied_layers(model: Layer) -> set[int]:
+    """Those with a weight that another layer holds too, and would go on using."""
+    everything = walk.all_layers(model)
+    owned = (weight for layer in everything for weight in compat.own_weights(layer))
+    shared = {
+        key for key, count in collections.Counter(map(id, owned)).items() if count > 1
+    }
+    return {id(x) for x in everything if shared and shared & set(map(id, x.weights))}
+
+
+def copy(
+    model: Layer,
+    chosen: Sequence[Layer] = (),
+    swap: Callable[[Layer], Swap] = Swap.like,
+    *,
+    insertions: dict[int, Insertion] | None = None,
+    penalties: dict[int, Any] | None = None,
+) -> Any:
+    """A model or a layer. It shares no layer or weight, and is compiled alike.
+
+    Args:
+        model: The original.
+        chosen: Layers in it that are to be swapped.
+        swap: Gives what takes the place of one of those.
+        insertions: New layers, by the `id` of the layer that they go around.
+        penalties: New regularizers, by the `id` of a weight of a user's layer.
+    """
+    insertions, tied = insertions or {}, _tied_layers(model)
+    swaps = {id(layer): swap(layer) for layer in chosen if id(layer) not in tied}
+    possible = {key: one for key, one in insertions.items() if key not in tied}
+    copier = _Copier(swaps, possible, penalties or {})
+    result = copier.bare(model)
+    _build_like(model, result)
+    copier.finish()
+    wanted = {*map(id, chosen), *insertions}
+    missed = wanted - (copier.copies.keys() - tied)
+    if missed:
+        names = [x.name for x in walk.all_layers(model) if id(x) in missed]
+        message = (
+            f"The layers {names} are out of reach: another layer holds their weights "
+            "too, or they are made during a call. Change them in their class."
+        )
+        if missed == wanted and not penalties:
+            raise ValueError(message)
+        warnings.warn(message, stacklevel=3)
+    if isinstance(model, keras.Model) and model.compiled:
+        _state.compile_like(model, result)
+    return result
