@@ -75,13 +75,12 @@ def diagnose(
     if samples is not None:
         samples = checks.integer("samples", samples, 2, checks.MOST_EXAMPLES)
     read = Data.read(data, model)
-    sampling.check_has_values(read.inputs)
     available = length(read.inputs)
     wanted = samples or min(_MOST_PROBED, sampling.default_count(read.inputs))
     probed = min(walk.fixed_batch_size(model) or wanted, available)
     if available > 1:
         sampling.check_varies(read.inputs)
-    measured = signals.measure(model, *read.first(probed))
+    measured = signals.measure(model, read.first(probed))
     batch_size = batch_size or read.batch_size or min(32, available)
     case = Evidence(model, read, measured, batch_size, probed)
 

@@ -10,20 +10,23 @@ import numpy as np
 from keras import layers, tree
 
 from keras_hidden._core.arrays import as_array
+from keras_hidden._core.data import sampling
 from keras_hidden._core.data.labels import class_ids
 from keras_hidden._core.data.source import (
+    Examples,
     Source,
     concatenate,
     example_shapes,
     length,
     rows_of,
 )
-from keras_hidden._core.model import layer_kinds, model_outputs, walk
+from keras_hidden._core.model import layer_kinds, model_outputs, tasks, walk
 from keras_hidden._core.model.signals import Measurement, Signals, statistics_of
 from keras_hidden.advice._report import Finding
 
 # A dataset is read up to this many examples, and inputs are kept up to these limits.
 _MOST_READ, _MOST_KEPT, _MOST_BYTES = 4096, 512, 2**28
+_FEWEST_KEPT = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +34,8 @@ class Data:
     """What was read of the user's data, in one pass.
 
     Attributes:
-        inputs, labels: Some examples; `labels` is `None` if there are none.
+        sample: Some examples, as the model's step gets them.
+        raw_inputs: Their inputs before any preprocessor.
         all_labels, weights: For all examples that were read, for one output.
         batch_size: The size of a dataset's first batch; `None` for arrays.
         count: The number of examples in all, if that is known.
@@ -41,8 +45,8 @@ class Data:
         is_files: Whether it is `ImageFiles`.
     """
 
-    inputs: Any
-    labels: Any
+    sample: Examples
+    raw_inputs: Any
     all_labels: np.ndarray | None
     weights: np.ndarray | None
     batch_size: int | None
@@ -58,28 +62,35 @@ class Data:
         kept: list[Any] = []
         labels: list[np.ndarray] = []
         weights, count, is_whole, bad = [], 0, True, {"inputs": 0, "labels": 0}
-        for x, y, weight in given.examples():
+        for batch in given.examples():
+            x, y, _ = batch
             if count >= _MOST_READ:
                 is_whole = False
                 break
             bad["inputs"] += count_non_finite(x)
             bad["labels"] += count_non_finite(y)
             size = sum(array.nbytes for array in tree.flatten(x)) * len(kept)
-            fits = not kept or example_shapes((x, y)) == example_shapes(kept[0])
+            fits = not kept or example_shapes(batch) == example_shapes(kept[0])
             if fits and count < _MOST_KEPT and size < _MOST_BYTES:
-                kept.append((x, y))
+                kept.append(batch)
             count += length(x)
             fits = not labels or example_shapes(y) == example_shapes(labels[0])
             if isinstance(y, np.ndarray) and fits:
-                has_weights = isinstance(weight, np.ndarray) and weight.size == len(y)
                 labels.append(y)
-                weights.append(weight.ravel() if has_weights else np.ones(len(y)))
+                weights.append(_example_weights(batch))
         first, joined = length(kept[0]), concatenate(kept)
         order = np.random.default_rng(0).permutation(length(joined))
-        x, y = rows_of(joined, order[:_MOST_KEPT])
+        sampling.check_has_values(joined.inputs)
+        raw = rows_of(joined, order[: _count_to_keep(given, joined)])
+        sample = given.preprocessed(raw)
+        if not _are_equal(raw[1:], sample[1:]):
+            # The labels that count are the preprocessor's.
+            is_one = isinstance(sample.labels, np.ndarray)
+            labels = [sample.labels] if is_one else []
+            weights = [_example_weights(sample)] if is_one else []
         return cls(
-            inputs=x,
-            labels=y,
+            sample=sample,
+            raw_inputs=raw.inputs,
             all_labels=concatenate(labels) if labels else None,
             weights=concatenate(weights) if weights else None,
             batch_size=None if given.is_arrays else first,
@@ -90,8 +101,36 @@ class Data:
             is_files=given.is_files,
         )
 
-    def first(self, count: int) -> tuple[Any, Any]:
-        return rows_of((self.inputs, self.labels), slice(count))
+    @property
+    def inputs(self) -> Any:
+        return self.sample.inputs
+
+    @property
+    def labels(self) -> Any:
+        return self.sample.labels
+
+    def first(self, count: int) -> Examples:
+        return rows_of(self.sample, slice(count))
+
+
+def _example_weights(batch: Examples) -> np.ndarray:
+    weights, count = batch.weights, length(batch)
+    has_weights = isinstance(weights, np.ndarray) and weights.size == count
+    return weights.ravel() if has_weights else np.ones(count)
+
+
+def _count_to_keep(data: Source, examples: Examples) -> int:
+    """Fewer, if a preprocessor makes them large."""
+    if not tasks.is_task(data.model):
+        return _MOST_KEPT
+    one = data.preprocessed(rows_of(examples, slice(1))).inputs
+    size = sum(array.nbytes for array in tree.flatten(one))
+    return min(_MOST_KEPT, max(_FEWEST_KEPT, _MOST_BYTES // size))
+
+
+def _are_equal(first: Any, second: Any) -> bool:
+    first, second = tree.flatten(first), tree.flatten(second)
+    return len(first) == len(second) and all(map(np.array_equal, first, second))
 
 
 def count_non_finite(structure: Any) -> int:

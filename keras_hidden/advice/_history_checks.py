@@ -7,6 +7,7 @@ import numpy as np
 from keras import tree
 
 from keras_hidden._core import checks
+from keras_hidden._core.model import tasks
 from keras_hidden._core.model.losses import example_losses
 from keras_hidden.advice._evidence import Evidence, architecture, see_also
 from keras_hidden.advice._report import Finding
@@ -35,7 +36,8 @@ def _guessing_loss(case: Evidence) -> float:
     labels, outputs = case.data.all_labels, case.measured.outputs
     if labels is None or tree.is_nested(outputs) or labels[0].size != outputs[0].size:
         return 0
-    if getattr(case.model, "loss", None) is None:
+    has_own_loss = tasks.has_own(case.model, "compute_loss")
+    if getattr(case.model, "loss", None) is None or has_own_loss:
         return 0
     labels = labels.reshape(-1, *outputs.shape[1:])
     guesses = 0 * labels + labels.mean(0)
@@ -80,7 +82,7 @@ def _overfitting(
 
 
 def _augmenting(case: Evidence) -> str:
-    x = case.data.inputs
+    x = case.data.raw_inputs
     is_images = getattr(x, "ndim", 0) == 4 and x.shape[-1] in (1, 3)
     if is_images and architecture(case.model) == "convolutional":
         is_raw = x.dtype == "uint8" or x.max() > 16

@@ -79,7 +79,7 @@ def unstable_loss(case: Evidence) -> Iterator[Finding]:
 
 
 def _rebalancing(case: Evidence, masses: np.ndarray, fewest: float) -> str:
-    x, is_arrays = case.data.inputs, case.data.batch_size is None
+    x, is_arrays = case.data.raw_inputs, case.data.batch_size is None
     if is_arrays and fewest > 5 and getattr(x, "ndim", 0) == 2 and x.dtype.kind == "f":
         return "data = kh.tabular.smote(*data[:2], ratio=0.2)  # After splitting."
     mean = masses[masses > 0].mean()

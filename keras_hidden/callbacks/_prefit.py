@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from keras_hidden._core import checks
+from keras_hidden._core.data import sampling
 from keras_hidden._core.data.source import Source
 from keras_hidden._core.model import probe, walk
 from keras_hidden.callbacks._copying import Copyable, same_layers
@@ -113,7 +114,8 @@ class Prefit(Copyable):
         if self._passes_data:
             return self._function(self.model, self._data, **options)
         if self._data is not None and not self.model.built:
-            probe.build(self.model, next(Source(self._data, self.model).inputs()))
+            inputs = sampling.first_inputs(Source(self._data, self.model), 2)
+            probe.build(self.model, inputs)
         return self._function(self.model, **options)
 
     def on_train_begin(self, logs: Any = None) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 from keras_hidden._core import checks
 from keras_hidden._core.data import sampling
-from keras_hidden._core.data.source import Files, Source, rows_of
+from keras_hidden._core.data.source import Examples, Files, Source, rows_of
 from keras_hidden._core.model import signals, walk
 from keras_hidden.callbacks._copying import Copyable, same_layers
 
@@ -40,24 +40,26 @@ class SignalMonitor(Copyable):
         # Files wait for the model, which says what size it takes.
         self._files = data if isinstance(data, Files) else None
         if self._files is None:
-            self._batch = self._sample(Source(data))
+            self._raw = self._sample(Source(data))
 
     def _in_copies(self) -> dict[str, Any]:
         return {"_selection": same_layers(self._selection)}
 
-    def _sample(self, data: Source) -> tuple[Any, Any]:
-        return sampling.take(data, self._samples, 0, labeled=True)[:2]
+    def _sample(self, data: Source) -> Examples:
+        return sampling.take(data, self._samples, 0, labeled=True)
 
     def on_train_begin(self, logs: Any = None) -> None:
         if self._files is not None:
             self._batch = self._sample(Source(self._files, self.model))
+        else:
+            self._batch = Source(self._raw, self.model).preprocessed(self._raw)
         if self.model.built:
             walk.select(self.model, self._selection)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         chosen = set(map(id, walk.select(self.model, self._selection)))
         batch = rows_of(self._batch, slice(walk.fixed_batch_size(self.model)))
-        for row in signals.measure(self.model, *batch).layers:
+        for row in signals.measure(self.model, batch).layers:
             is_wanted = row.has_kernel or self._selection is not None
             values = {
                 "deviation": row.output.deviation if is_wanted else None,

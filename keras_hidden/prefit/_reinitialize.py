@@ -11,7 +11,7 @@ from keras import tree
 
 from keras_hidden._core import checks, seeds
 from keras_hidden._core.data import sampling
-from keras_hidden._core.data.source import Source, rows_of
+from keras_hidden._core.data.source import Source
 from keras_hidden._core.model import (
     activation_trace,
     activations,
@@ -127,9 +127,7 @@ def _find_activations(model: Layer, data: Any) -> dict[int, activations.Activati
         return activation_trace.trace(model, inputs).following
 
     if data is not None:
-        inputs = next(Source(data, model).inputs())
-        sampling.check_has_values(inputs)
-        return find(rows_of(inputs, slice(_batch_size(model))))
+        return find(sampling.first_inputs(Source(data, model), _batch_size(model)))
     failure = None
     for inputs in _made_up_inputs(model):
         try:

@@ -1,7 +1,6 @@
 """Ties the weights of a whole model to those of another."""
 
 import dataclasses
-import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
@@ -10,6 +9,7 @@ from keras import ops
 
 from keras_hidden._core import checks, compat
 from keras_hidden._core.model import walk
+from keras_hidden._core.model.holders import StandsForModel
 from keras_hidden._core.model.substitution import read
 from keras_hidden._core.typing import Shape, Tensor
 
@@ -30,12 +30,12 @@ class _Ties:
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
-class TiedModel(keras.Model):
+class TiedModel(StandsForModel, keras.Model):
     """A model whose weights are pulled towards those of another.
 
     It computes what `model` does, and adds `strength * sum((w - w_target)**2)` to
     the loss, with no half. Compile, fit and save it in place of `model`, whose own
-    weights it trains.
+    weights it trains, and whose preprocessor and `compute_loss` it uses.
 
     Kernels, biases, scales and offsets are tied; moving statistics are not. They are
     paired by position, and must agree in name and shape. If `target` is a part of
@@ -90,6 +90,10 @@ class TiedModel(keras.Model):
         self._ties = target if is_loading else _plan(model, target, layers, self.live)
         self.model = model
         self.target = self._ties.live_target
+        if not is_loading:
+            self._warn_of_own_step(
+                "Tie the network inside that model, and add `self.losses` to its loss."
+            )
         self._copies = [
             self.add_weight(
                 name=f"target_{index}",
@@ -176,15 +180,6 @@ def _plan(model: keras.Layer, target: Any, layers: walk.Selection, live: bool) -
     if not isinstance(target, keras.Layer):
         fix = "To tie one weight to an array, use `kh.regularizers.ParameterTying`."
         raise checks.invalid("target", "a Keras model", target, fix)
-    for method in ("train_step", "compute_loss"):
-        stock = getattr(keras.Model, method)
-        if getattr(type(model), method, stock) is not stock:
-            warnings.warn(
-                f"`fit` on a TiedModel does not use the `{method}` of "
-                f"{type(model).__name__}. Tie the network inside that model, and add "
-                "`self.losses` to its loss.",
-                stacklevel=3,
-            )
     positions = _tied_positions(model, target, layers, live)
     if live:
         return _Ties(positions, [], target)

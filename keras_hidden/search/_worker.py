@@ -14,9 +14,12 @@ import keras
 import numpy as np
 
 from keras_hidden._core import seeds, tensorflow_glue
+from keras_hidden._core.arrays import as_array, as_tensors
+from keras_hidden._core.data import sampling
 from keras_hidden._core.data.labels import class_ids
+from keras_hidden._core.data.source import Source
 from keras_hidden._core.lazy import tf
-from keras_hidden._core.model import model_outputs, probe, walk
+from keras_hidden._core.model import model_outputs, probe, tasks, walk
 from keras_hidden._core.model.losses import example_losses
 from keras_hidden._core.store import repeatable
 from keras_hidden.augment import AutoAugment, Compose, Policy, hooks
@@ -66,7 +69,7 @@ class Child:
                     "`build_model` must return a plain Keras model, compiled with an "
                     f"optimizer and a loss. Received: {model!r}"
                 )
-            probe.build(model, self._sample)
+            probe.build(model, sampling.first_inputs(Source(self._sample, model), 2))
         if self.model is not None:
             used = set(map(id, [*self.model.trainable_weights, self.model.optimizer]))
             if used & set(map(id, [*model.trainable_weights, model.optimizer])):
@@ -189,6 +192,7 @@ class Worker:
     def check(self) -> None:
         """Lets a model that does not fit the data fail before the first trial."""
         self.child.renew(0)
+        tasks.warn_of_own_loss(self.child.model, "A search")
         self._score(np.arange(len(self._scored))[:2], 0, 0)
 
     def run(
@@ -259,6 +263,8 @@ class Worker:
     ) -> tuple[Any, Any]:
         model = self.child.model
         result = model.predict_on_batch(images)
+        if tasks.is_task(model):
+            labels = as_array(tasks.preprocess(model, *as_tensors((images, labels)))[1])
         losses = example_losses(model.loss, labels, result)
         if result.ndim != 2:
             message = f"A search needs a classifier. Its output is {result.shape}."

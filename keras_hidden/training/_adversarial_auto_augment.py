@@ -9,6 +9,7 @@ from keras import ops
 
 from keras_hidden._core import checks, seeds, tensorflow_glue
 from keras_hidden._core.data.ranges import ValueRange
+from keras_hidden._core.model import tasks
 from keras_hidden._core.model.losses import example_losses
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
@@ -71,6 +72,7 @@ class AdversarialAutoAugment(ModelWrapper):
         **kwargs: Any,
     ) -> None:
         super().__init__(model, **kwargs)
+        tasks.warn_of_own_loss(model, "AdversarialAutoAugment")
         fix = "The controller learns by comparing them."
         self.policies = checks.integer("policies", policies, 2, 1024, fix=fix)
         self.learning_rate = checks.positive("learning_rate", learning_rate)

@@ -10,6 +10,7 @@ from keras import ops
 from keras_hidden._core import checks, seeds
 from keras_hidden._core.data import ranges
 from keras_hidden._core.data.ranges import ValueRange
+from keras_hidden._core.model import tasks
 from keras_hidden._core.model.losses import example_losses
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
@@ -72,6 +73,7 @@ class GMCEM(ModelWrapper):
         **kwargs: Any,
     ) -> None:
         super().__init__(model, outputs, **kwargs)
+        tasks.warn_of_own_loss(model, "GMCEM")
         self.noise = checks.integer("noise", noise, 1, 10_000)
         self.learning_rate = rate = checks.positive("learning_rate", learning_rate)
         self.value_range = ranges.check_value_range(value_range)
@@ -103,7 +105,7 @@ class GMCEM(ModelWrapper):
     def build(self, input_shape: Shape) -> None:
         super().build(input_shape)
         shape, form = tuple(input_shape[1:]), self.data_format
-        result = self.model.compute_output_spec(keras.KerasTensor((None, *shape)))
+        result = self.model.compute_output_spec(self._model_spec(input_shape))
         self._classes = max(2, keras.tree.flatten(result)[0].shape[-1])
         self._generated_shape = shape
         size = self.noise + self._classes

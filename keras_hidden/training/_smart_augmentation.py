@@ -135,12 +135,14 @@ class SmartAugmentation(ModelWrapper):
         self._log("blend_error", error)
         self._log("blended", enough)
 
-        result = self.model(ranges.from_unit(blends, self.value_range), training=True)
+        blends = ranges.from_unit(blends, self.value_range)
+        result = self.call(blends, training=True)
         weights = ops.ones_like(enough) if sample_weight is None else sample_weight
         weights = ops.cast(ops.reshape(weights, (-1,)), "float32")
         # The mean runs over the real images and the blends that count.
         weights = ops.concatenate([weights, weights * enough])
         weights = weights * 2 / (1 + ops.mean(enough))
         both = ops.concatenate([y, y]), ops.concatenate([y_pred, result])
-        loss = super().compute_loss(None, *both, weights)
+        images = ops.concatenate([ops.cast(x, blends.dtype), blends])
+        loss = super().compute_loss(images, *both, weights)
         return self.beta * loss + self.alpha * error / tensorflow_glue.replicas()

@@ -14,6 +14,7 @@ from keras_hidden._core.data import epochs
 from keras_hidden._core.data.labels import class_ids
 from keras_hidden._core.data.source import Source
 from keras_hidden._core.lazy import tf
+from keras_hidden._core.model import tasks
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment import (
     Augmentation,
@@ -127,12 +128,16 @@ class UDA(ModelWrapper):
                 unlabeled and the augmented ones, each with draws of its own. The
                 authors' code flips and crops here.
             preprocess: Applied to all inputs afterwards, such as `TextVectorization`.
+                A task needs none: `fit` applies its preprocessor.
             seed: Makes the order, the default augmentation and `then` repeatable.
         """
         batch_size = checks.batch_size(batch_size)
         ratio, seed = checks.integer("ratio", ratio, 1, 10_000), checks.seed(seed)
         if not (preprocess is None or callable(preprocess)):
             raise checks.invalid("preprocess", "a layer or a function", preprocess)
+        own = getattr(self.model, "preprocessor", None)
+        if preprocess is own and tasks.is_task(self):
+            preprocess = None  # Or `fit` would apply it a second time.
         if any(
             hooks.has_trait(one, Trait.MIXES_EXAMPLES) for one in hooks.check_then(then)
         ):
@@ -182,9 +187,21 @@ class UDA(ModelWrapper):
     def _end_epoch(self, logs: dict[str, float]) -> None:
         self._progress.assign([self._progress.numpy()[0], 0])
 
-    def call(self, inputs: Any, training: bool = False) -> Tensor:
+    def preprocess_samples(
+        self, x: Any, y: Any = None, sample_weight: Any = None
+    ) -> Any:
+        """What `fit`, `evaluate` and `predict` do to a batch before their step."""
+        if not _is_streamed(x):
+            return super().preprocess_samples(x, y, sample_weight)
+        labeled, y, weights = tasks.preprocess(self.model, x[LABELED], y, sample_weight)
+        inputs = {LABELED: labeled}
+        for name in (UNLABELED, AUGMENTED):
+            inputs[name] = tasks.preprocess(self.model, x[name])[0]
+        return keras.utils.pack_x_y_sample_weight(inputs, y, weights)
+
+    def _model_inputs(self, inputs: Any) -> Any:
         inputs = inputs[LABELED] if _is_streamed(inputs) else inputs
-        return super().call(inputs, training)
+        return super()._model_inputs(inputs)
 
     def _annealed(self, y: Tensor, result: Tensor, weights: Tensor) -> Tensor:
         logs = ops.stop_gradient(self._log_probabilities(result))

@@ -9,6 +9,7 @@ from keras import ops, tree
 
 from keras_hidden._core import checks
 from keras_hidden._core.data.ranges import ValueRange
+from keras_hidden._core.model import tasks
 from keras_hidden._core.model.losses import example_losses
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.augment import Augmentation, Compose, MixUp, hooks, search_space
@@ -79,6 +80,7 @@ class UncertaintySampling(ModelWrapper):
         **kwargs: Any,
     ) -> None:
         super().__init__(model, **kwargs)
+        tasks.warn_of_own_loss(model, "UncertaintySampling")
         self.candidates = checks.integer("candidates", candidates, 2, 1024)
         fix = "With all candidates kept, there is nothing to choose."
         self.keep = checks.integer("keep", keep, 1, self.candidates - 1, fix=fix)

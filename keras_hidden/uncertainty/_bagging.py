@@ -13,8 +13,15 @@ import numpy as np
 from keras import tree
 
 from keras_hidden._core import checks, seeds
-from keras_hidden._core.data.source import Files, Source, length, rows_of
-from keras_hidden._core.model import model_outputs
+from keras_hidden._core.data.source import (
+    Examples,
+    Files,
+    Source,
+    concatenate,
+    length,
+    rows_of,
+)
+from keras_hidden._core.model import model_outputs, tasks
 from keras_hidden._core.store import Store, fingerprint, repeatable
 from keras_hidden.uncertainty import _members, _metrics, _passes
 from keras_hidden.uncertainty._ensemble import METHODS, Ensemble
@@ -101,7 +108,7 @@ def bagging(
 
     Returns:
         The ensemble. Its `out_of_bag` has `scores`, `prediction`, `labels`, `rows`
-        and `draws`.
+        and `draws`. It is `None` for a language model, whose data has no labels.
 
     Example:
         >>> def build_model():
@@ -142,7 +149,8 @@ def bagging(
     source = Source(data, new_model, shuffle=False)
     examples, own_batch_size = source.in_memory()
     arrays, count = examples.for_fit(), length(examples)
-    first_rows = rows_of(arrays[0], slice(2))
+    first_raw = rows_of(arrays[0], slice(2))
+    first_rows = source.preprocessed(Examples(first_raw)).inputs
     batch_size = batch_size or own_batch_size or 32
     plan = _members.Plan(arrays, batch_size, fit_options)
     if (directory or plan.has_backup) and not source.is_arrays:
@@ -164,7 +172,7 @@ def bagging(
         # All are built first, and one is tried, so that a mistake costs no training.
         group = [new_member(key, index) for index in range(members)]
         models = [member.model for member in group]
-        predict(models[:1], (first_rows,))
+        predict(models[:1], (first_raw,))
         _check_independent(models)
         ensemble = Ensemble(models, method=method, outputs=outputs)
 
@@ -181,9 +189,20 @@ def bagging(
             if store is not None:
                 member.save(store)
         progress.update(members)
-    ensemble.out_of_bag = _out_of_bag(models, arrays, draws, predict)
-    build(ensemble, first_rows)
+    if examples.labels is not None:
+        arrays = (examples.inputs, _labels_in_fit(source, examples))
+        ensemble.out_of_bag = _out_of_bag(models, arrays, draws, predict)
+    build(ensemble, Source(arrays, ensemble).preprocessed(Examples(first_raw)).inputs)
     return ensemble
+
+
+def _labels_in_fit(source: Source, examples: Examples) -> Any:
+    """A preprocessor may change them, as when it resizes masks."""
+    if not tasks.is_task(source.model):
+        return examples.labels
+    starts = range(0, length(examples), 32)
+    batches = (rows_of(examples, slice(start, start + 32)) for start in starts)
+    return concatenate([source.preprocessed(batch).labels for batch in batches])
 
 
 def _check_member(model: Any) -> keras.Model:

@@ -8,7 +8,8 @@ import keras
 from keras import ops, tree
 
 from keras_hidden._core import checks
-from keras_hidden._core.model import model_outputs
+from keras_hidden._core.model import model_outputs, tasks
+from keras_hidden._core.model.holders import Preprocesses
 from keras_hidden._core.model.layer_kinds import CombinesModels
 from keras_hidden.uncertainty import _passes
 from keras_hidden.uncertainty._prediction import Predictions
@@ -20,7 +21,7 @@ METHODS = ("mean", "vote")
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
-class Ensemble(CombinesModels, keras.Model):
+class Ensemble(CombinesModels, Preprocesses, keras.Model):
     """A model that averages the predictions of others, or lets them vote.
 
     It puts out the members' mean probabilities or values, or each class's share of
@@ -29,7 +30,7 @@ class Ensemble(CombinesModels, keras.Model):
 
     Args:
         models: Two or more models with the same inputs and the same task. They are
-            used, not copied.
+            used, not copied. Each keras-hub task applies its own preprocessor.
         method: `"mean"` or `"vote"`.
         outputs: What the members put out, as for `mc_predict`.
 
@@ -68,6 +69,8 @@ class Ensemble(CombinesModels, keras.Model):
         ):
             rule = "a list of two or more Keras models, each of them once"
             raise checks.invalid("models", rule, models)
+        for model in models:
+            _check_predictions(model)
         self._members = list(models)
         self.method = checks.choice("method", method, METHODS)
         # As text, since Keras would wrap a list or a dict in a type of its own.
@@ -76,10 +79,10 @@ class Ensemble(CombinesModels, keras.Model):
         if all(getattr(model, "outputs", None) for model in models):
             self._read([_symbolic_outputs(model) for model in models])
             # `export` takes its signature from the shapes given here.
-            first = models[0]
-            is_sequential = isinstance(first, keras.Sequential)
-            inputs = first.inputs[0] if is_sequential else first.input
-            self.build(tree.map_structure(lambda x: x.shape, inputs))
+            shapes = list(map(_input_shapes, models))
+            is_shared = not tasks.is_task(self) or shapes[1:] == shapes[:-1]
+            each = dict(zip(self._input_keys(), shapes, strict=True))
+            self.build(shapes[0] if is_shared else each)
 
     @property
     def members(self) -> list[keras.Model]:
@@ -89,6 +92,20 @@ class Ensemble(CombinesModels, keras.Model):
     def _kinds(self) -> model_outputs.Outputs:
         return json.loads(self._kinds_json)
 
+    def _held(self) -> list[keras.Model]:
+        return self.members
+
+    def _input_keys(self) -> list[str]:
+        return [f"member_{index}" for index in range(len(self._members))]
+
+    def preprocess_samples(
+        self, x: Any, y: Any = None, sample_weight: Any = None
+    ) -> Any:
+        """What `fit`, `evaluate` and `predict` do to a batch, if a member is a task."""
+        each, y, weights = tasks.preprocess_for_each(self.members, x, y, sample_weight)
+        inputs = dict(zip(self._input_keys(), each, strict=True))
+        return keras.utils.pack_x_y_sample_weight(inputs, y, weights)
+
     def _first_member(self) -> tuple[keras.Model, model_outputs.Outputs]:
         return self._members[0], self._kinds
 
@@ -97,7 +114,13 @@ class Ensemble(CombinesModels, keras.Model):
         return model_outputs.read(self.members, results, self._kinds, vote)
 
     def call(self, inputs: Any, training: bool = False) -> Any:
-        results = [model(inputs, training=training) for model in self._members]
+        keys = self._input_keys()
+        if not (isinstance(inputs, dict) and set(inputs) == set(keys)):
+            inputs = dict.fromkeys(keys, inputs)
+        results = [
+            model(inputs[key], training=training)
+            for key, model in zip(keys, self._members, strict=True)
+        ]
         vote = self.method == "vote"
         rows = [
             [r.tensor(y, vote) for r, y in zip(own, tree.flatten(result), strict=True)]
@@ -147,8 +170,31 @@ class Ensemble(CombinesModels, keras.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Ensemble":
-        models = list(map(keras.saving.deserialize_keras_object, config["models"]))
+        models = list(map(_load_member, config["models"]))
         return cls(**{**config, "models": models})
+
+
+def _load_member(config: dict[str, Any]) -> keras.Model:
+    model = keras.saving.deserialize_keras_object(config)
+    if tasks.is_task(model) and (compiled := config.get("compile_config")):
+        # It has come back with its default loss, which may read its outputs otherwise.
+        keras.Model.compile(model, **keras.saving.deserialize_keras_object(compiled))
+    return model
+
+
+def _check_predictions(model: keras.Model) -> None:
+    if tasks.is_task(model) and tasks.has_own(model, "predict_step"):
+        raise ValueError(
+            f"An ensemble cannot average {model.name!r}: its `predict_step` turns its "
+            "outputs into something else, as a detector's does into a list of boxes. "
+            "Call each model's `predict`, and merge the results."
+        )
+    tasks.warn_of_own_prediction(model)
+
+
+def _input_shapes(model: keras.Model) -> Any:
+    inputs = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
+    return tree.map_structure(lambda x: x.shape, inputs)
 
 
 def _symbolic_outputs(model: keras.Model) -> Any:

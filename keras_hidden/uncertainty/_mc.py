@@ -5,7 +5,7 @@ from typing import Any
 import keras
 
 from keras_hidden._core import checks, seeds
-from keras_hidden._core.model import model_outputs, walk
+from keras_hidden._core.model import model_outputs, tasks, walk
 from keras_hidden.uncertainty import _passes
 from keras_hidden.uncertainty._ensemble import Ensemble
 from keras_hidden.uncertainty._prediction import Predictions
@@ -29,21 +29,22 @@ def mc_predict(
     entropy `H(p)`, and the mutual information `H(p) - mean(H(p_t))`. Logits become
     probabilities before they are averaged.
 
-    All dropout in the model draws masks: ours, Keras's dropout layers, and the
-    dropout of its attention and recurrent layers. Normalization, augmentation and
-    `GaussianNoise` stay in inference mode, and the model is left as it was. Of an
-    `Ensemble`, every member makes `samples` passes, and all are pooled.
+    All dropout in the model draws masks: ours, Keras's dropout layers, the dropout of
+    its attention and recurrent layers, and the stochastic depth of its models and of
+    keras-hub's. Normalization, augmentation and `GaussianNoise` stay in inference
+    mode, and the model is left as it was. Of an `Ensemble`, every member makes
+    `samples` passes, and all are pooled.
 
     The paper's variance for regression adds the noise of the data, `1 / tau`. Here
     `variance` is that of the passes alone, and the metrics take `noise_variance`.
 
     Args:
-        model: A trained model.
+        model: A trained model. A task's preprocessor is applied, as in `predict`.
         data: What `fit` takes. Labels are ignored, and a dataset is read once.
         samples: The number of passes.
         seed: Makes the result repeatable, for the same batch size.
         batch_size: The most examples to run at once. By default a dataset's own
-            batch size, and for arrays up to 256, fewer if they are large.
+            batch size, and for arrays up to 256; fewer for large ones or a task.
         outputs: What the model puts out: `"softmax"`, `"logits"`, `"sigmoid"`,
             `"sigmoid_logits"` or `"regression"`, or a list or dict with one for each
             output. `"auto"` reads the last activation and the compiled loss.
@@ -83,6 +84,8 @@ def mc_predict(
     if isinstance(model, Ensemble):
         models, vote = model.members, model.method == "vote"
         outputs = model._kinds if outputs == "auto" else outputs
+    else:
+        tasks.warn_of_own_prediction(model)
     return _passes.summarize(
         models,
         data,

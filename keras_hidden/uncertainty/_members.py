@@ -15,9 +15,12 @@ import numpy as np
 from keras import callbacks, tree
 
 from keras_hidden._core import compat, seeds
-from keras_hidden._core.data.source import rows_of
+from keras_hidden._core.arrays import as_tensor, is_text
+from keras_hidden._core.data import epochs
+from keras_hidden._core.data.source import Source, rows_of
+from keras_hidden._core.model import tasks
 from keras_hidden._core.store import Store, fingerprint, model_settings, repeatable
-from keras_hidden.uncertainty._runner import as_tensor, build
+from keras_hidden.uncertainty._runner import build
 
 NAMES = r"member-\d+\.(json|npz)"
 # Keras's callbacks that change what is learned. The others only watch.
@@ -101,9 +104,13 @@ class Member:
         plan = self._plan
         resample = _Resample(plan.arrays, self.rows(), plan.batch_size, self._key)
         own = [_own_copy(one, self._name, run) for one in plan.callbacks]
+        data = resample
+        if tasks.is_task(self.model):
+            # Its `fit` takes no `PyDataset`.
+            data = epochs.prefetched(Source(resample).dataset())
         with repeatable.seeded(self._key):
             self.model.fit(
-                resample,
+                data,
                 shuffle=False,
                 callbacks=[_EpochSeeds(resample, self._first_seeds, self._key), *own],
                 verbose=verbose,
@@ -195,9 +202,7 @@ class _Resample(keras.utils.PyDataset):
     def __getitem__(self, index: int) -> Any:
         batch = rows_of(self._arrays, self._rows[index * self._size :][: self._size])
         # Keras takes no NumPy strings from a dataset, and no list of inputs.
-        batch = tree.map_structure(
-            lambda x: as_tensor(x) if x.dtype.kind in "OSU" else x, batch
-        )
+        batch = tree.map_structure(lambda x: as_tensor(x) if is_text(x) else x, batch)
         return tree.lists_to_tuples(batch)
 
     def shuffle_for(self, epoch: int) -> None:

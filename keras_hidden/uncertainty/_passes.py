@@ -13,13 +13,15 @@ from keras import tree
 from keras_hidden._core import checks
 from keras_hidden._core.data import sampling
 from keras_hidden._core.data.source import Source, length, rows_of
-from keras_hidden._core.model import model_outputs, walk
+from keras_hidden._core.model import model_outputs, tasks, walk
 from keras_hidden._core.typing import Layer, Shape
 from keras_hidden.uncertainty._prediction import Prediction, RunningMoments, join
 from keras_hidden.uncertainty._runner import Runner, build
 
 # By default a batch has about this many input values, within these counts.
 _VALUES, _FEWEST, _MOST = 2**20, 8, 256
+# As in `predict`. A task's inputs may be a few token ids, whatever the model's size.
+_MOST_FOR_TASKS = 32
 
 
 class _Batches:
@@ -28,16 +30,22 @@ class _Batches:
     Args:
         data: The data.
         batch_size: The user's limit, or `None`.
-        fixed: The model's own batch size, or `None`.
+        models: Those that it is for. Each gets the inputs from its own preprocessor.
 
     Attributes:
         size: No batch is larger.
         count: The number of batches, if known.
-        first: The inputs of the first batch.
-        shapes: One example's shape for each input, with `None` for sizes that vary.
+        first: For each model, the inputs of the first batch.
+        shapes: For each model, one example's shape for each input, with `None` for
+            sizes that vary.
     """
 
-    def __init__(self, data: Source, batch_size: int | None, fixed: int | None) -> None:
+    def __init__(
+        self, data: Source, batch_size: int | None, models: Sequence[Layer]
+    ) -> None:
+        self._models, self._has_task = models, any(map(tasks.is_task, models))
+        self._preprocess = tasks.OnArrays(tasks.preprocess_for_each, models)
+        fixed = next(filter(None, map(walk.declared_batch_size, models)), None)
         if batch_size is not None:
             batch_size = checks.batch_size(batch_size)
             if fixed not in (None, batch_size):
@@ -47,33 +55,46 @@ class _Batches:
         batches = data.inputs()
         first = next(batches)
         sampling.check_has_values(first)
+        if self._has_task:
+            data.refuse_bare_pairs()
         rows = length(first)
         if not data.is_arrays:
             self.size = fixed or min(batch_size or rows, rows)
             self.count = data.count if self.size >= rows and data.count > 0 else None
         else:
-            self.count = math.ceil(rows / (fixed or batch_size or _default_size(first)))
+            most = fixed or batch_size or self._default_size(first)
+            self.count = math.ceil(rows / most)
             # Batches of nearly equal sizes leave the least to pad.
             self.size = fixed or math.ceil(rows / self.count)
         self._source = itertools.chain([first], batches)
-        self.first = rows_of(first, slice(self.size))
+        self.first = self._preprocessed(rows_of(first, slice(self.size)))
         described = first
         if data.is_dataset:
             spec = data.data.element_spec
             spec = spec[0] if isinstance(spec, tuple) else spec
             if all(part.shape.rank for part in tree.flatten(spec)):
                 described = spec
-        self.shapes: list[Shape] = [tuple(x.shape[1:]) for x in tree.flatten(described)]
+        self.shapes: list[list[Shape]] = [
+            [tuple(x.shape[1:]) for x in tree.flatten(inputs)]
+            for inputs in (self.first if self._has_task else [described] * len(models))
+        ]
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[list[Any]]:
         for inputs in self._source:
             for start in range(0, length(inputs), self.size):
-                yield rows_of(inputs, slice(start, start + self.size))
+                part = rows_of(inputs, slice(start, start + self.size))
+                yield self._preprocessed(part)
 
+    def _preprocessed(self, inputs: Any) -> list[Any]:
+        if not self._has_task:
+            return [inputs] * len(self._models)
+        return self._preprocess(inputs)[0]
 
-def _default_size(inputs: Any) -> int:
-    values = sum(math.prod(array.shape[1:]) for array in tree.flatten(inputs))
-    return min(_MOST, max(_FEWEST, _VALUES // max(values, 1)))
+    def _default_size(self, inputs: Any) -> int:
+        one = self._preprocessed(rows_of(inputs, slice(1)))[0]
+        values = sum(array.size for array in tree.flatten(one))
+        most = _MOST_FOR_TASKS if self._has_task else _MOST
+        return min(most, max(_FEWEST, _VALUES // max(values, 1)))
 
 
 def summarize(
@@ -98,20 +119,25 @@ def summarize(
     """
     verbose = checks.verbose(verbose)
     keep = checks.flag("return_samples", return_samples)
-    fixed = next(filter(None, map(walk.declared_batch_size, models)), None)
     data = Source(data, models[0], batch_size=batch_size, shuffle=False)
-    batches = _Batches(data, batch_size, fixed)
-    for model in models:
-        build(model, batches.first)
+    batches = _Batches(data, batch_size, models)
+    for model, first in zip(models, batches.first, strict=True):
+        build(model, first)
     selection: set[int] | None = None if samples else set()
     if layers is not None:
         selection = set(map(id, walk.select(root, layers)))
-    runners = [Runner(model, batches.shapes, selection) for model in models]
+    runners = [
+        Runner(model, shapes, selection)
+        for model, shapes in zip(models, batches.shapes, strict=True)
+    ]
     rng = np.random.default_rng(key)
     progress = keras.utils.Progbar(batches.count, verbose=verbose, unit_name="batch")
     parts: list[list[Prediction]] = []
     for inputs in batches:
-        streams = [r.passes(inputs, batches.size, samples or 1, rng) for r in runners]
+        streams = [
+            runner.passes(own, batches.size, samples or 1, rng)
+            for runner, own in zip(runners, inputs, strict=True)
+        ]
         firsts = [next(stream) for stream in streams]
         if not parts:
             readings = model_outputs.read(models, firsts, outputs, vote)
@@ -126,7 +152,7 @@ def summarize(
                         kind = own[index].result
                         moments.append(RunningMoments(kind, values.shape, keep))
                     moments[index].add(values)
-        _warn_of_nan(inputs)
+        _warn_of_nan(inputs[0])
         if samples and not parts:
             _check_randomness(runners, varies)
         parts.append([part.result() for part in moments])

@@ -13,7 +13,7 @@ import numpy as np
 from keras import ops, tree
 
 from keras_hidden._core import compat, tensorflow_glue
-from keras_hidden._core.arrays import as_array
+from keras_hidden._core.arrays import as_array, as_tensor
 from keras_hidden._core.data.source import length
 from keras_hidden._core.lazy import tf
 from keras_hidden._core.model import overrides, probe, walk
@@ -202,13 +202,6 @@ def _counting(
         return start + ops.cast(counter.next() - zero, start.dtype)
 
     return overrides.replaced(generator, "next", following)
-
-
-def as_tensor(array: np.ndarray) -> Tensor:
-    if array.dtype.kind in "OSU":
-        return tf.constant(array)
-    is_double = array.dtype == np.float64
-    return ops.convert_to_tensor(array, keras.config.floatx() if is_double else None)
 
 
 def _recurrent_states(model: Layer) -> list[keras.Variable]:

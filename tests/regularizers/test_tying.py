@@ -203,11 +203,11 @@ def test_replicas_count_the_penalty_once(strategy):
     assert tied.model.get_weights()[0].tolist() == [[0.5, 3]]
 
 
-def test_a_custom_loss_is_not_dropped_in_silence():
+def test_a_custom_step_is_not_dropped_in_silence():
     class Custom(keras.Sequential):
-        def compute_loss(self, *args, **kwargs):
-            return 0.0
+        def train_step(self, *args):
+            return {}
 
     model = Custom([keras.Input((3,)), layers.Dense(1)])
-    with pytest.warns(UserWarning, match="`compute_loss` of Custom"):
+    with pytest.warns(UserWarning, match="`train_step` of Custom"):
         TiedModel(model, model)

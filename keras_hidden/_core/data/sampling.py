@@ -8,6 +8,7 @@ import numpy as np
 from keras import tree
 
 from keras_hidden._core import checks, seeds
+from keras_hidden._core.arrays import is_text
 from keras_hidden._core.data import source
 from keras_hidden._core.data.source import Examples, Source, length, rows_of
 
@@ -15,6 +16,8 @@ from keras_hidden._core.data.source import Examples, Source, length, rows_of
 _VALUES, _FEWEST, _MOST = 2**20, 16, 1024
 # A token id becomes a whole vector in the first layer.
 _VALUES_PER_ID = 64
+# A guess, for a text that a layer of the model tokenizes.
+_IDS_PER_TEXT = 64
 
 
 def take(
@@ -22,13 +25,15 @@ def take(
 ) -> Examples:
     """Random rows of arrays, or a dataset's first; without labels unless asked.
 
+    They have passed the model's preprocessor.
+
     Raises:
         ValueError: If they are empty, constant or not finite.
     """
     batches = data.examples() if labeled else map(Examples, data.inputs())
     first = next(batches)
     check_has_values(first.inputs)
-    count = count or default_count(first.inputs)
+    count = count or default_count(data.preprocessed(rows_of(first, slice(1))).inputs)
     if data.is_arrays:
         _check_finite(first[:2])
         total = length(first)
@@ -41,7 +46,15 @@ def take(
         sample = _first_rows(first, batches, count)
         _check_finite(sample[:2])
     check_varies(sample.inputs)
-    return sample
+    sample = data.preprocessed(sample)
+    return sample if labeled else Examples(sample.inputs)
+
+
+def first_inputs(data: Source, count: int) -> Any:
+    """Up to `count` rows of the first batch, preprocessed, to call the model once."""
+    inputs = next(data.inputs())
+    check_has_values(inputs)
+    return data.preprocessed(Examples(rows_of(inputs, slice(count)))).inputs
 
 
 def _check_fits_memory(data: Source, first: Examples, count: int) -> None:
@@ -68,25 +81,34 @@ def in_batches(
 ) -> tuple[Iterator[Any], int | None]:
     """Batches of at most `count` inputs in all, and their number if that is known.
 
-    Arrays are shuffled and cut evenly; a dataset keeps its batches.
+    Arrays are shuffled and cut evenly; a dataset keeps its batches. Each has passed the
+    model's preprocessor.
     """
+
+    def preprocessed(batches: Iterator[Any], most: int | None) -> Iterator[Any]:
+        return (data.preprocessed(Examples(x)).inputs for x in _checked(batches, most))
+
     if data.is_arrays:
         inputs = next(data.inputs())
         rows = seeds.generator("sample", seed).permutation(length(inputs))[:count]
         parts = np.array_split(rows, math.ceil(len(rows) / batch_size))
-        return _checked((rows_of(inputs, part) for part in parts), None), len(parts)
+        return preprocessed((rows_of(inputs, part) for part in parts), None), len(parts)
     if count is None:
         data.require_end("Pass `samples`, the number of examples to use.")
     total = None if count or data.count < 0 else data.count
-    return _checked(data.inputs(), count), total
+    return preprocessed(data.inputs(), count), total
 
 
 def default_count(inputs: Any) -> int:
-    values = sum(
-        math.prod(array.shape[1:]) * (_VALUES_PER_ID if array.dtype.kind == "i" else 1)
-        for array in tree.flatten(inputs)
-    )
+    values = sum(map(_values_per_example, tree.flatten(inputs)))
     return min(_MOST, max(_FEWEST, _VALUES // max(values, 1)))
+
+
+def _values_per_example(array: np.ndarray) -> int:
+    size = math.prod(array.shape[1:])
+    if is_text(array):
+        return size * _IDS_PER_TEXT * _VALUES_PER_ID
+    return size * _VALUES_PER_ID if array.dtype.kind == "i" else size
 
 
 def _checked(batches: Iterator[Any], count: int | None) -> Iterator[Any]:

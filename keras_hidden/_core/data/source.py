@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -20,9 +21,10 @@ import numpy as np
 from keras import tree
 
 from keras_hidden._core import tensorflow_glue
+from keras_hidden._core.arrays import is_text
 from keras_hidden._core.data import to_tf_data
 from keras_hidden._core.lazy import has_tensorflow, tf
-from keras_hidden._core.model import walk
+from keras_hidden._core.model import tasks, walk
 from keras_hidden._core.typing import Layer
 
 # tf.data's numbers for these counts of batches.
@@ -78,8 +80,8 @@ class Source:
 
     Args:
         data: In any form that `fit` takes.
-        model: For `ImageFiles`: the model whose input size they get, or a function
-            that gives it.
+        model: The model that it is for, or a function that gives it. `ImageFiles` get
+            its input size, and `preprocessed` applies its preprocessor.
         name: What errors call the data.
         batch_size, shuffle, seed: For `ImageFiles`. They are sorted by class, so those
             that are only sampled must be shuffled.
@@ -101,9 +103,9 @@ class Source:
         seed: int | None = None,
     ) -> None:
         self.name, self.is_files = name, isinstance(data, Files)
-        if isinstance(data, Files) and model is not None:
-            model = model if isinstance(model, keras.Layer) else model()
-            size = walk.image_size(model, data.channels)
+        self._model = model
+        if isinstance(data, Files) and (model := self.model) is not None:
+            size = tasks.image_size(model, data.channels)
             batch_size = walk.declared_batch_size(model) or batch_size or 32
             data = data._batches(size, batch_size, shuffle, seed or 0)
         self.is_dataset = tensorflow_glue.is_dataset(data)
@@ -121,6 +123,11 @@ class Source:
         self.data = _with_arrays(data, name) if self.is_arrays else data
         self.can_repeat = not isinstance(data, Iterator)
         self.count = 1 if self.is_arrays else _count_batches(data)
+
+    @property
+    def model(self) -> Layer | None:
+        is_function = not isinstance(self._model, keras.Layer | None)
+        return self._model() if is_function else self._model  # type: ignore[misc]
 
     def require_end(self, fix: str = "Leave out `repeat()`, or use `take`.") -> None:
         if self.count == ENDLESS:
@@ -150,6 +157,33 @@ class Source:
     def examples(self) -> Iterator[Examples]:
         return map(self._examples_of, self._batches())
 
+    def preprocessed(self, examples: Examples) -> Examples:
+        """Some of the data as the model's step gets it. All else here gives it raw.
+
+        Pick the rows first: a preprocessor may make each many times as large.
+        """
+        if not tasks.is_task(self.model):
+            return examples
+        self.refuse_bare_pairs()
+        return Examples(*self._preprocess(*examples))
+
+    @functools.cached_property
+    def _preprocess(self) -> tasks.OnArrays:
+        return tasks.OnArrays(tasks.preprocess, self.model)
+
+    def refuse_bare_pairs(self) -> None:
+        """A task's `predict` takes a tuple of texts for pairs, which here is (x, y)."""
+        parts = self.data[:2] if isinstance(self.data, tuple) else ()
+        if len(parts) < 2 or not all(map(is_text, parts)):
+            return
+        first = [_to_numpy(part[:1]) for part in parts]
+        if is_text(self._preprocess(*first)[1]):
+            raise ValueError(
+                f"`{self.name}` is a tuple, so it stands for `(x, y)`, but its labels "
+                "are texts. For pairs of texts, pass `((first, second),)` or "
+                "`((first, second), y)`."
+            )
+
     def _inputs_of(self, batch: Any) -> Any:
         inputs = tree.map_structure(_to_numpy, _unpack(batch)[0])
         shapes = [array.shape for array in tree.flatten(inputs)]
@@ -176,11 +210,14 @@ class Source:
         return Examples(inputs, **parts)
 
     def in_memory(self) -> tuple[Examples, int | None]:
-        """All of it, which must have labels, and the size of its batches."""
+        """All of it, and the size of its batches.
+
+        It must have labels, unless the model's preprocessor makes them.
+        """
         self.require_end()
         parts, size = [], 0
         for part in self.examples():
-            if part.labels is None:
+            if part.labels is None and not self._gets_labels(part):
                 raise TypeError(
                     f"`{self.name}` has no labels. It must be `(x, y)`, such as "
                     "(images, labels), the same with weights, or batches of those."
@@ -201,6 +238,9 @@ class Source:
                     "Pass a part of it, as by `dataset.take(count)`."
                 )
         return concatenate(parts), None if self.is_arrays else length(parts[0])
+
+    def _gets_labels(self, examples: Examples) -> bool:
+        return self.preprocessed(rows_of(examples, slice(1))).labels is not None
 
     def dataset(
         self,
@@ -287,6 +327,8 @@ def _with_arrays(value: Any, name: str) -> Any:
         # A frame whose columns differ in dtype gives objects.
         is_mixed = array.dtype == object and array.size and not _is_text(array.flat[0])
         return array.astype(keras.config.floatx()) if is_mixed else array
+    if isinstance(value, np.ndarray) and value.dtype.kind == "T":
+        return value.astype(object)  # TensorFlow does not know NumPy's `StringDType`.
     if not isinstance(value, list):
         return value
     first: Any = value

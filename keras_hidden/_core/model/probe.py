@@ -16,7 +16,7 @@ import numpy as np
 from keras import ops, tree
 
 from keras_hidden._core import compat, tensorflow_glue
-from keras_hidden._core.arrays import as_array
+from keras_hidden._core.arrays import as_array, as_tensors
 from keras_hidden._core.model import (
     kernel_layout,
     layer_kinds,
@@ -56,9 +56,12 @@ class Draft:
     update there, such as moving statistics and seed states, is discarded.
     """
 
+    def __init__(self, collect_losses: bool = False) -> None:
+        self._collect_losses = collect_losses
+
     def __enter__(self) -> "Draft":
         self._changed: dict[int, keras.Variable] = {}
-        self._scope = keras.StatelessScope().__enter__()
+        self._scope = keras.StatelessScope(None, self._collect_losses).__enter__()
         return self
 
     def __exit__(self, error_type: type | None, *details: Any) -> None:
@@ -134,12 +137,15 @@ class MaskReader(Layer):
 
 
 def build(model: Layer, inputs: Any) -> None:
-    """Creates the weights of a model that has not been called yet."""
+    """Creates the weights of a model that has not been called yet.
+
+    Here and in `run`, a task's `inputs` must have passed its preprocessor.
+    """
     if all(layer.built for layer in walk.all_layers(model)):
         return
     strategy = getattr(model, "distribute_strategy", None)
     with strategy.scope() if strategy else contextlib.nullcontext(), apart(model):
-        model(tree.map_structure(lambda x: ops.array(x[:2]), inputs), training=False)
+        model(as_tensors(tree.map_structure(lambda x: x[:2], inputs)), training=False)
 
 
 def run(
@@ -150,10 +156,12 @@ def run(
     *,
     every_call: bool = False,
     by_batch: Iterable[Layer] | None = None,
+    finish: Callable[[Any], Any] = lambda outputs: outputs,
 ) -> Any:
     """Calls a built model, and `visitor` for each of `layers` that it reaches.
 
-    A shared layer is visited at its first call, or at each with `every_call`.
+    A shared layer is visited at its first call, or at each with `every_call`. The
+    outputs pass `finish`, while the model still has the `losses` of this call.
 
     Dropout and augmentation are off, but batch normalization uses the batch's own
     statistics, as it will in training: in all layers, or in those of `by_batch`. Call
@@ -177,7 +185,7 @@ def run(
             if id(layer) in traversal.pending:
                 function = functools.partial(traversal.visit, layer)
                 stack.enter_context(overrides.intercepted(layer, function))
-        return model(tree.map_structure(ops.array, inputs), training=False)
+        return finish(model(as_tensors(inputs), training=False))
 
 
 def _needs_xla(layer: Layer) -> bool:

@@ -12,10 +12,17 @@ import numpy as np
 from keras import layers, ops, tree
 
 from keras_hidden._core import compat
-from keras_hidden._core.arrays import as_array
+from keras_hidden._core.arrays import as_array, as_tensors
 from keras_hidden._core.data.labels import checked_ids
-from keras_hidden._core.data.source import length
-from keras_hidden._core.model import activations, kernel_layout, overrides, probe, walk
+from keras_hidden._core.data.source import Examples, length
+from keras_hidden._core.model import (
+    activations,
+    kernel_layout,
+    overrides,
+    probe,
+    tasks,
+    walk,
+)
 from keras_hidden._core.model.activations import has_matrix, is_float
 from keras_hidden._core.model.layer_kinds import WrapsKernels, unwrap
 from keras_hidden._core.model.losses import describe_loss
@@ -128,12 +135,14 @@ class _Recorder:
     def __init__(self) -> None:
         self.found: dict[int, Signals] = {}
         self.zeros: dict[int, Tensor] = {}
+        self.is_on = True
         self._masks, self._axis = probe.MaskReader(), -1
 
     def record(self, layer: Layer, call: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = call(*args, **kwargs)
         output: Tensor = next(iter(tree.flatten(result)), None)
-        if id(layer) in self.found or not is_float(output) or 0 in output.shape:
+        is_new = self.is_on and id(layer) not in self.found
+        if not is_new or not is_float(output) or 0 in output.shape:
             return result
         inputs = tree.flatten([*args, *kwargs.values()])[0]
         is_sequence = len(getattr(inputs, "shape", ())) == 3
@@ -190,12 +199,23 @@ def _check_class_ids(loss: Any, labels: Any, outputs: Any) -> None:
         checked_ids("labels", ids, classes, "Renumber them, or add units.")
 
 
-def _loss(model: keras.Model, inputs: Any, labels: Any, outputs: Any) -> Tensor:
+def _loss(model: keras.Model, examples: Examples, outputs: Any) -> Tensor:
     """The mean loss; without one, that of a fixed random direction for each output."""
-    if labels is not None and getattr(model, "loss", None) is not None:
-        _check_class_ids(model.loss, labels, outputs)
-        labels = tree.map_structure(ops.array, labels)
-        return model.compute_loss(inputs, labels, outputs, training=False)
+
+    def as_in_fit() -> Tensor:
+        x, y, weights = as_tensors(examples)
+        return tasks.compute_loss(model, x, y, outputs, weights, training=False)
+
+    has_labels = examples.labels is not None
+    if getattr(model, "compiled", False) and tasks.has_own(model, "compute_loss"):
+        if has_labels:
+            return as_in_fit()
+        # Only a try tells whether it does without labels, as an autoencoder's does.
+        with contextlib.suppress(Exception):
+            return as_in_fit()
+    elif has_labels and getattr(model, "loss", None) is not None:
+        _check_class_ids(model.loss, examples.labels, outputs)
+        return as_in_fit()
     random, floats = np.random.default_rng(0), filter(is_float, tree.flatten(outputs))
     return sum(
         ops.sum(
@@ -215,23 +235,27 @@ class Measurement:
     loss: float
 
 
-def measure(model: keras.Model, inputs: Any, labels: Any) -> Measurement:
+def measure(model: keras.Model, examples: Examples) -> Measurement:
     """With dropout off, and with batch normalization by the batch, as in training."""
+    inputs, recorder = examples.inputs, _Recorder()
     probe.build(model, inputs)
-    recorder = _Recorder()
-    with probe.Draft(), contextlib.ExitStack() as stack:
+
+    def with_loss(outputs: Any) -> tuple[Any, Tensor]:
+        recorder.is_on = False  # A loss may call layers of its own.
+        return outputs, _loss(model, examples, outputs)
+
+    with probe.Draft(collect_losses=True), contextlib.ExitStack() as stack:
         for layer in _watched(model):
             record = functools.partial(recorder.record, layer)
             stack.enter_context(overrides.intercepted(layer, record))
-        outputs = probe.run(model, inputs)
-        loss = float(_loss(model, inputs, labels, outputs))
+        outputs, loss = probe.run(model, inputs, finish=with_loss)
     with_kernels = [recorder.found[key] for key in recorder.zeros]
 
     def total(zeros: list[Tensor]) -> Tensor:
-        with probe.Draft(), contextlib.ExitStack() as stack:
+        with probe.Draft(collect_losses=True), contextlib.ExitStack() as stack:
             for signals, zero in zip(with_kernels, zeros, strict=True):
                 stack.enter_context(_with_zero_added(signals.layer, zero))
-            mean = _loss(model, inputs, labels, probe.run(model, inputs))
+            mean = probe.run(model, inputs, finish=with_loss)[1]
         return mean * length(inputs)
 
     gradients = (
@@ -240,4 +264,4 @@ def measure(model: keras.Model, inputs: Any, labels: Any) -> Measurement:
     for signals, gradient in zip(with_kernels, gradients, strict=True):
         signals.gradient = statistics_of(gradient)
     arrays = tree.map_structure(as_array, outputs)
-    return Measurement(list(recorder.found.values()), arrays, loss)
+    return Measurement(list(recorder.found.values()), arrays, float(loss))

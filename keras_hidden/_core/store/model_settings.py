@@ -101,7 +101,9 @@ def _config(value: Any) -> dict[str, Any]:
     found = {}
     for name, item in config.items():
         # The config has a function as its name alone, or with its line number.
-        if callable(attribute := getattr(value, name, None)):
+        attribute = getattr(value, name, None)
+        # A method may share a setting's name, as in `TextVectorization`.
+        if callable(attribute) and getattr(attribute, "__self__", None) is not value:
             item = attribute
         is_plain = isinstance(item, bool | int | float | str)
         is_default = is_plain and name in defaults and item == defaults[name]

@@ -14,7 +14,8 @@ from keras_hidden._core.config import Configured
 from keras_hidden._core.data import ranges
 from keras_hidden._core.data.ranges import ValueRange
 from keras_hidden._core.lazy import tf
-from keras_hidden._core.model import model_outputs
+from keras_hidden._core.model import model_outputs, tasks
+from keras_hidden._core.model.holders import StandsForModel
 from keras_hidden._core.model.layer_kinds import TrainsModel
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.training._shared._empty import (
@@ -224,8 +225,12 @@ def repeated(tensors: Any, times: int) -> Any:
     )
 
 
-class ModelWrapper(TrainsModel, TrainingModel):
-    """Trains `model` in place. Outside training, it is that model."""
+class ModelWrapper(TrainsModel, StandsForModel, TrainingModel):
+    """Trains `model` in place. Outside training, it is that model.
+
+    One that `_TAKES_IMAGES` changes raw pixels within its step. So a task's
+    preprocessor gets those in the step too, and only the labels before it.
+    """
 
     _PARTS: tuple[str, ...] = ("model",)
     _TAKES_IMAGES = False
@@ -242,6 +247,7 @@ class ModelWrapper(TrainsModel, TrainingModel):
         super().__init__(**{"dtype": model.dtype_policy, **kwargs})
         self.model = model
         self._kind = checks.choice("outputs", outputs, _KINDS)
+        self._warn_of_own_step("Move what it does into `compute_loss`.")
 
     def _trained(self) -> list[keras.Layer]:
         return [self.model]
@@ -250,13 +256,37 @@ class ModelWrapper(TrainsModel, TrainingModel):
         """Ends `__init__`. If the model knows its inputs, checkpoints can then load."""
         if inputs := getattr(self.model, "inputs", None):
             shapes = [tuple(one.shape) for one in inputs]
-            self.build(shapes if len(shapes) > 1 else shapes[0])
+            shape = shapes if len(shapes) > 1 else shapes[0]
+            if self._TAKES_IMAGES and tasks.is_task(self):
+                self._image_shape(shape)  # Only the data tells the size of raw images.
+            else:
+                self.build(shape)
 
     def build(self, input_shape: Any) -> None:
         if self._TAKES_IMAGES:
             shape = self._image_shape(input_shape)
             if not self.model.built:
-                self.model(keras.KerasTensor(shape))
+                self.model(self._model_spec(shape))
+
+    def _model_spec(self, shape: Shape) -> keras.KerasTensor:
+        """What `model` gets for images of this shape."""
+        if tasks.is_task(self):
+            blank = ops.zeros((1, *(size or 32 for size in shape[1:])))
+            shape = tuple(self._model_inputs(blank).shape)
+        return keras.KerasTensor((None, *shape[1:]))
+
+    def preprocess_samples(
+        self, x: Any, y: Any = None, sample_weight: Any = None
+    ) -> Any:
+        """What `fit`, `evaluate` and `predict` do to a batch before their step."""
+        inputs, y, weights = tasks.preprocess(self.model, x, y, sample_weight)
+        inputs = x if self._TAKES_IMAGES else inputs
+        return keras.utils.pack_x_y_sample_weight(inputs, y, weights)
+
+    def _model_inputs(self, inputs: Any) -> Any:
+        if self._TAKES_IMAGES:
+            inputs = tasks.preprocess(self.model, inputs)[0]
+        return self._cast_pixels(inputs)
 
     def _cast_pixels(self, inputs: Any) -> Any:
         """Raw pixels as floats, which every layer takes."""
@@ -269,7 +299,7 @@ class ModelWrapper(TrainsModel, TrainingModel):
         return tree.map_structure(cast, inputs)
 
     def call(self, inputs: Any, training: bool = False) -> Any:
-        return self.model(self._cast_pixels(inputs), training=training)
+        return self.model(self._model_inputs(inputs), training=training)
 
     def _reading(self, result: Any) -> model_outputs.Reading:
         name = type(self).__name__
