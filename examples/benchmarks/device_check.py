@@ -73,6 +73,8 @@ CASES: list[tuple[Callable[[], layers.Layer], Any]] = [
     (lambda: L.LSTM(4), SEQUENCES),
     (lambda: L.LSTM(4, normalization="layer", recurrent_dropout=0.5), SEQUENCES),
     (lambda: L.GRU(4, normalization="batch", dropout=0.5), SEQUENCES),
+    (lambda: layers.RNN(L.LSTMCell(4, normalization="batch")), SEQUENCES),
+    (lambda: layers.RNN(L.GRUCell(4, recurrent_dropout=0.5)), SEQUENCES),
     (A.RandAugment, IMAGES),
     (lambda: A.RandAugment(interpolation="bilinear"), IMAGES),
     (A.TrivialAugment, IMAGES),

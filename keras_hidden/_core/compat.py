@@ -28,11 +28,17 @@ def direct_layers(layer: Layer) -> list[Layer]:
 
 def own_attributes(layer: Layer) -> dict[str, Any]:
     """Its attributes, without those in which Keras and TensorFlow keep their books."""
-    books = ("_layers", "_operations", "_operations_by_depth", "_modules")
+    books = {
+        *("_layers", "_operations", "_operations_by_depth", "built", "compiled"),
+        *("_modules", "_torch_params", "_eval_epoch_iterator", "_compile_config"),
+        "_compiled_trainable_state",
+    }
+    if isinstance(layer, keras.Model):
+        books |= {"optimizer", "history"}
     return {
         name: value
         for name, value in vars(layer).items()
-        if name not in (*books, "built", "compiled") and not name.startswith("_self_")
+        if name not in books and not name.startswith(("_self_", "_jax_state"))
     }
 
 
@@ -45,9 +51,16 @@ def has_own_build(layer: Layer) -> bool:
     return not vars(type(layer).build).get("_is_default", False)
 
 
-def simple_arguments(layer: Layer) -> dict[str, Any]:
-    """What its constructor was given, if all of that was numbers, text and the like."""
-    return {} if layer._auto_config is None else dict(layer._auto_config.config)
+def track(layer: Layer, part: Layer) -> None:
+    """Counts another layer as one of its own, after those that it has."""
+    layer._tracker.track(part)
+
+
+def copy_records(original: Layer, layer: Layer) -> None:
+    """Has a layer that has all its state pass as constructed and built like another."""
+    vars(layer)["_auto_config"] = original._auto_config
+    layer._build_shapes_dict = original._build_shapes_dict
+    layer.built = original.built
 
 
 @contextlib.contextmanager

@@ -25,8 +25,8 @@ from keras_hidden.layers._normalization._scale_norm import ScaleNorm
 from keras_hidden.layers._normalization._switchable_normalization import (
     SwitchableNormalization,
 )
-from keras_hidden.layers._recurrent._gru import GRU
-from keras_hidden.layers._recurrent._lstm import LSTM
+from keras_hidden.layers._recurrent._gru import GRU, GRUCell
+from keras_hidden.layers._recurrent._lstm import LSTM, LSTMCell
 from keras_hidden.layers._recurrent._scheduled import (
     with_scheduled_dropout as with_scheduled_dropout,
 )
@@ -49,8 +49,10 @@ __all__ = [
     "DropBlock",
     "DropConnect",
     "FixupBlock",
+    "GRUCell",
     "GraphNorm",
     "InstanceNormalization",
+    "LSTMCell",
     "LayerScale",
     "MaxPoolingDropout1D",
     "MaxPoolingDropout2D",

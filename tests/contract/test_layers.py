@@ -58,8 +58,10 @@ def test_3_config_survives_json(case):
     def saved(layer):
         return json.loads(json.dumps(keras.saving.serialize_keras_object(layer)))
 
-    config = saved(case.new())
-    assert saved(keras.saving.deserialize_keras_object(config)) == config
+    config = saved(layer := case.new())
+    # Keras's `RNN` takes the cell out of the config that it is given.
+    given = saved(layer) if type(layer) is keras.layers.RNN else config
+    assert saved(keras.saving.deserialize_keras_object(given)) == config
 
 
 @each

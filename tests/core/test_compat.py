@@ -37,8 +37,8 @@ def test_running_layers_lists_the_calls_from_the_inside_out():
         return x
 
     inner = layers.Activation(note)
-    outer = layers.TimeDistributed(inner)
-    outer(ops.ones((1, 1, 1)))
+    outer = layers.Dense(1, inner)
+    outer(ops.ones((1, 1)))
     assert seen[-1] == [inner, outer]
     assert compat.running_layers() == []
 
@@ -95,9 +95,20 @@ def test_has_own_build_is_false_for_the_one_of_the_base_classes():
     assert list(map(compat.has_own_build, found)) == [False, False, True, True]
 
 
-def test_simple_arguments_are_known_unless_one_is_an_object():
-    assert compat.simple_arguments(Holder(3)) == {"size": 3}
-    assert compat.simple_arguments(layers.TimeDistributed(Holder())) == {}
+def test_track_sets_the_order_of_sublayers_before_any_attribute_does():
+    holder, first, second = keras.Layer(), layers.Dense(1), layers.Dense(1)
+    compat.track(holder, first)
+    holder.both = [second, first]
+    assert compat.direct_layers(holder) == [first, second]
+
+
+def test_copy_records_gives_the_arguments_and_the_build_config():
+    holder, other = Holder(7), keras.Layer()
+    holder.inner[0].build((None, 3))
+    holder.build((None, 3))
+    compat.copy_records(holder, other)
+    assert other.get_config()["size"] == 7
+    assert other.built and other.get_build_config() == {"input_shape": (None, 3)}
 
 
 def test_unlocked_lets_a_built_layer_track_a_metric_for_a_while():

@@ -105,6 +105,38 @@ def joined():
     return ensemble, [x]
 
 
+def retrofitted():
+    """Edits inside attention, and dropout that is added there."""
+    inputs = keras.Input((5, 4))
+    x = layers.MultiHeadAttention(2, 2, dropout=0.25)(inputs, inputs)
+    x = layers.Attention(use_scale=True, dropout=0.5)([x, inputs])
+    x = layers.AdditiveAttention(dropout=0.5)([x, inputs])
+    model = kh.retrofit.replace_dropout(keras.Model(inputs, x))
+    model = kh.retrofit.wrap(model, kh.layers.WeightNormalization)
+    model = kh.retrofit.add_dropout(model, 0.5, layers="query", verbose=0)
+    return unsettled(model), [normal(2, 5, 4)]
+
+
+def scheduled():
+    """Keras's recurrent layers and cells, as `replace_dropout` leaves them."""
+    rates = {"dropout": 0.25, "recurrent_dropout": 0.5}
+    cells = (layers.LSTMCell, layers.GRUCell, layers.SimpleRNNCell)
+    plain = (layers.LSTM, layers.GRU, layers.SimpleRNN)
+    convolutional = (layers.ConvLSTM1D, layers.ConvLSTM2D, layers.ConvLSTM3D)
+
+    def converted(layer, shape):
+        layer.build(shape)
+        return kh.layers.with_scheduled_dropout(layer)
+
+    x = keras.Input((3, 2))
+    outputs = [layers.RNN([converted(k(2, **rates), (None, 2)) for k in cells])(x)]
+    outputs += [converted(kind(2, **rates), x.shape)(x) for kind in plain]
+    for rank, kind in enumerate(convolutional, 1):
+        maps = layers.Reshape((3, *[1] * rank, 2))(x)
+        outputs.append(converted(kind(2, 1, **rates), maps.shape)(maps))
+    return unsettled(keras.Model(x, outputs)), [normal(2, 3, 2)]
+
+
 def for_classes(wanted):
     """Named recipes that may hold these classes. A contract case is recipe enough."""
     families = {}
@@ -119,5 +151,5 @@ def for_classes(wanted):
             yield name, functools.partial(wrapper, case.id)
     for family, chosen in families.items():
         yield family, functools.partial(side_by_side, chosen)
-    for recipe in (values, joined, augmenters):
+    for recipe in (values, joined, scheduled, augmenters, retrofitted):
         yield recipe.__name__, recipe

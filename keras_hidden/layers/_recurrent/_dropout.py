@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
+import numpy as np
 from keras import ops
 
-from keras_hidden._core import seeds
+from keras_hidden._core import seeds, tensorflow_glue
 from keras_hidden._core.model.layer_kinds import DropRate
 from keras_hidden._core.typing import Tensor
 
@@ -19,6 +20,21 @@ METHODS = (
     "semeniuta",
     "semeniuta_per_sequence",
 )
+
+Drawer: TypeAlias = Callable[[keras.random.SeedGenerator], seeds.Draws]
+
+
+def last_draws(generator: keras.random.SeedGenerator) -> seeds.Draws:
+    """What `Draws.next` gave last. The generator stays where it is."""
+    state = ops.convert_to_tensor(generator.state)
+    seed = state - np.array([0, 1], generator.state.dtype)
+    return seeds.Draws(generator, tensorflow_glue.fold_in_replica(seed))
+
+
+def backward_draws(generator: keras.random.SeedGenerator) -> seeds.Draws:
+    """For a cell, which has the same seed in both halves of a `Bidirectional`."""
+    seed = generator.next() + np.array([1, 0], generator.state.dtype)
+    return seeds.Draws(generator, tensorflow_glue.fold_in_replica(seed))
 
 
 class MaskSource(DropRate):
@@ -32,12 +48,21 @@ class MaskSource(DropRate):
     def keep_rate(self, dtype: str) -> Tensor:
         return ops.cast(1 - self._rate_tensor(), dtype)
 
-    def draw(self, shape: Sequence[Any], dtype: str, inverted: bool = True) -> Tensor:
+    def draw(
+        self,
+        shape: Sequence[Any],
+        dtype: str,
+        inverted: bool = True,
+        draws: Drawer = seeds.Draws.next,
+    ) -> Tensor:
         """0 where dropped; elsewhere 1, divided by the keep rate if `inverted`."""
         rate = self._rate_tensor()
-        dropped = seeds.Draws.next(self._generator).chance(shape, rate)
+        dropped = draws(self._generator).chance(shape, rate)
         kept = 1 / (1 - rate) if inverted else 1.0
         return ops.cast(ops.where(dropped, 0.0, kept), dtype)
+
+    def advance(self) -> None:
+        self._generator.next()
 
     def is_on(self, training: bool | None) -> bool:
         return self._drops(training)
@@ -70,6 +95,7 @@ def draw_masks(
     inputs: Tensor,
     gates: int,
     units: int,
+    draws: Drawer,
 ) -> Masks:
     """Draws the masks of one call, for time-major `inputs`."""
     steps, batch, features = ops.shape(inputs)
@@ -79,8 +105,10 @@ def draw_masks(
     def per_gate(source: MaskSource, width: int) -> list[Tensor]:
         # As in Keras, input dropout alone is tied.
         if method == "variational" and state_source is not None:
-            return ops.unstack(source.draw((gates, batch, width), dtype), gates)
-        return [source.draw((batch, width), dtype)] * gates
+            return ops.unstack(
+                source.draw((gates, batch, width), dtype, True, draws), gates
+            )
+        return [source.draw((batch, width), dtype, True, draws)] * gates
 
     if input_source is not None and input_source.is_on(training):
         masks.inputs = per_gate(input_source, features)
@@ -93,12 +121,14 @@ def draw_masks(
         masks.hidden = per_gate(state_source, units)
     elif method.startswith("rnndrop"):
         # An inverted mask would compound, and overflow within some hundred steps.
-        masks.memory = state_source.draw((batch, units), dtype, False)
+        masks.memory = state_source.draw((batch, units), dtype, False, draws)
         masks.output = masks.memory
     elif method == "semeniuta":
-        masks.candidate = state_source.draw((steps, batch, units), dtype)
+        # These masks differ by step, so they never repeat the last ones.
+        fresh = seeds.Draws.next if draws is last_draws else draws
+        masks.candidate = state_source.draw((steps, batch, units), dtype, True, fresh)
     else:
-        masks.candidate = state_source.draw((batch, units), dtype)
+        masks.candidate = state_source.draw((batch, units), dtype, True, draws)
     return masks
 
 

@@ -1,17 +1,53 @@
-"""The LSTM with normalization and recurrent dropout."""
+"""The LSTM and its cell, with normalization and recurrent dropout."""
 
 import keras
 from keras import ops
 
 from keras_hidden._core.typing import Tensor
-from keras_hidden.layers._recurrent._base import Recurrent, Transition
+from keras_hidden.layers._recurrent._base import Recurrent
+from keras_hidden.layers._recurrent._cell import Cell
 from keras_hidden.layers._recurrent._dropout import Masks, masked, projection
 from keras_hidden.layers._recurrent._normalization import Normalizer
+from keras_hidden.layers._recurrent._steps import Steps, Transition
 from keras_hidden.layers._recurrent._time_loop import Tensors
 
 
+class _LSTMSteps(Steps):
+    """The arithmetic of the layer and of the cell."""
+
+    _gates = 4
+
+    def _terms(self) -> dict[str, int]:
+        units = self.units
+        return {"input": 4 * units, "recurrent": 4 * units, "cell": units}
+
+    def _input_terms(self, x: Tensor, masks: Masks, normalize: Normalizer) -> Tensors:
+        kernel = ops.cast(self._keras_cell().kernel, self.compute_dtype)
+        term = normalize("input", projection(kernel, masks.inputs)(x))
+        if self.use_bias:
+            term = term + ops.cast(self._keras_cell().bias, self.compute_dtype)
+        return {"input": term}
+
+    def _transition(self, masks: Masks) -> Transition:
+        kernel = ops.cast(self._keras_cell().recurrent_kernel, self.compute_dtype)
+        project = projection(kernel, masks.hidden)
+        activation, gate = self.activation, self.recurrent_activation
+
+        def step(
+            states: list[Tensor], now: Tensors, mask: Tensor, normalize: Normalizer
+        ) -> list[Tensor]:
+            h, c = states
+            gates = now["input"] + normalize("recurrent", project(h))
+            i, f, g, o = ops.split(gates, 4, axis=-1)
+            candidate = masked(activation(g), mask)
+            c = masked(gate(f) * c + gate(i) * candidate, masks.memory)
+            return [masked(gate(o) * activation(normalize("cell", c)), masks.output), c]
+
+        return step
+
+
 @keras.saving.register_keras_serializable(package="keras_hidden")
-class LSTM(Recurrent, keras.layers.LSTM):
+class LSTM(_LSTMSteps, Recurrent, keras.layers.LSTM):
     """Keras's LSTM, with normalization and the recurrent dropout methods.
 
     With `N` for a normalization that has its own gain, a step computes
@@ -74,32 +110,38 @@ class LSTM(Recurrent, keras.layers.LSTM):
         Semeniuta, Severyn and Barth, 2016, https://arxiv.org/abs/1603.05118
     """
 
-    _gates = 4
 
-    def _terms(self) -> dict[str, int]:
-        units = self.units
-        return {"input": 4 * units, "recurrent": 4 * units, "cell": units}
+@keras.saving.register_keras_serializable(package="keras_hidden")
+class LSTMCell(_LSTMSteps, Cell, keras.layers.LSTMCell):
+    """One step of `kh.layers.LSTM`, for `keras.layers.RNN` and for decoders.
 
-    def _input_terms(self, x: Tensor, masks: Masks, normalize: Normalizer) -> Tensors:
-        kernel = ops.cast(self.cell.kernel, self.compute_dtype)
-        term = normalize("input", projection(kernel, masks.inputs)(x))
-        if self.use_bias:
-            term = term + ops.cast(self.cell.bias, self.compute_dtype)
-        return {"input": term}
+    Outside `keras.layers.RNN`, call it as `output, states = cell(x, states)`, and start
+    from `cell.get_initial_state(batch_size)`. The states are `[h, c]`. With batch
+    normalization a third one counts the steps. A `mask` of shape `(batch,)` marks the
+    real examples of a step; the others keep their states, and enter no statistic.
 
-    def _transition(self, masks: Masks) -> Transition:
-        kernel = ops.cast(self.cell.recurrent_kernel, self.compute_dtype)
-        project = projection(kernel, masks.hidden)
-        activation, gate = self.activation, self.recurrent_activation
+    Dropout masks last as long as each call gets the states that the one before it
+    returned. If your loop changes the states or is compiled, call
+    `reset_dropout_mask()` before each sequence. From then on, only that renews them.
 
-        def step(
-            states: list[Tensor], now: Tensors, mask: Tensor, normalize: Normalizer
-        ) -> list[Tensor]:
-            h, c = states
-            gates = now["input"] + normalize("recurrent", project(h))
-            i, f, g, o = ops.split(gates, 4, axis=-1)
-            candidate = masked(activation(g), mask)
-            c = masked(gate(f) * c + gate(i) * candidate, masks.memory)
-            return [masked(gate(o) * activation(normalize("cell", c)), masks.output), c]
+    Args:
+        units: The size of the state.
+        activation: Takes the place of `tanh`.
+        **kwargs: `normalization`, `epsilon`, `momentum`, `statistics_steps` (128 by
+            default), `initial_state_noise`, `dropout`, `recurrent_dropout`,
+            `recurrent_dropout_method`, `output_dropout` and `seed` as for
+            `kh.layers.LSTM`, and any other argument of `keras.layers.LSTMCell`.
 
-        return step
+    Example:
+        >>> x = np.random.default_rng(0).normal(size=(2, 5, 3))
+        >>> layer = kh.layers.LSTM(8, normalization="layer")
+        >>> whole = layer(x)
+        >>> cell = kh.layers.LSTMCell.from_layer(layer)
+        >>> states = cell.get_initial_state(2)
+        >>> for t in range(5):
+        ...     output, states = cell(x[:, t], states)
+        >>> np.allclose(output, whole, atol=1e-5)
+        True
+    """
+
+    _layer_class = keras.layers.LSTM

@@ -58,21 +58,30 @@ class TermNormalization(keras.layers.Layer):
         beta = None if self.beta is None else ops.cast(self.beta, self.statistics_dtype)
         return ops.cast(self.gamma, self.statistics_dtype), beta
 
-    def stored(self, length: Tensor) -> Tensor:
-        """Means and variances, `(length, 2, width)`. The last trained ones repeat."""
+    def stored(self, length: Tensor, start: Tensor = None) -> Tensor:
+        """Means and variances, `(length, 2, width)`. The last trained ones repeat.
+
+        With a `start` for each example, axis 1 has all means and then all variances.
+        """
         trained = ops.greater(self.moving_count, 0)[:, 0]
         last = ops.max(ops.where(trained, ops.arange(self.steps, dtype="int32"), 0))
-        table = ops.stack([self.moving_mean, self.moving_variance], axis=1)
-        rows = ops.minimum(ops.arange(length, dtype="int32"), last)
-        return ops.take(table, rows, axis=0)
+        rows = ops.arange(length, dtype="int32")[:, None]
+        rows = ops.minimum(rows if start is None else rows + start, last)
+        tables = (self.moving_mean, self.moving_variance)
+        return ops.concatenate([ops.take(x, rows, axis=0) for x in tables], axis=1)
 
-    def update(self, moments: Tensor, counts: Tensor, momentum: float) -> None:
+    def update(
+        self, moments: Tensor, counts: Tensor, momentum: float, start: Tensor = None
+    ) -> None:
         """Averages in `(length, 2, width)` moments of `(length, 1)` examples each.
 
         A batch weighs as much as it has examples at a step, and the starting values
         weigh nothing. So the steps that few sequences reach get sound statistics too.
         """
         rows = ops.arange(ops.shape(counts)[0], dtype="int32")
+        if start is not None:
+            # The examples that are behind the others have ended.
+            rows += ops.max(start, initial=0)
         rows = ops.minimum(rows, self.steps - 1)
         # One NaN or overflow would stay in the averages for good.
         is_finite = ops.all(ops.isfinite(moments), axis=(1, 2))[:, None]
@@ -130,7 +139,7 @@ class Normalizer:
         return ops.cast(y if beta is None else y + beta, values.dtype)
 
     def _over_batch(self, term: str, x: Tensor) -> list[Tensor]:
-        moments = self.stored[term]
+        moments = ops.split(self.stored[term], 2, axis=-2)
         if self.weights is not None:
             count = ops.sum(self.weights, axis=-2, keepdims=True)
             shares = self.weights / ops.maximum(count, 1)
@@ -139,5 +148,6 @@ class Normalizer:
             variance = ops.where(variance > _ROUNDING * ops.square(mean), variance, 0)
             self.measured[term] = ops.concatenate([mean, variance], axis=-2)
             # Its own statistics would erase an example that is alone at its step.
-            moments = ops.where(count > 1, self.measured[term], moments)
-        return ops.split(moments, 2, axis=-2)
+            pairs = zip((mean, variance), moments, strict=True)
+            moments = [ops.where(count > 1, own, stored) for own, stored in pairs]
+        return moments

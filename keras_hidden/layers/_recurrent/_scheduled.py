@@ -14,8 +14,8 @@ from keras_hidden._core import checks, seeds
 from keras_hidden._core.model import copying, overrides
 from keras_hidden._core.model.layer_kinds import WrapsKernels
 from keras_hidden._core.typing import Tensor
-from keras_hidden.layers._recurrent._base import Recurrent
 from keras_hidden.layers._recurrent._dropout import MaskSource
+from keras_hidden.layers._recurrent._steps import Steps
 
 _RATES = ("dropout", "recurrent_dropout")
 _register = keras.saving.register_keras_serializable(package="keras_hidden")
@@ -170,7 +170,7 @@ def with_scheduled_dropout(layer: keras.Layer) -> keras.Layer | None:
     """
     rates = [getattr(layer, name, None) for name in _RATES]
     rates = [rate for rate in rates if checks.is_number(rate) and rate > 0]
-    scheduled = (Recurrent, _ScheduledCell, _ScheduledLayer)
+    scheduled = (Steps, _ScheduledCell, _ScheduledLayer)
     if not rates or isinstance(layer, (*scheduled, WrapsKernels)):
         return None
     if type(layer) not in _SCHEDULED or max(rates) >= 1:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -102,24 +103,49 @@ def _while_loop(
     }
 
 
+@dataclasses.dataclass(frozen=True)
+class Loop:
+    """How a `keras.layers.RNN` runs through time."""
+
+    go_backwards: bool = False
+    return_sequences: bool = False
+    zero_output_for_mask: bool = False
+    unroll: bool = False
+
+    @classmethod
+    def of(cls, rnn: Any) -> Loop:
+        return cls(*(getattr(rnn, field.name) for field in dataclasses.fields(cls)))
+
+
 class Timeline:
     """Turns batch-major sequences into the loop's time-major steps, and back.
 
     Args:
         sequences: `(batch, time, features)`.
         mask: `(batch, time)`, false at padding; or `None`.
-        backwards: Whether the last step comes first.
+        loop: The direction, and which outputs are wanted.
         compact: Whether to move all padding to the end. Step `t` is then every
             sequence's `t`-th real one, wherever and however much it was padded.
+        start: `(batch,)`, the steps that each sequence has taken before; or `None`.
 
     Attributes:
         inputs: `(time, batch, features)`, 0 at padding.
         real: `(time, batch, 1)`, false at padding; or `None`.
+        length: The number of steps in the whole sequences, if it is known.
     """
 
     def __init__(
-        self, sequences: Tensor, mask: Tensor, backwards: bool, compact: bool
+        self,
+        sequences: Tensor,
+        mask: Tensor,
+        loop: Loop,
+        compact: bool,
+        start: Tensor = None,
     ) -> None:
+        self.loop, self.start, backwards = loop, start, loop.go_backwards
+        self.length = (
+            sequences.shape[1] if isinstance(sequences.shape[1], int) else None
+        )
         self._compact = compact and mask is not None
         self._mask = self.real = None
         if backwards:
@@ -138,24 +164,19 @@ class Timeline:
             self.real = ops.transpose(mask)[:, :, None]
         self.inputs = ops.transpose(sequences, (1, 0, 2))
 
-    def outputs(self, hidden: Tensor, zero_padding: bool) -> Tensor:
-        """Batch-major outputs, from the loop's state after every step."""
-        outputs = ops.transpose(hidden, (1, 0, 2))
-        if self._compact:
-            outputs = _take_steps(outputs, ops.maximum(self._seen - 1, 0))
+    def outputs(self, hidden: Tensor, last: Tensor) -> Tensor:
+        """Batch-major outputs, from the loop's state after every step or at its end."""
+        if not self.loop.return_sequences:
+            outputs, steps = last[:, None], slice(-1, None)
+        else:
+            outputs, steps = ops.transpose(hidden, (1, 0, 2)), slice(None)
+            if self._compact:
+                outputs = _take_steps(outputs, ops.maximum(self._seen - 1, 0))
         if self._mask is None:
             return outputs
-        return ops.where(self._has_output(zero_padding)[:, :, None], outputs, 0)
-
-    def last_output(self, hidden: Tensor, zero_padding: bool) -> Tensor:
-        """The last of `outputs`, from the loop's final state."""
-        if self._mask is None:
-            return hidden
-        return ops.where(self._has_output(zero_padding)[:, -1:], hidden, 0)
-
-    def _has_output(self, zero_padding: bool) -> Tensor:
-        """Padding repeats the output before it, if there is one, or else is 0."""
-        return self._mask if zero_padding else self._seen > 0
+        # Padding repeats the output before it, if there is one, or else is 0.
+        has_output = self._mask if self.loop.zero_output_for_mask else self._seen > 0
+        return ops.where(has_output[:, steps, None], outputs, 0)
 
 
 def _take_steps(sequences: Tensor, times: Tensor) -> Tensor:

@@ -3,7 +3,7 @@ import functools
 import keras
 import numpy as np
 
-from keras_hidden.layers import GRU, LSTM, WordDropout
+from keras_hidden.layers import GRU, LSTM, GRUCell, LSTMCell, WordDropout
 from tests.contract.kinds import LayerCase
 from tests.layers.recurrent.recurrent_reference import Reference
 
@@ -16,6 +16,20 @@ def matches_with_the_dropped_units_held_at_zero(layer, x, y):
 
 def matches(layer, x, y):
     np.testing.assert_allclose(y, Reference(layer)(x), atol=1e-4)
+
+
+def in_rnn(kind, units, **fixed):
+    def make(seed=None, **common):
+        cell = kind(units, seed=seed, **fixed, **common)
+        rnn = keras.layers.RNN(cell, return_sequences=True, **common)
+        rnn.supports_masking = True
+        return rnn
+
+    return make
+
+
+def of_cell(reference):
+    return lambda rnn, x, y: reference(rnn.cell, x, y)
 
 
 def word_dropout(dtype=None, **options):
@@ -77,6 +91,37 @@ CASES = [
             (lambda: GRU(4, momentum=1.5), "momentum=1.5"),
             (lambda: GRU(4, output_dropout=-0.1), "output_dropout=-0.1"),
             (lambda: GRU(4, normalization="batch", statistics_steps=0), "steps=0"),
+        ],
+    ),
+    LayerCase(
+        export="layers.LSTMCell",
+        make=in_rnn(
+            LSTMCell,
+            8,
+            normalization="layer",
+            recurrent_dropout=0.25,
+            recurrent_dropout_method="rnndrop",
+        ),
+        shape=(5, 3),
+        reference=of_cell(matches_with_the_dropped_units_held_at_zero),
+        random=True,
+        masks=True,
+        refusals=[
+            (lambda: LSTMCell(4, dropout=1.0), "dropout=1.0"),
+            (lambda: LSTMCell(4).build((2, 5, 3)), r"\(2, 5, 3\).*RNN"),
+            (lambda: LSTMCell(4)(np.ones((2, 3)), np.ones((2, 4))), "`states` must"),
+            (lambda: LSTMCell.from_layer(LSTM(4)), "a built LSTM"),
+        ],
+    ),
+    LayerCase(
+        export="layers.GRUCell",
+        make=in_rnn(GRUCell, 4, normalization="batch"),
+        shape=(5, 3),
+        reference=of_cell(matches),
+        masks=True,
+        refusals=[
+            (lambda: GRUCell(0), "units=0"),
+            (lambda: GRUCell(4, statistics_steps=9), "unless.*'batch'"),
         ],
     ),
     LayerCase(

@@ -24,7 +24,7 @@ class Reference:
     """Computes with a layer's weights.
 
     Args:
-        layer: A built `kh.layers.LSTM` or `GRU`.
+        layer: A built `kh.layers.LSTM` or `GRU`, or one of the cells.
         moments: By `(term, step)`, the mean and variance to use for the batch's own.
         inputs, hidden: Masks of shape `(gates, batch, width)`.
         candidate: A mask that broadcasts to `(time, batch, units)`.
@@ -35,8 +35,8 @@ class Reference:
         self.layer, self.moments = layer, dict(moments or {})
         self.inputs, self.hidden = inputs, hidden
         self.candidate, self.memory = candidate, memory
-        weights = [w.astype("float64") for w in layer.cell.get_weights()]
-        self.w, self.u, self.b = weights
+        weights = getattr(layer, "cell", layer).get_weights()[:3]
+        self.w, self.u, self.b = (w.astype("float64") for w in weights)
         self.gates = self.u.shape[1] // layer.units
 
     def normalize(self, term, t, x):

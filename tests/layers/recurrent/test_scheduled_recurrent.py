@@ -64,6 +64,7 @@ def test_a_mask_is_inverted_and_lasts_for_a_sequence():
     assert (y == y[:, :1]).all()
 
 
+@pytest.mark.slow
 def test_layers_and_cells_follow_a_schedule_and_reload(tmp_path):
     kinds = (layers.LSTMCell, layers.GRUCell, layers.SimpleRNNCell)
     cells = [with_scheduled_dropout(built(kind(4, **RATES), (4, 4))) for kind in kinds]
