@@ -1,5 +1,6 @@
 """The base of the wrappers that run a layer with kernels computed from its own."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -14,13 +15,9 @@ from keras_hidden._core.model.layer_kinds import WrapsKernels, nest, unwrap
 from keras_hidden._core.model.substitution import Substitutes
 from keras_hidden._core.typing import Shape, Tensor
 
-
-def _forwarded(name: str) -> Any:
-    """An attribute that is the wrapped layer's."""
-    return property(
-        lambda self: getattr(self.layer, name),
-        lambda self, value: setattr(self.layer, name, value),
-    )
+# The attributes of a plain layer that give a kernel, and those that would use one.
+_KERNEL_NAMES = ("kernel", "embeddings", "depthwise_kernel", "pointwise_kernel")
+_BYPASSES = ("cell", "inner_loop")
 
 
 class KernelWrapper(Configured, WrapsKernels):
@@ -29,23 +26,15 @@ class KernelWrapper(Configured, WrapsKernels):
     Wrappers nest. Each calls the next, and the innermost has all of them transform
     the kernels, from the inside out, before it runs the plain layer.
 
+    A wrapper stands in for the layer inside other layers, so the public attributes
+    that it lacks are the plain layer's. A kernel comes transformed, as a tensor.
+
     Attributes:
         layer: The given layer.
     """
 
     # Whether `_run` adds noise. Such a wrapper acts last, wherever it is in a nest.
     _adds_noise = False
-
-    # What `Bidirectional` and the users of a recurrent layer look for.
-    go_backwards = _forwarded("go_backwards")
-    reset_state = _forwarded("reset_state")
-    reset_states = _forwarded("reset_states")
-    return_sequences = _forwarded("return_sequences")
-    return_state = _forwarded("return_state")
-    stateful = _forwarded("stateful")
-    states = _forwarded("states")
-    use_cudnn = _forwarded("use_cudnn")
-    zero_output_for_mask = _forwarded("zero_output_for_mask")
 
     def __init__(self, layer: keras.Layer, **kwargs: Any) -> None:
         _check_wrappable(type(self).__name__, layer)
@@ -59,6 +48,51 @@ class KernelWrapper(Configured, WrapsKernels):
         if not self.trainable:
             layer.trainable = False
         self.supports_masking = True
+
+    def _is_forwarded(self, name: str) -> bool:
+        is_own = hasattr(type(self), name) or name in (*vars(self), *self._ARGUMENTS)
+        return not (is_own or name.startswith("_")) and "layer" in vars(self)
+
+    def __getattr__(self, name: str) -> Any:
+        # `dir` lists none of these, so Keras neither tracks nor saves them twice.
+        if name.startswith("_") or not self._is_forwarded(name):
+            return super().__getattribute__(name)
+        value = getattr(unwrap(self), name)
+        if name in _BYPASSES:
+            raise AttributeError(
+                f"`{name}` would bypass the {type(self).__name__} {self.name!r}. Take "
+                "it from the layer that `fold()` returns."
+            )
+        return self._kernel_in_use(name, value) if name in _KERNEL_NAMES else value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._is_forwarded(name) and hasattr(unwrap(self), name):
+            setattr(unwrap(self), name, value)
+        else:
+            super().__setattr__(name, value)
+
+    def _kernel_in_use(self, name: str, stored: keras.Variable) -> Tensor:
+        """What inference computes with in place of `stored`, with its gradient."""
+        if not self.built:
+            raise AttributeError(f"Build layer {self.name!r} to read its `{name}`.")
+        wrappers = nest(self)
+        last = _last_to_act(wrappers)
+        if last._adds_noise and compat.running_layers():
+            warnings.warn(
+                f"A layer reads the `{name}` of the {type(last).__name__} "
+                f"{self.name!r}. That use gets no noise; only calls of the wrapper do.",
+                stacklevel=3,
+            )
+        substitutes = last._substitutes(self._kernels(wrappers))
+        value = next(new for variable, new in substitutes if variable is stored)
+        # Under mixed precision, this is the dtype of the running layer.
+        return keras.ops.cast(value, stored.dtype)
+
+    def enable_lora(self, *args: Any, **kwargs: Any) -> None:
+        raise ValueError(
+            f"{type(self).__name__} {self.name!r} needs a plain kernel. Call `fold()` "
+            "first, and enable LoRA on the layer that it returns."
+        )
 
     def _pass_on_dtype_policy(self) -> None:
         if self.layer.built and self.layer.variable_dtype != self.variable_dtype:
@@ -77,6 +111,10 @@ class KernelWrapper(Configured, WrapsKernels):
     ) -> Tensor:
         """The value to compute with in place of one kernel."""
         return kernel
+
+    def _folded(self, index: int, layout: Kernel, kernel: Tensor) -> Tensor:
+        """As `_transform` at inference, with time to spare."""
+        return self._transform(index, layout, kernel, False)
 
     def _substitutes(self, kernels: list[Tensor]) -> Substitutes:
         """What the plain layer computes with, given the transformed kernels."""
@@ -114,14 +152,20 @@ class KernelWrapper(Configured, WrapsKernels):
         return kernel_layout.kernels(plain)
 
     def _kernels(
-        self, wrappers: Sequence["KernelWrapper"], training: bool = False
+        self,
+        wrappers: Sequence["KernelWrapper"],
+        training: bool = False,
+        folding: bool = False,
     ) -> list[Tensor]:
         """The stored kernels after `wrappers`, which are listed from the inside out."""
         kernels = []
         for index, layout in enumerate(self._layouts()):
             kernel = substitution.read(layout.variable)
             for wrapper in wrappers:
-                kernel = wrapper._transform(index, layout, kernel, training)
+                if folding:
+                    kernel = wrapper._folded(index, layout, kernel)
+                else:
+                    kernel = wrapper._transform(index, layout, kernel, training)
             kernels.append(kernel)
         return kernels
 
@@ -129,7 +173,9 @@ class KernelWrapper(Configured, WrapsKernels):
         """A kernel as it reaches this wrapper, for the initializers of its state."""
         return substitution.at_least_float32(self._kernels(nest(self.layer))[index])
 
-    def build(self, input_shape: Shape) -> None:
+    def build(self, input_shape: Shape | None = None) -> None:
+        if self.built:
+            return
         # Our state starts from the kernels' values, which must exist even if the
         # first call comes from inside a `tf.function`.
         with tensorflow_glue.outside_graphs():
@@ -180,7 +226,7 @@ class KernelWrapper(Configured, WrapsKernels):
         plain, wrappers = unwrap(self), nest(self)
         last = _last_to_act(wrappers)
         last._check_foldable()
-        substitutes = last._substitutes(self._kernels(wrappers))
+        substitutes = last._substitutes(self._kernels(wrappers, folding=True))
         values = {id(variable): value for variable, value in substitutes}
         folded = copying.fresh(plain, name=self.name)
         folded.build_from_config(plain.get_build_config())
@@ -193,8 +239,8 @@ class KernelWrapper(Configured, WrapsKernels):
             return None
         return self.layer.compute_mask(inputs, previous_mask)
 
-    def compute_output_shape(self, input_shape: Shape) -> Any:
-        return self.layer.compute_output_shape(input_shape)
+    def compute_output_shape(self, input_shape: Shape, **kwargs: Any) -> Any:
+        return self.layer.compute_output_shape(input_shape, **kwargs)
 
     def compute_output_spec(
         self,

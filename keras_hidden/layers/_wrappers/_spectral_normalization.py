@@ -1,5 +1,6 @@
 """Spectral normalization."""
 
+import math
 from typing import Any
 
 import keras
@@ -7,12 +8,15 @@ import numpy as np
 from keras import ops
 
 from keras_hidden._core import checks
+from keras_hidden._core.arrays import as_array
 from keras_hidden._core.model.kernel_layout import Kernel
 from keras_hidden._core.model.substitution import at_least_float32
 from keras_hidden._core.typing import Tensor
+from keras_hidden.layers._wrappers import _singular_vector
 from keras_hidden.layers._wrappers._kernel_wrapper import KernelWrapper
 
 _ITERATIONS_AT_BUILD = 50
+_FOLDING_TOLERANCE = 1e-3
 _TINY = 1e-30
 
 
@@ -23,7 +27,9 @@ class SpectralNormalization(KernelWrapper):
     With the kernel flattened to a matrix `W` that has a column per output unit,
     each call iterates `v = unit(W u)`, `u = unit(W^T v)`, and computes with
     `W / (v^T W u)`. The gradient passes through both uses of `W`, but not through
-    `u` or `v`. Only training stores `u`.
+    `u` or `v`. Only training stores `u`. Any other call checks whether `u` still fits
+    the kernel, and if not converges from it, without storing. So the bound also holds
+    in a loop that never passes `training=True`.
 
     Unlike Keras's layer of this name, it never overwrites the kernel, and it
     normalizes at inference too. Unlike in the paper, `u` starts from 50 iterations,
@@ -61,15 +67,13 @@ class SpectralNormalization(KernelWrapper):
     def _add_state(self, index: int, layout: Kernel) -> None:
         def converged(shape: tuple[int, ...], dtype: str) -> Tensor:
             matrix = layout.flattened(self._incoming(index))
-            # Any start in general position will do, so it takes no seed.
-            start = np.random.default_rng(0).standard_normal(shape)
-            start = ops.convert_to_tensor(start / np.linalg.norm(start), dtype)
-            # This runs eagerly, where `_iterate` would take several times as long.
+            start = _singular_vector.any_direction(shape[0], dtype)
+            # This runs eagerly, where `iterate` would take several times as long.
             u, transposed = start[None], ops.transpose(matrix)
             for _ in range(_ITERATIONS_AT_BUILD):
                 u = u @ transposed @ matrix
                 u = u / (ops.max(abs(u)) + _TINY)
-            return _unit(u[0], start)
+            return _singular_vector.unit(u[0], start)
 
         groups, _, units = layout.matrix_shape
         vector = self.add_weight(
@@ -87,23 +91,20 @@ class SpectralNormalization(KernelWrapper):
     ) -> Tensor:
         kernel, vector = at_least_float32(kernel), self._vectors[index]
         u = ops.cast(vector, kernel.dtype)
-        u, sigma = _iterate(layout.flattened(kernel), u, self.power_iterations)
+        matrix, iterations = layout.flattened(kernel), self.power_iterations
         if training and self.trainable:
+            u, sigma = _singular_vector.iterate(matrix, u, iterations)
             vector.assign(u)
+        else:
+            sigma = _singular_vector.largest_value(matrix, u, iterations)
         return kernel * (1 / ops.where(sigma > 0, sigma, 1.0))
 
-
-def _iterate(matrix: Tensor, u: Tensor, iterations: int) -> tuple[Tensor, Tensor]:
-    """The new `u`, and the estimate of the largest singular value."""
-    for _ in range(iterations):
-        v = _unit(ops.matmul(matrix, u[:, None])[:, 0], 0.0)
-        product = ops.matmul(v[None], matrix)[0]
-        # A zero kernel, or one that has overflowed, must not wipe `u` out for good.
-        u = _unit(product, u)
-    return u, ops.sum(product * u)
-
-
-def _unit(vector: Tensor, fallback: Tensor) -> Tensor:
-    squared = ops.sum(vector * vector)
-    usable = ops.logical_and(squared > _TINY, ops.isfinite(squared))
-    return ops.stop_gradient(ops.where(usable, vector * ops.rsqrt(squared), fallback))
+    def _folded(self, index: int, layout: Kernel, kernel: Tensor) -> Tensor:
+        kernel = self._transform(index, layout, kernel, False)
+        matrix = as_array(layout.flattened(kernel))
+        if not np.isfinite(matrix).all():
+            return kernel
+        gram = matrix.T @ matrix if len(matrix) > len(matrix.T) else matrix @ matrix.T
+        norm = math.sqrt(np.linalg.eigvalsh(gram)[-1])
+        # A smaller correction would only move the predictions off the wrapper's.
+        return kernel / norm if norm > 1 + _FOLDING_TOLERANCE else kernel

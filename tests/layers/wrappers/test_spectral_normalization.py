@@ -1,5 +1,7 @@
+import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from keras import layers
 
 from keras_hidden.layers import SpectralNormalization
@@ -56,9 +58,68 @@ def test_iterations_and_gradient_are_those_of_the_paper(iterations):
         u = v @ w / np.linalg.norm(v @ w)
     sigma, by_w = v @ w @ u, x.T @ upstream
     assert_close(y, x @ w / sigma)
-    assert_close(at_inference, y)
+    assert_close(at_inference, x @ w / np.linalg.norm(w, 2))
     assert_close(layer.get_weights()[0], u)
     assert_close(gradient, (by_w - np.sum(by_w * w / sigma) * np.outer(v, u)) / sigma)
+
+
+def crowded(rows, columns):
+    """A kernel of norm 3, whose singular values lie 0.5% apart."""
+    left, _, right = np.linalg.svd(normal(rows, columns), full_matrices=False)
+    return left * 3 * 0.995 ** np.arange(len(right)) @ right
+
+
+@pytest.mark.parametrize(
+    "u, kernel",
+    [
+        (normal(80), crowded(100, 80)),
+        (normal(80), crowded(5, 80)),
+        (normal(4), 1e9 * crowded(1, 4)),
+        (np.array([1.0, 0.0]), np.diag([1.0, 3.0])),
+    ],
+    ids=["crowded", "wide", "huge", "second vector"],
+)
+def test_a_stale_vector_gives_the_true_norm_and_gradient_and_stays(u, kernel):
+    layer, x = with_state(u, kernel), np.eye(len(kernel), dtype="float32")
+    before = layer.get_weights()
+    left, values, right = np.linalg.svd(kernel, full_matrices=False)
+    normalized = kernel / values[0]
+    with tf.GradientTape() as tape:
+        total = tf.reduce_sum(y := layer(x))
+    gradient = tape.gradient(total, layer.layer.kernel) * values[0]
+
+    assert_close(y, normalized)
+    assert_close(gradient, 1 - normalized.sum() * np.outer(left[:, 0], right[0]), 0.01)
+    assert_close(layer.fold().kernel, normalized)
+    layer.trainable = False
+    assert_close(layer(x, training=True), normalized)
+    assert_same_arrays(layer.get_weights(), before)
+
+
+def test_fold_corrects_a_vector_that_passes_for_fresh():
+    layer = with_state(np.array([1.0, 0, 0, 0]), np.diag([1, 1.05, 0.1, 0.1]))
+    assert_close(layer(np.eye(4))[1, 1], 1.05)
+    assert_close(layer.fold().kernel[1, 1], 1)
+
+
+@pytest.mark.parametrize("xla", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_the_bound_holds_in_a_loop_that_never_says_training(xla):
+    layer = SpectralNormalization(layers.Dense(16, use_bias=False))
+    x, optimizer = normal(64, 24), keras.optimizers.Adam(0.01)
+    layer.build(x.shape)
+    optimizer.build(weights := layer.trainable_weights)
+    vector = layer.get_weights()[0]
+
+    @tf.function(jit_compile=xla, autograph=False)
+    def step():
+        with tf.GradientTape() as tape:
+            loss = -tf.reduce_mean(tf.abs(layer(x)))
+        optimizer.apply(tape.gradient(loss, weights), weights)
+        return layer(np.eye(24))
+
+    norms = [np.linalg.norm(step(), 2) for _ in range(200)]
+    assert_close(norms, np.ones(200), 0.01)
+    np.testing.assert_array_equal(layer.get_weights()[0], vector)
 
 
 def test_a_zero_kernel_gives_zeros_and_is_normalized_once_it_has_grown():
