@@ -3,11 +3,12 @@
     python examples/benchmarks/layers.py
 
 Each figure is the time of one training step under XLA over that of the same model
-with the stock layer. The two take turns, and the median ratio is reported. Run it on
-a quiet machine. docs/performance.md has the results.
+with the stock layer, or with none. The two take turns, and the median ratio is
+reported. Run it on a quiet machine. docs/performance.md has the results.
 """
 
 import argparse
+import functools
 import statistics
 import time
 from collections.abc import Callable
@@ -47,6 +48,35 @@ def recurrent_net(make: Callable) -> tuple[list, tuple]:
     return [make()], (32, 50, 64)
 
 
+def transformer(make: Callable) -> tuple[list, tuple]:
+    """Three blocks of ViT-Tiny, with `make()` at the end of each of their branches."""
+    x = inputs = keras.Input((64, 192))
+    for _ in range(3):
+        branch = layers.LayerNormalization()(x)
+        x = x + make()(layers.MultiHeadAttention(3, 64)(branch, branch))
+        branch = layers.Dense(768, "gelu")(layers.LayerNormalization()(x))
+        x = x + make()(layers.Dense(192)(branch))
+    return [keras.Model(inputs, x), layers.GlobalAveragePooling1D()], (16, 64, 192)
+
+
+def resnet_stage(make: Callable) -> tuple[list, tuple]:
+    """Two blocks of ResNet-50's third group.
+
+    As in DropBlock's paper, `make()` follows each convolution and each shortcut.
+    """
+    x = inputs = keras.Input((14, 14, 1024))
+    for _ in range(2):
+        branch = x
+        for filters, size in ((256, 1), (256, 3), (1024, 1)):
+            branch = layers.Conv2D(filters, size, padding="same", use_bias=False)(
+                branch
+            )
+            branch = layers.BatchNormalization()(branch)
+            branch = make()(layers.ReLU()(branch) if filters == 256 else branch)
+        x = layers.ReLU()(make()(x) + branch)
+    return [keras.Model(inputs, x), layers.GlobalAveragePooling2D()], (8, 14, 14, 1024)
+
+
 def comparisons() -> dict[str, tuple[Callable, Callable, Callable]]:
     """By name: the net, and what it takes for our layer and for the stock one."""
     result = {}
@@ -81,23 +111,29 @@ def comparisons() -> dict[str, tuple[Callable, Callable, Callable]]:
         kh.layers.DropConnect,
         lambda layer: [layer, layers.Dropout(0.5)],
     )
+    for name, net, make in (
+        ("StochasticDepth in blocks of ViT", transformer, kh.layers.StochasticDepth),
+        ("LayerScale in blocks of ViT", transformer, kh.layers.LayerScale),
+        ("DropBlock in blocks of ResNet", resnet_stage, kh.layers.DropBlock),
+    ):
+        result[name] = (net, functools.partial(make, 0.1), layers.Identity)
     return result
 
 
-def training_step(stages: list, shape: tuple) -> Callable[[], None]:
+def training_step(stages: list, shape: tuple, xla: bool) -> Callable[[], None]:
     model = keras.Sequential([keras.Input(shape[1:]), *stages, layers.Dense(1)])
-    model.compile(keras.optimizers.SGD(1e-4), "mse", jit_compile=True)
+    model.compile(keras.optimizers.SGD(1e-4), "mse", jit_compile=xla)
     rng = np.random.default_rng(0)
     batch = tuple(
         keras.ops.array(rng.normal(size=s), "float32") for s in (shape, (shape[0], 1))
     )
     model.train_on_batch(*batch)
-    assert model.jit_compile
+    assert model.jit_compile == xla
     # `train_on_batch` would add its own overhead to both sides, and flatter ours.
     return lambda: float(model.train_function([batch])["loss"])
 
 
-def short_fit(dropout: type, callbacks: list) -> Callable[[], object]:
+def short_fit(dropout: type, callbacks: list, xla: bool) -> Callable[[], object]:
     """A callback acts between the steps, so its cost shows in `fit` only."""
     model = keras.Sequential([keras.Input((16, 16, 3))])
     for filters in (16, 32):
@@ -107,7 +143,7 @@ def short_fit(dropout: type, callbacks: list) -> Callable[[], object]:
     for stage in (layers.Flatten(), layers.Dense(64, "relu"), dropout(0.5)):
         model.add(stage)
     model.add(layers.Dense(1))
-    model.compile(keras.optimizers.SGD(1e-4), "mse", jit_compile=True)
+    model.compile(keras.optimizers.SGD(1e-4), "mse", jit_compile=xla)
     x = np.random.default_rng(0).normal(size=(32, 16, 16, 3)).astype("float32")
     data = tf.data.Dataset.from_tensors((x, x[:, 0, 0, :1])).repeat(FIT_STEPS)
 
@@ -115,7 +151,7 @@ def short_fit(dropout: type, callbacks: list) -> Callable[[], object]:
         return model.fit(data, callbacks=callbacks, shuffle=False, verbose=0)
 
     fit()
-    assert model.jit_compile
+    assert model.jit_compile == xla
     return fit
 
 
@@ -126,7 +162,7 @@ def timed(function: Callable[[], object], repeats: int = 1) -> float:
     return (time.perf_counter() - start) / repeats
 
 
-def compare_layers(only: str, rounds: int) -> None:
+def compare_layers(only: str, rounds: int, xla: bool) -> None:
     print("| Layer | Ours, ms | Stock, ms | Ratio |\n|---|--:|--:|--:|")
 
     def compare(name: str, pair: list[Callable], repeats: int, steps: int) -> None:
@@ -137,12 +173,12 @@ def compare_layers(only: str, rounds: int) -> None:
 
     for name, (net, *parts) in comparisons().items():
         if only in name:
-            compare(name, [training_step(*net(part)) for part in parts], 3, 1)
+            compare(name, [training_step(*net(part), xla) for part in parts], 3, 1)
     if only in (name := "ScheduledDropout with CurriculumDropout"):
         # So slow a curve that the callback assigns a new rate at every step.
         curriculum = kh.callbacks.CurriculumDropout(gamma=1e-4)
-        ours = short_fit(kh.layers.ScheduledDropout, [curriculum])
-        compare(name, [ours, short_fit(layers.Dropout, [])], 1, FIT_STEPS)
+        ours = short_fit(kh.layers.ScheduledDropout, [curriculum], xla)
+        compare(name, [ours, short_fit(layers.Dropout, [], xla)], 1, FIT_STEPS)
 
 
 def time_prefitting(only: str, depths: list[int], resnet: bool) -> None:
@@ -197,10 +233,11 @@ def main() -> None:
     add = parser.add_argument
     add("--only", default="", help="a part of a name, such as LSTM or prefit.lsuv")
     add("--rounds", type=int, default=30)
+    add("--no-xla", dest="xla", action="store_false", help="for the layers' steps")
     add("--depths", type=int, nargs=2, default=[30, 300])
     add("--no-resnet", dest="resnet", action="store_false")
     options = parser.parse_args()
-    compare_layers(options.only, options.rounds)
+    compare_layers(options.only, options.rounds, options.xla)
     time_prefitting(options.only, options.depths, options.resnet)
     if options.only in "mc_predict":
         print()
