@@ -48,12 +48,12 @@ class Grid:
     def read(self, values: Tensor) -> dict[str, Any]:
         """The arguments of an `ImageBatch`, for values with a batch axis."""
         if not self.channels:
-            values = values[..., None]
+            values = ops.expand_dims(values, -1)
         elif self.channels_first:
             values = ops.moveaxis(values, 1, -1)
         if None in self.channels:
             # Kernels must know their channels, but not how many frames there are.
-            values = ops.moveaxis(values, -1, 1)[..., None]
+            values = ops.expand_dims(ops.moveaxis(values, -1, 1), -1)
         shape, axes = ops.shape(values), len(self.size)
         frames, size = math.prod(shape[1 : -axes - 1]), shape[-axes - 1 : -1]
         if len(shape) != 4 or axes != 2:

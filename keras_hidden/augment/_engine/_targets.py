@@ -168,7 +168,8 @@ def read_boxes(
     real = ops.any(ops.not_equal(numbers, -1), axis=-1)
     if labels is not None:
         real &= _in_one_axis(labels) >= 0
-    numbers = ops.where(real[..., None], numbers, 0.0)
+    # LiteRT cannot add an axis by indexing where several sides are unknown.
+    numbers = ops.where(ops.expand_dims(real, -1), numbers, 0.0)
     corners = _convert(numbers, form, "xyxy", size)
     if check:
         advice = f"Check `bounding_box_format`, which is {form!r}."
@@ -188,9 +189,8 @@ def read_boxes(
 
 def write_boxes(boxes: Boxes, given: Tensor, form: str, size: Any) -> Tensor:
     numbers = _convert(boxes.corners, "xyxy", form, size)
-    return ops.reshape(
-        ops.where(boxes.real[..., None], numbers, -1.0), ops.shape(given)
-    )
+    numbers = ops.where(ops.expand_dims(boxes.real, -1), numbers, -1.0)
+    return ops.reshape(numbers, ops.shape(given))
 
 
 def write_box_labels(boxes: Boxes, given: Tensor) -> Tensor:

@@ -27,6 +27,15 @@ class Boxes(NamedTuple):
     shares: Tensor | None = None
 
 
+def with_third_row(entries: Sequence[Tensor]) -> list[Tensor]:
+    """The nine entries of a matrix that is given by six or by nine."""
+    if len(entries) == 9:
+        return list(entries)
+    # LiteRT's converter turns a product with a constant 0 into an empty tensor.
+    zero = ops.zeros_like(entries[0])
+    return [*entries, zero, zero, ops.ones_like(zero)]
+
+
 def inverse(entries: Sequence[Any]) -> list[Any]:
     """Inverts a 3 by 3 matrix, given by rows, up to a factor that a warp cancels."""
     a, b, c, d, e, f, g, h, i = entries
@@ -48,8 +57,7 @@ def moved(boxes: Boxes, matrix: Tensor, before: Any, after: Any) -> Boxes:
     """
     entries = list(map(per_image, ops.unstack(matrix, matrix.shape[1], axis=1)))
     is_affine = len(entries) == 6
-    if is_affine:
-        entries += [0.0, 0.0, 1.0]
+    entries = with_third_row(entries)
     source = _clipped(boxes.corners, before)
     corners, real, shares = _cut(boxes, _hull(source, inverse(entries)), after)
     if is_affine:

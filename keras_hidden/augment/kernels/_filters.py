@@ -10,6 +10,7 @@ from keras import ops
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment.kernels._rows import (
     cast_like,
+    filled,
     float32,
     geometry,
     grid,
@@ -83,7 +84,7 @@ def resized_crop(
     row, column, _ = grid(*size, channels)
     inside = _is_inside(row, top, bottom, size[0], height)
     inside &= _is_inside(column, left, right, size[1], width)
-    return ops.where(inside, values, per_channel(fill, size[1]))
+    return filled(inside, values, per_channel(fill, size[1]))
 
 
 def goes_down_first(lost_rows: Tensor, lost_columns: Tensor) -> Tensor:
@@ -93,7 +94,8 @@ def goes_down_first(lost_rows: Tensor, lost_columns: Tensor) -> Tensor:
 
 def _taps(old: Any, new: Any, support: int, pads: bool, zoom_out: float) -> list[Any]:
     """For each axis, how many old pixels can go into a new one."""
-    steps = [-(-before // after) for before, after in zip(old, new, strict=True)]
+    # Exported to ONNX, a negative quotient would be rounded up.
+    steps = [(before - 1) // after + 1 for before, after in zip(old, new, strict=True)]
     if not pads:
         return [2 * support * step for step in steps]
     is_known = all(isinstance(step, int) for step in steps)

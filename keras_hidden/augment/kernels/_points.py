@@ -36,7 +36,7 @@ def put(points: Points, places: Tensor, size: Any) -> Points:
 def moved(points: Points, matrix: Tensor, after: Any) -> Points:
     """For warps from output to input, `(count, 6)` or `(count, 9)`."""
     entries = ops.unstack(matrix[..., None], matrix.shape[1], axis=1)
-    entries = [*entries, 0.0, 0.0, 1.0][:9]
+    entries = _boxes.with_third_row(entries)
     a, b, c, d, e, f, g, h, i = _boxes.inverse(entries)
     x, y = ops.unstack(points.places, 2, axis=2)
     depth = g * x + h * y + i

@@ -13,6 +13,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_hidden._core import tensorflow_glue
 from keras_hidden._core.typing import Tensor
 
 
@@ -49,7 +50,8 @@ def grid(height: Any, width: Any, channels: int) -> tuple[Tensor, Tensor, Tensor
 
 def mirrored(place: Tensor, side: Any) -> Tensor:
     """Reflects any int32 place about the edges of an axis, until it lies within."""
-    place = place % (2 * side)
+    # Exported to ONNX, the remainder of a negative integer would be negative.
+    place = ops.maximum(place, -1 - place) % (2 * side)
     return ops.minimum(place, 2 * side - 1 - place)
 
 
@@ -76,6 +78,15 @@ def per_channel(values: Tensor, width: Any) -> Tensor:
     for index, other in enumerate(others, 1):
         result = ops.where(channel == index, other, result)
     return result
+
+
+def filled(inside: Tensor, values: Tensor, fill: Tensor) -> Tensor:
+    """The values where `inside`, and the fill elsewhere."""
+    may_be_exported = tensorflow_glue.in_graph() and not tensorflow_glue.in_xla()
+    if may_be_exported and keras.backend.standardize_dtype(values.dtype) == "uint8":
+        # LiteRT's converter cannot select among uint8 values.
+        return ops.cast(ops.where(inside, int32(values), int32(fill)), "uint8")
+    return ops.where(inside, values, fill)
 
 
 def lookup(tables: Tensor, index: Tensor) -> Tensor:

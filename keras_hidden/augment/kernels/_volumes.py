@@ -11,6 +11,7 @@ from keras_hidden._core import checks
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment.kernels._rows import (
     cast_like,
+    filled,
     float32,
     indices,
     int32,
@@ -86,4 +87,4 @@ def sample(
         values = cast_like(values, volumes)
     if border == "reflect":
         return values
-    return ops.where(ops.expand_dims(inside, -1), values, fill)
+    return filled(ops.expand_dims(inside, -1), values, fill)

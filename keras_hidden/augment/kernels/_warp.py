@@ -16,6 +16,7 @@ from keras_hidden._core import checks
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment.kernels import _sampling
 from keras_hidden.augment.kernels._rows import (
+    filled,
     float32,
     geometry,
     grid,
@@ -34,6 +35,8 @@ _SAMPLERS = {
 # In the order of the C kernels' `Interpolation`.
 INTERPOLATIONS = tuple(_SAMPLERS)
 _IDENTITY = np.array([1, 0, 0, 0, 1, 0], "float32")
+# LiteRT has no shift to the left.
+_POWERS_OF_TWO = (2 ** np.arange(17)).astype("float32")
 
 
 def check_interpolation(value: Any) -> str:
@@ -141,7 +144,7 @@ def _read(
     channel = indices(width * channels) % channels
     read = _SAMPLERS[interpolation]
     values, inside = read(rows, u, v, channel, channels, border == "reflect")
-    return ops.where(inside, values, per_channel(fill, width))
+    return filled(inside, values, per_channel(fill, width))
 
 
 def _fixed_point(
@@ -153,7 +156,7 @@ def _fixed_point(
     # Points beyond 32,768 would overflow, and get fewer fractional bits.
     reach = ops.abs(a) * float32(width) + ops.abs(b) * float32(height) + ops.abs(c)
     bits = int32(ops.clip(30.9 - ops.log2(reach + 1), 0, 16))
-    one = float32(ops.left_shift(np.int32(1), bits))
+    one = ops.take(_POWERS_OF_TWO, bits, axis=0)
     whole = [int32(ops.floor(entry * one + 0.5)) for entry in (a, b, c + a / 2 + b / 2)]
     lines = zip(*(ops.unstack(part, 2, axis=3) for part in (*whole, bits)), strict=True)
     return [ops.right_shift(a * column + (b * row + c), by) for a, b, c, by in lines]

@@ -7,6 +7,7 @@ from keras import ops
 
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment.kernels._rows import (
+    filled,
     geometry,
     grid,
     indices,
@@ -90,7 +91,7 @@ def crop(
     inside = ((v >= 0) & (v < height)) & ((u >= 0) & (u < width))
     v, u = ops.clip(v, 0, height - 1), ops.clip(u, 0, width - 1)
     values = lookup(rows, v * (width * channels) + (u * channels + channel))
-    return ops.where(inside, values, per_channel(fill, size[1]))
+    return filled(inside, values, per_channel(fill, size[1]))
 
 
 def shift(rows: Tensor, pixels: Tensor, fill: Tensor) -> Tensor:
