@@ -39,26 +39,29 @@ def iterate(matrix: Tensor, u: Tensor, iterations: int) -> tuple[Tensor, Tensor]
     return u, ops.sum(product * u)
 
 
-@tensorflow_glue.without_autograph
 def largest_value(matrix: Tensor, u: Tensor, iterations: int) -> Tensor:
     """As `iterate` estimates it, but from a converged `u` if the given one is stale."""
-    fixed = ops.stop_gradient(matrix)
-    before = iterate(fixed, u, iterations - 1)[0] if iterations > 1 else u
+    v, u = map(ops.stop_gradient, refreshed(ops.stop_gradient(matrix), u, iterations))
+    return ops.sum(ops.matmul(v[None], matrix)[0] * u)
+
+
+@tensorflow_glue.without_autograph
+def refreshed(matrix: Tensor, u: Tensor, iterations: int) -> tuple[Tensor, Tensor]:
+    """`v` and `u` after the iterations, or converged if `u` is stale."""
+    before = iterate(matrix, u, iterations - 1)[0] if iterations > 1 else u
     # `u` does not move if it has become another singular vector. Then a second start
     # can show a larger value.
     other = any_direction(u.shape[0], ops.dtype(u))
-    lefts = ops.transpose(ops.matmul(fixed, ops.stack([before, other], axis=1)))
+    lefts = ops.transpose(ops.matmul(matrix, ops.stack([before, other], axis=1)))
     lefts = lefts * ops.rsqrt(ops.sum(lefts * lefts, axis=1, keepdims=True) + _TINY)
-    rights = ops.matmul(lefts, fixed)
+    rights = ops.matmul(lefts, matrix)
     squares = ops.sum(rights * rights, axis=1)
     after = rights[0] * ops.rsqrt(squares[0] + _TINY)
     is_stale = ops.logical_or(
         ops.sum(ops.square(after - before)) > _MOST_MOVEMENT**2,
         squares[1] > 1.001 * squares[0],
     )
-    v, u = _if(is_stale, lambda: converged(fixed, u), lambda: (lefts[0], after))
-    v, u = ops.stop_gradient(v), ops.stop_gradient(u)
-    return ops.sum(ops.matmul(v[None], matrix)[0] * u)
+    return _if(is_stale, lambda: _converged(matrix, u), lambda: (lefts[0], after))
 
 
 def _if(condition: Tensor, then: Callable, otherwise: Callable) -> tuple[Tensor, ...]:
@@ -70,7 +73,7 @@ def _if(condition: Tensor, then: Callable, otherwise: Callable) -> tuple[Tensor,
     return branch()
 
 
-def converged(matrix: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
+def _converged(matrix: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
     """The first left and right singular vectors, by Lanczos's method."""
     if tensorflow_glue.in_graph():
         return _lanczos(matrix, u)

@@ -32,7 +32,7 @@ class SpectralNormalization(KernelWrapper):
     in a loop that never passes `training=True`.
 
     Unlike Keras's layer of this name, it never overwrites the kernel, and it
-    normalizes at inference too. Unlike in the paper, `u` starts from 50 iterations,
+    normalizes at inference too. Unlike in the paper, `u` starts converged,
     so that the first calls are normalized as well.
 
     Args:
@@ -73,7 +73,9 @@ class SpectralNormalization(KernelWrapper):
             for _ in range(_ITERATIONS_AT_BUILD):
                 u = u @ transposed @ matrix
                 u = u / (ops.max(abs(u)) + _TINY)
-            return _singular_vector.unit(u[0], start)
+            u = _singular_vector.unit(u[0], start)
+            # A large random kernel needs more than those iterations.
+            return _singular_vector.unit(_singular_vector.refreshed(matrix, u, 1)[1], u)
 
         groups, _, units = layout.matrix_shape
         vector = self.add_weight(

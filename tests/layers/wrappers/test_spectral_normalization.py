@@ -96,6 +96,16 @@ def test_a_stale_vector_gives_the_true_norm_and_gradient_and_stays(u, kernel):
     assert_same_arrays(layer.get_weights(), before)
 
 
+def test_the_vector_of_a_new_layer_is_not_stale():
+    kernel = crowded(100, 80) + normal(100, 80, scale=0.01, seed=1)
+    start = keras.initializers.Constant(kernel)
+    layer = SpectralNormalization(layers.Dense(80, kernel_initializer=start))
+    layer.build((None, 100))
+    u = layer.get_weights()[0]
+    moved = kernel.T @ kernel @ u
+    assert np.linalg.norm(moved / np.linalg.norm(moved) - u) < 0.01
+
+
 def test_fold_corrects_a_vector_that_passes_for_fresh():
     layer = with_state(np.array([1.0, 0, 0, 0]), np.diag([1, 1.05, 0.1, 0.1]))
     assert_close(layer(np.eye(4))[1, 1], 1.05)

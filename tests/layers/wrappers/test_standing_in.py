@@ -68,5 +68,5 @@ def test_what_would_bypass_the_wrapper_is_named():
         Reader(DropConnect(layers.Dense(2)))(normal(4, 3), training=True)
     with pytest.raises(AttributeError, match=r"`cell` would bypass.*fold"):
         _ = WeightNormalization(layers.GRU(2)).cell
-    with pytest.raises(ValueError, match="fold.*LoRA"):
+    with pytest.raises(ValueError, match=r"fold.*LoRA"):
         WeightNormalization(layers.Dense(2)).enable_lora(1)
