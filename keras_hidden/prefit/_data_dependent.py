@@ -14,7 +14,7 @@ from keras import ops, tree
 
 from keras_hidden._core import compat
 from keras_hidden._core.arrays import as_array
-from keras_hidden._core.model import activation_trace, probe, walk
+from keras_hidden._core.model import activation_trace, overrides, probe, walk
 from keras_hidden._core.typing import Tensor
 from keras_hidden.prefit._shared import _fitting
 from keras_hidden.prefit._shared._fitting import fit_layers, prepare
@@ -309,6 +309,10 @@ class _Network:
             for head in self._heads:
                 function = functools.partial(keep, head.output_index)
                 stack.enter_context(probe.tapped(head.layer, function))
+            # Kernels would be shrunk to match the small gradients behind these.
+            for layer in walk.all_layers(self._model):
+                if type(layer).__name__.endswith("LayerScale"):
+                    stack.enter_context(overrides.intercepted(layer, lambda _, x: x))
             outputs = tree.flatten(probe.run(self._model, self._inputs, *visiting))
         outputs = [logits.get(index, output) for index, output in enumerate(outputs)]
         return [z for z in outputs if ops.is_tensor(z) and "float" in str(z.dtype)]

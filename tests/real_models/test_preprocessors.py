@@ -208,4 +208,4 @@ def test_a_search_scores_by_preprocessed_labels():
         build_model, data, validation_data=data, ops=["Invert", "Color"], **options
     )
     expected = stand_ins.cross_entropy(network(PREPARED), LABELS - 1).mean()
-    assert [t.loss for t in result.trials] == pytest.approx([expected] * 2, 1e-4)
+    assert [t.loss for t in result.history] == pytest.approx([expected] * 2, 1e-4)

@@ -93,6 +93,11 @@ def test_a_wrapper_for_images_refuses_a_task_for_text():
         training.AugMixConsistency(TextTask(text_network()))
 
 
+def test_a_helper_network_says_that_it_skips_its_preprocessor():
+    with pytest.warns(UserWarning, match="preprocessor of `discriminator` is not"):
+        training.TANDA([np.fliplr, np.flipud], discriminator=ImageTask(image_network()))
+
+
 # Each triples the compiled loss, after Keras has weighted it.
 class OldSignature(keras.Sequential):
     def compute_loss(self, x, y, y_pred, sample_weight):

@@ -41,6 +41,11 @@ def is_task(model: Any) -> bool:
     return bool(tasks_in(model))
 
 
+def has_preprocessor(model: Any) -> bool:
+    """Whether it is a task whose `preprocessor` has not been set to `None`."""
+    return any(getattr(t, "preprocessor", t) is not None for t in tasks_in(model))
+
+
 def preprocess(model: Any, x: Any, y: Any = None, weights: Any = None) -> Batch:
     """A batch of tensors as the model's step gets it. This also runs in tf.data."""
     if not is_task(model) or _is_tokenized(model, x):

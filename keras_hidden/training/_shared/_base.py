@@ -257,7 +257,7 @@ class ModelWrapper(TrainsModel, StandsForModel, TrainingModel):
         if inputs := getattr(self.model, "inputs", None):
             shapes = [tuple(one.shape) for one in inputs]
             shape = shapes if len(shapes) > 1 else shapes[0]
-            if self._TAKES_IMAGES and tasks.is_task(self):
+            if self._TAKES_IMAGES and tasks.has_preprocessor(self):
                 self._image_shape(shape)  # Only the data tells the size of raw images.
             else:
                 self.build(shape)

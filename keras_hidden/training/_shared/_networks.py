@@ -1,6 +1,7 @@
 """The networks beside the user's model: their holders, their steps and defaults."""
 
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,7 @@ import keras
 from keras import layers, ops, tree
 
 from keras_hidden._core import checks, tensorflow_glue
-from keras_hidden._core.model import model_outputs
+from keras_hidden._core.model import model_outputs, tasks
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.training._shared import _base
 from keras_hidden.training._shared._empty import require_examples
@@ -34,6 +35,13 @@ class SideNetwork(keras.layers.Layer):
         super().__init__(name=argument, autocast=False)
         if not isinstance(network, keras.Model | None):
             raise checks.invalid(argument, "a Keras model", network)
+        if tasks.has_preprocessor(network):
+            warnings.warn(
+                f"The preprocessor of `{argument}` is not applied: a helper network "
+                "gets its inputs as they are here, with pixels from -1 to 1. Set its "
+                "`preprocessor` to None.",
+                stacklevel=3,
+            )
         self.network: Any = network
         if optimizer is None and learning_rate is not None:
             optimizer = keras.optimizers.Adam(learning_rate, beta_1=0.5)
