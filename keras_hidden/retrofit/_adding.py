@@ -13,12 +13,14 @@ from keras_hidden._core.model import (
     flow,
     kernel_layout,
     layer_kinds,
+    parts,
     walk,
 )
 from keras_hidden._core.model.copying import Insertion, Swap
 from keras_hidden._core.model.layer_kinds import DropRate, unwrap
 from keras_hidden._core.typing import Layer
 from keras_hidden.layers import ScheduledDropout
+from keras_hidden.regularizers import TiedModel
 from keras_hidden.retrofit import _normalization, _selection
 
 _ATTENTION = (stock.MultiHeadAttention, stock.GroupQueryAttention)
@@ -39,8 +41,11 @@ def _is_linear(layer: Any) -> bool:
 def _has_kernel(layer: Any) -> bool:
     if not isinstance(layer, keras.Layer):
         return False
-    kinds = (*kernel_layout.WITH_KERNELS, *_ATTENTION, *_RECURRENT)
-    return isinstance(_core_of(layer), kinds) or activations.has_matrix(layer)
+    kinds = (*kernel_layout.WITH_KERNELS, *_RECURRENT, TiedModel)
+    # Attention counts as one layer, whoever wrote it.
+    is_attention = type(layer).__name__.endswith("Attention") and bool(parts.of(layer))
+    is_whole = is_attention or isinstance(_core_of(layer), (*kinds, *_ATTENTION))
+    return is_whole or activations.has_matrix(layer)
 
 
 def _is_normalization(layer: Any) -> bool:

@@ -11,6 +11,7 @@ import keras
 from keras_hidden._core import compat
 from keras_hidden._core.model import kernel_layout, parts, walk
 from keras_hidden._core.typing import Layer
+from keras_hidden.regularizers import TiedModel
 
 _NO_KERNEL = re.compile(
     "embed|token|pos|bias|gamma|beta|scale|table|norm|alpha|codebook", re.IGNORECASE
@@ -31,6 +32,11 @@ def check(model: Any) -> None:
         raise TypeError(
             f"`model` must be a Keras model, but is a {type(model).__name__}. Put the "
             "layer in a `keras.Sequential`."
+        )
+    if isinstance(model, TiedModel):
+        raise TypeError(
+            "A `TiedModel` has paired its weights with those of its target. Retrofit "
+            "the model, and then tie the result."
         )
     # A GAN or a VAE without a `call` is never built, though all its parts are.
     inside = walk.all_layers(model)
@@ -109,7 +115,9 @@ def find(
             else:
                 missed.append(layer)
         if not is_fit:
-            is_enclosed = is_enclosed or is_closed(layer)
+            is_enclosed = (
+                is_enclosed or is_closed(layer) or isinstance(layer, TiedModel)
+            )
             waiting += [(x, is_enclosed) for x in reversed(parts.of(layer).values())]
     return Found(chosen, missed, frozen)
 

@@ -15,7 +15,13 @@ from keras import layers as stock
 from keras import ops
 
 from keras_hidden._core import checks
-from keras_hidden._core.model import branch_dropping, layer_kinds, overrides, walk
+from keras_hidden._core.model import (
+    branch_dropping,
+    layer_kinds,
+    overrides,
+    parts,
+    walk,
+)
 from keras_hidden._core.model.layer_kinds import DropRate
 from keras_hidden._core.typing import Layer, Tensor
 
@@ -134,7 +140,7 @@ def _package(kind: type) -> str:
 
 
 def _is_ours(layer: Layer) -> bool:
-    return "keras_hidden" in map(_package, type(layer).__mro__)
+    return "keras_hidden" in map(_package, parts.original_class(layer).__mro__)
 
 
 def _takes_training(layer: Layer) -> bool:
@@ -142,6 +148,6 @@ def _takes_training(layer: Layer) -> bool:
 
 
 def _is_custom(layer: Layer) -> bool:
-    if _package(type(layer)) == "keras" or _is_ours(layer):
+    if _package(parts.original_class(layer)) == "keras" or _is_ours(layer):
         return False
     return _takes_training(layer) and not layer_kinds.uses_batch_statistics(layer)

@@ -140,6 +140,8 @@ SPECIAL = {
     "initializers.Fixup": {"num_branches": lambda: 2},
     "layers.WordDropout": {"layer": lambda: layers.Embedding(20, 2)},
     "regularizers.TiedModel": {"target": shared_model},
+    "retrofit.add_dropout": {"layers": lambda: layers.Dense},
+    "retrofit.add_normalization": {"layers": lambda: layers.Dense},
     "search": {"data": lambda: (IMAGES, Y)},
     "tabular": {"y": lambda: Y},
     "text.BackTranslation": {"forward": lambda: list, "backward": lambda: list},

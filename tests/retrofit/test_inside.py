@@ -1,6 +1,7 @@
 """Retrofits reach into attention, users' layer classes and subclassed models."""
 
 import copy
+import functools
 import pickle
 
 import keras
@@ -53,6 +54,7 @@ def test_a_chain_of_retrofits_reaches_everything_trains_and_reloads(make, tmp_pa
         assert len(one.trainable_weights) == len(model.trainable_weights) + 9 - 2
         np.testing.assert_allclose(one(X), expected, atol=1e-5)
         assert float(sum(one.losses)) == pytest.approx(penalty, rel=1e-5)
+    assert new.built and new.get_build_config() == model.get_build_config()
     assert not set(map(id, all_layers(new))) & set(map(id, all_layers(model)))
     start = kernels(new)
     one.run_eagerly = True
@@ -223,17 +225,69 @@ def test_what_is_out_of_reach_is_named_and_works_as_before(make, change):
         change(model, layers="tied")
 
 
-def test_a_layer_that_the_constructor_does_not_make_is_an_error():
-    model = Net()
-    model.extra = keras.Sequential([keras.Input((2,)), layers.Dense(2, name="late")])
-    model(X)
-    with pytest.raises(ValueError, match="as `extra`, which its `__init__`"):
-        retrofit.replace_dropout(model)
+class Forgetful(keras.Model):
+    """Keeps none of its arguments, and reaches its layers in roundabout ways."""
+
+    def __init__(self, width, depth=1, activation="relu"):
+        super().__init__()
+        self.stack = []
+        self.head = head = layers.Dense(2)
+        self.stack.extend(layers.Dense(width) for _ in range(depth))
+        self.gain = self.add_weight((), "ones")
+        self.activation = keras.activations.get(activation)
+        self.finish = lambda x: head(x) * self.gain
+        self.run = functools.partial(self.through, self.stack)
+        self.seeds = keras.random.SeedGenerator(1)
+
+    def through(self, stack, x):
+        for layer in stack:
+            x = self.activation(layer(x))
+        return x
+
+    def call(self, x):
+        return self.finish(self.run(ops.mean(x, 1)))
+
+
+class Stack(keras.Sequential):
+    def __init__(self, width):
+        super().__init__([layers.Flatten(), layers.Dense(width), layers.Dense(2)])
+
+
+@pytest.mark.parametrize("make", [lambda: Forgetful(3, 2, "tanh"), lambda: Stack(3)])
+def test_a_model_that_keras_cannot_make_again_is_copied_all_the_same(make):
+    model = trained(make)
+    expected, new = model(X), wrap(model)
+    assert count(new, kh.layers.WeightNormalization) == len(kernels(model))
+    folded = retrofit.fold(new)
+    assert [w.shape for w in folded.weights] == [w.shape for w in model.weights]
+    for weight in model.weights:
+        weight.assign(ops.zeros(weight.shape))
+    np.testing.assert_allclose(new(X), expected, atol=1e-5)
+    new = retrofit.add_dropout(new, 0.1, verbose=0)
+    np.testing.assert_allclose(new(X), expected, atol=1e-5)
+    assert isinstance(new, type(model)) and np.isfinite(new.train_on_batch(X, Y))
+
+
+def test_a_file_from_mixed_precision_runs_without_it(tmp_path):
+    keras.config.set_dtype_policy("mixed_float16")
+    try:
+        model = trained(Net)
+    finally:
+        keras.config.set_dtype_policy("float32")
+    new = wrap(model)
+    assert new(X).dtype == "float16"
+    np.testing.assert_allclose(reloaded(new, tmp_path)(X), model(X), atol=0.02)
+
+
+def test_a_tied_model_is_refused():
+    tied = kh.regularizers.TiedModel(trained(in_a_graph), trained(in_a_graph), 0.5)
+    with pytest.raises(TypeError, match="then tie the result"):
+        wrap(tied)
 
 
 def test_a_file_whose_class_has_changed_says_so(tmp_path):
     class Other(keras.Model):
-        def __init__(self, classes, **kwargs):
+        def __init__(self, **kwargs):
             super().__init__(**kwargs)
 
     retrofit.wrap(trained(Net), kh.layers.DropConnect, "head").save(

@@ -1,4 +1,4 @@
-"""Layers and models as tutorials write them: unregistered, and mostly without configs."""
+"""Layers and models as tutorials write them: unregistered, and with few configs."""
 
 import keras
 from keras import layers, ops
@@ -41,9 +41,9 @@ class Residual(keras.Layer):
 class Net(keras.Model):
     """Declares its head first, and reads a setting of one of its layers."""
 
-    def __init__(self, classes=2, **kwargs):
+    def __init__(self, **kwargs):
         super().__init__(**kwargs)
-        self.head = layers.Dense(classes, name="head")
+        self.head = layers.Dense(2, name="head")
         self.blocks = [Residual(), TransformerBlock(6)]
         self.hidden = layers.Dense(4, "tanh", name="hidden")
         self.temperature = 1.0

@@ -65,6 +65,19 @@ CASES = [
         "add_regularizer", lambda f: f(model(), "l1"), lambda f: f(model(), 1e-4), "L2"
     ),
     retrofitted(
+        "add_dropout",
+        lambda f: f(model(), 0.5, layers=layers.Dense, verbose=0),
+        lambda f: f(model(), 0.5),
+        "no place for dropout",
+    ),
+    retrofitted(
+        "add_normalization",
+        lambda f: f(model(), "batch", layers=layers.Dense, verbose=0),
+        lambda f: f(model(), "bach"),
+        "mean 'batch'",
+        X / np.sqrt(1 + 1e-3),
+    ),
+    retrofitted(
         "normalize_inputs",
         lambda f: f(model(), X),
         lambda f: f(model(), 0 * X),

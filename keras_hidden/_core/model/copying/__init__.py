@@ -1,8 +1,9 @@
 """Copies a model or a layer, perhaps with layers swapped, added or penalized.
 
 A plain graph is put together again from copies of its layers. Any other layer or model
-is made again by its own constructor, and the layers that it then holds are edited in
-place. Those edits are saved with it; see `_edits.py`.
+is made again from its config, and the layers that it then holds are edited in place.
+Those edits are saved with it; see `_edits.py`. One without a usable config is copied
+attribute by attribute.
 """
 
 from keras_hidden._core.model.copying._copier import Swap, copy

@@ -10,7 +10,13 @@ from keras import layers
 
 from keras_hidden._core import compat
 from keras_hidden._core.model import parts, walk
-from keras_hidden._core.model.copying import _edits, _graphs, _remaking, _state
+from keras_hidden._core.model.copying import (
+    _attributes,
+    _edits,
+    _graphs,
+    _remaking,
+    _state,
+)
 from keras_hidden._core.model.copying._surrounded import Insertion, Surrounded
 from keras_hidden._core.typing import Layer
 
@@ -31,15 +37,6 @@ def _build_like(old: Layer, new: Layer) -> None:
         new.build_from_config(config)
 
 
-def _mark_built(old: Layer, new: Layer) -> None:
-    """A layer without a `build` method is built once all the layers in it are."""
-    config = old.get_build_config() if old.built and not new.built else None
-    held = parts.of(new).values()
-    is_complete = len(held) == len(parts.of(old)) and all(x.built for x in held)
-    if config and "input_shape" in config and is_complete:
-        new.build(config["input_shape"])
-
-
 def _description(value: Any, left_out: Sequence[str]) -> Any:
     if isinstance(value, dict):
         kept = (key for key in value if key not in left_out)
@@ -57,9 +54,20 @@ def _is_alike(one: Layer, other: Layer, *left_out: str) -> bool:
     try:
         configs = [one.get_config(), other.get_config()]
     except _remaking.NO_CONFIG:
-        return False
+        return True
     first, second = _description(keras.saving.serialize_keras_object(configs), left_out)
     return bool(first == second)
+
+
+def _has_same_parts(old: Layer, made: Layer) -> bool:
+    """Whether, once built, it holds layers and weights where the original does."""
+    if compat.has_own_build(old):
+        _build_like(old, made)
+    held, wanted = parts.of(made), parts.of(old)
+    needed = {slot for slot, part in wanted.items() if part.weights}
+    odd = (needed - held.keys()) | (held.keys() - wanted.keys())
+    shapes = [[tuple(w.shape) for w in compat.own_weights(x)] for x in (old, made)]
+    return all(slot[0] == parts.DETACHED for slot in odd) and shapes[0] == shapes[1]
 
 
 def _was_changed_by_hand(old: Layer, made: Layer) -> bool:
@@ -70,7 +78,7 @@ def _was_changed_by_hand(old: Layer, made: Layer) -> bool:
     if old.quantization_mode != made.quantization_mode and not parts.of(old):
         return True
     if has_state or parts.is_foreign(old) or parts.of(old):
-        return False
+        return not _has_same_parts(old, made)
     _build_like(old, made)  # Some configs change with it.
     return not _is_alike(old, made, "trainable", "dtype", "seed")
 
@@ -130,27 +138,59 @@ class _Copier:
         if id(old) in self._swaps or is_simple:
             new, source = self._swaps.get(id(old)) or Swap.like(old)
             self._whole[id(old)] = source, new
-        elif is_container:
-            new = _graphs.put_together(old, self.bare, self._as_one, self._insertions)
-            _state.transfer_settings(old, new)
-            self._single[id(old)] = old, new
-        else:
-            new = _remaking.construct(old, self._as_one)
+            return new
+        new = None if is_container else _remaking.construct(old, self._as_one)
+        if new is not None and _has_same_parts(old, new):
             self._edit(old, new)
+            return new
+        return self._assemble(old)
+
+    def _assemble(self, old: Layer) -> Layer:
+        """Makes the counterpart from those of its layers, without its constructor."""
+        is_container = parts.is_plain_container(old)
+        has_graph = walk.has_graph(old)
+        if is_container or has_graph:
+            # Elsewhere each slot must stay one layer, for the edits to be replayed.
+            inline = self._insertions if is_container else {}
+            copy = self.bare if is_container else self._as_one
+            new = _graphs.put_together(old, copy, self._as_one, inline)
+        else:
+            new = _attributes.blank(old)
+        if parts.original_class(old) is not type(new) or not (
+            is_container or has_graph
+        ):
+            _attributes.fill(old, new, self.bare if is_container else self._as_one)
+        _state.transfer_settings(old, new)
+        self._single[id(old)] = old, new
+        if not (is_container or has_graph):
+            for part in parts.of(old).values():
+                _build_like(part, self._as_one(part))
+        is_penalized = self._penalize(old, new)
+        if not is_container and _remaking.may_load(old):
+            earlier = _edits.edits_of(old)
+            changed = {
+                slot
+                for slot, part in parts.of(old).items()
+                if any(map(self._is_changed, walk.all_layers(part)))
+            }
+            replaced = changed | earlier.replaced | earlier.entered
+            _edits.keep(new, _edits.Edits(replaced, set(), is_penalized))
         return new
+
+    def _is_changed(self, layer: Layer) -> bool:
+        weights = map(id, compat.own_parameters(layer))
+        return self._is_touched(layer) or not self._penalties.keys().isdisjoint(weights)
 
     def _edit(self, old: Layer, new: Layer) -> bool:
         """Brings what a constructor has made into line. Tells if that took any edit."""
         self.copies[id(old)] = new
         self._single[id(old)] = old, new
         _state.transfer_settings(old, new)
-        if compat.has_own_build(old):
-            _build_like(old, new)
         edits, earlier, held = _edits.Edits(), _edits.edits_of(old), parts.of(new)
         for slot, part in parts.of(old).items():
             made = held.get(slot)
             if made is None:
-                continue  # The first call may make it. `finish` checks.
+                continue  # It has no weights, and the first call makes it.
             if made is self._surrounded.get(id(part), self.copies.get(id(part))):
                 _build_like(part, made)  # It was an argument, or is held twice.
             elif (
@@ -163,7 +203,8 @@ class _Copier:
                     edits.replaced.add(slot)
             elif self._edit(part, made):
                 edits.entered.add(slot)
-        _mark_built(old, new)
+        if not compat.has_own_build(old):
+            compat.copy_records(old, new)  # All that it had to build were its layers.
         edits.is_penalized = self._penalize(old, new)
         _edits.keep(new, edits)
         return bool(edits)
@@ -190,15 +231,6 @@ class _Copier:
     def finish(self) -> None:
         """Copies the state, once every layer is built."""
         pairs = list(self._single.values())
-        for old, new in self._single.values():
-            held = parts.of(new)
-            for slot, part in parts.of(old).items():
-                if id(part) in self.copies:
-                    continue
-                if slot in held:
-                    pairs += _state.pairs_within(part, held[slot])
-                else:
-                    _state.check_dispensable(old, slot, part)
         for source, new in self._whole.values():
             pairs += _state.pairs_within(source, new)
         _state.transfer(pairs)
@@ -239,16 +271,16 @@ def copy(
     _build_like(model, result)
     copier.finish()
     wanted = {*map(id, chosen), *insertions}
-    missed = wanted - (copier.copies.keys() - tied)
-    if missed:
+    if missed := wanted - (copier.copies.keys() - tied):
         names = [x.name for x in walk.all_layers(model) if id(x) in missed]
         message = (
             f"The layers {names} are out of reach: another layer holds their weights "
-            "too, or they are made during a call. Change them in their class."
+            "too, or no attribute leads to them. Change them in their class."
         )
         if missed == wanted and not penalties:
             raise ValueError(message)
         warnings.warn(message, stacklevel=3)
     if isinstance(model, keras.Model) and model.compiled:
+        _attributes.fill_from_compile(model, result, copier.bare)
         _state.compile_like(model, result)
     return result

@@ -26,7 +26,7 @@ from keras_hidden._core.model import parts, walk
 from keras_hidden._core.model.copying._remaking import accepted
 from keras_hidden._core.typing import Layer
 
-_KEY, _VERSION = "keras_hidden_edits", 1
+KEY, _VERSION = "keras_hidden_edits", 1
 _register = keras.saving.register_keras_serializable("keras_hidden", "Retrofitted")
 
 
@@ -49,7 +49,7 @@ class Edits:
 
 
 def edits_of(layer: Layer) -> Edits:
-    return vars(layer).get(_KEY) or Edits()
+    return vars(layer).get(KEY) or Edits()
 
 
 def is_edited(layer: Layer) -> bool:
@@ -61,7 +61,7 @@ def keep(layer: Layer, edits: Edits) -> None:
     """Has a layer remember edits that were made to it, and save them."""
     if not edits:
         return
-    vars(layer)[_KEY] = edits
+    vars(layer)[KEY] = edits
     if not parts.is_plain_container(layer):
         layer.__class__ = _edited_class(parts.original_class(layer))
 
@@ -83,6 +83,16 @@ def _record(layer: Layer) -> dict[str, Any]:
     return record
 
 
+def _take_over(made: Layer, saved: Layer) -> None:
+    # The layers beside it follow the dtype policy of this process, and so must it.
+    policy = made.dtype_policy
+    for part in walk.all_layers(saved):
+        is_plain = not (part.quantization_mode or policy.quantization_mode)
+        if is_plain and part.variable_dtype == policy.variable_dtype:
+            part.dtype_policy = policy
+    compat.become(made, saved)
+
+
 def _replay(layer: Layer, record: dict[str, Any]) -> None:
     if record.get("build") and not layer.built:
         layer.build_from_config(record["build"])
@@ -96,7 +106,7 @@ def _replay(layer: Layer, record: dict[str, Any]) -> None:
                 "class that saved it."
             )
         if "layer" in entry:
-            compat.become(held[slot], deserialize_keras_object(entry["layer"]))
+            _take_over(held[slot], deserialize_keras_object(entry["layer"]))
             edits.replaced.add(slot)
         else:
             _replay(held[slot], entry)
@@ -115,7 +125,7 @@ class Retrofitted:
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Layer:
         config = dict(config)
-        record = config.pop(_KEY)
+        record = config.pop(KEY)
         if record["version"] != _VERSION:
             raise ValueError(
                 "This model was retrofitted by a later keras_hidden. Upgrade it."
@@ -147,7 +157,7 @@ def _edited_class(kind: Any) -> type:
     def get_config(self: Layer) -> dict[str, Any]:
         header = {"version": _VERSION, "class": _serialized_class(kind)}
         record = {**header, "name": self.name, **_record(self)}
-        return {**accepted(kind, kind.get_config(self)), _KEY: record}
+        return {**accepted(kind, kind.get_config(self)), KEY: record}
 
     members = {
         "__doc__": kind.__doc__,

@@ -1,4 +1,4 @@
-"""Puts a plain container together again from the counterparts of its layers."""
+"""Puts a graph or a stock container together again from other layers."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -7,7 +7,7 @@ import keras
 from keras import layers, tree
 
 from keras_hidden._core import compat
-from keras_hidden._core.model import parts, walk
+from keras_hidden._core.model import walk
 from keras_hidden._core.model.copying import _remaking
 from keras_hidden._core.model.copying._surrounded import Insertion
 from keras_hidden._core.typing import Layer
@@ -26,9 +26,7 @@ def _sequential(model: Layer, bare: Copy, insertions: dict[int, Insertion]) -> L
     for layer in model.layers:
         before, after, _ = insertions.get(id(layer), Insertion())
         stages += [*before, bare(layer), *after]
-    if not parts.is_foreign(model):
-        return keras.Sequential(stages, name=model.name)
-    return _remaking.construct(model, bare, layers=stages, name=model.name)
+    return keras.Sequential(stages, name=model.name)
 
 
 def _through(stages: Any, tensor: Any) -> Any:
@@ -57,11 +55,7 @@ def _functional(model: Layer, bare: Copy, insertions: dict[int, Insertion]) -> L
         return _through(after, new(*args, **kwargs))
 
     inputs = tree.pack_sequence_as(model.input, _inputs_like(model))
-    outputs = compat.run_graph(model, inputs, call)
-    if not parts.is_foreign(model):
-        return keras.Model(inputs, outputs, name=model.name)
-    given = {"inputs": inputs, "outputs": outputs, "name": model.name}
-    return _remaking.construct(model, bare, **given)
+    return keras.Model(inputs, compat.run_graph(model, inputs, call), name=model.name)
 
 
 def _bidirectional(layer: Layer, bare: Copy) -> Layer:

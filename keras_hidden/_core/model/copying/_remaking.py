@@ -1,6 +1,5 @@
 """Makes a layer again, unbuilt, from what its constructor was given."""
 
-import contextlib
 import inspect
 import types
 from collections.abc import Callable, Iterable
@@ -50,18 +49,6 @@ def accepted(kind: type, config: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in config.items() if key not in refused}
 
 
-def arguments_held(owner: Any, function: Callable[..., Any]) -> dict[str, Any]:
-    """The arguments of a method that its owner keeps under the same names."""
-    parameters = list(inspect.signature(function).parameters.values())[1:]
-    named = [one.name for one in parameters if one.kind is not one.VAR_KEYWORD]
-    return {
-        name: getattr(owner, attribute)
-        for name in named
-        for attribute in (f"_{name}", name)
-        if hasattr(owner, attribute)
-    }
-
-
 def _from_config(
     layer: Any, kind: Any, config: dict[str, Any], known: dict[str, Any]
 ) -> Any:
@@ -75,13 +62,6 @@ def _from_config(
     held = [x for part in inside for x in vars(part).values() if callable(x)]
     with keras.saving.custom_object_scope(custom_objects([*inside, *held]) | known):
         return kind.from_config(accepted(kind, config))
-
-
-def _cannot_copy(layer: Any) -> ValueError:
-    return ValueError(
-        f"Cannot copy the {type(layer).__name__} {layer.name!r}. It needs a "
-        "`get_config` and a `from_config` that work, as it does for saving."
-    )
 
 
 def fresh(layer: Any, helpers: Iterable[Any] = (), /, **changes: Any) -> Any:
@@ -99,7 +79,10 @@ def fresh(layer: Any, helpers: Iterable[Any] = (), /, **changes: Any) -> Any:
         config = {**layer.get_config(), **changes}
         return _from_config(layer, type(layer), config, custom_objects(helpers))
     except NO_CONFIG as error:
-        raise _cannot_copy(layer) from error
+        raise ValueError(
+            f"Cannot copy the {type(layer).__name__} {layer.name!r}. It needs a "
+            "`get_config` and a `from_config` that work, as it does for saving."
+        ) from error
 
 
 class _Substituter:
@@ -139,24 +122,41 @@ class _Substituter:
         return value
 
 
-def construct(layer: Layer, copy: Callable[[Layer], Layer], **given: Any) -> Layer:
-    """What the layer's constructor makes, given `copy` of each layer that it takes.
+def _has_true_config(layer: Layer, kind: Any) -> bool:
+    """Keras notes a layer's arguments, but gives a model's defaults in their place."""
+    if isinstance(layer, keras.Sequential):
+        return False  # Its layers would be added to those that its constructor makes.
+    if not isinstance(layer, keras.Model):
+        return True
+    parameters = list(inspect.signature(kind.__init__).parameters.values())[1:]
+    named = {one.name for one in parameters if one.kind is not one.VAR_KEYWORD}
+    is_inherited = kind.get_config.__module__.startswith("keras.")
+    return not is_inherited or (named <= {"name"} and not walk.has_graph(layer))
 
-    The arguments come from its config or, if that fails, from attributes of their
-    names. With `given`, which are arguments too, the config is not tried.
-    """
+
+def may_load(layer: Layer) -> bool:
+    """False where it is plain that Keras could not load it from its config."""
     kind: Any = parts.original_class(layer)
+    try:
+        config = kind.get_config(layer)
+    except NO_CONFIG:
+        return False
+    parameters = list(inspect.signature(kind.__init__).parameters.values())[1:]
+    named = (one for one in parameters if one.kind is one.POSITIONAL_OR_KEYWORD)
+    required = {one.name for one in named if one.default is one.empty}
+    return required <= config.keys() or not kind.from_config.__module__.startswith(
+        "keras."
+    )
+
+
+def construct(layer: Layer, copy: Callable[[Layer], Layer]) -> Layer | None:
+    """What its config makes, with `copy` of each layer in it. `None` if that fails."""
+    kind: Any = parts.original_class(layer)
+    if not _has_true_config(layer, kind):
+        return None
     substitute = _Substituter(layer, copy)
-    failure = None
-    # A Sequential's config would add its layers to those that its constructor makes.
-    if not given and not isinstance(layer, keras.Sequential):
-        try:
-            config = substitute(kind.get_config(layer))
-            return _from_config(layer, kind, config, substitute.stand_ins)
-        except NO_CONFIG as error:
-            failure = error
-    arguments = arguments_held(layer, kind.__init__) | compat.simple_arguments(layer)
-    arguments = {k: v for k, v in arguments.items() if k not in given}
-    with contextlib.suppress(TypeError):
-        return kind(**accepted(kind, substitute(arguments) | given))
-    raise _cannot_copy(layer) from failure
+    try:
+        config = substitute(kind.get_config(layer))
+        return _from_config(layer, kind, config, substitute.stand_ins)
+    except NO_CONFIG:
+        return None

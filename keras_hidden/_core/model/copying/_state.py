@@ -1,10 +1,8 @@
 """Gives a copy what is not in a config: weights, vocabularies, and how it trains."""
 
-import inspect
 import tempfile
 import warnings
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import keras
 from keras import layers, tree
@@ -13,7 +11,6 @@ from keras_hidden._core import compat
 from keras_hidden._core.model import parts, walk
 from keras_hidden._core.model.copying._remaking import (
     NO_CONFIG,
-    arguments_held,
     custom_objects,
 )
 from keras_hidden._core.typing import Layer
@@ -28,18 +25,11 @@ def pairs_within(source: Layer, target: Layer) -> Iterator[Pair]:
     for slot, part in parts.of(source).items():
         if slot in made:
             yield from pairs_within(part, made[slot])
-        else:
-            check_dispensable(source, slot, part)
-
-
-def check_dispensable(owner: Layer, slot: parts.Slot, part: Layer) -> None:
-    """For a layer that the copy of its owner lacks."""
-    if part.weights and slot[0] != parts.DETACHED:
-        raise ValueError(
-            f"Cannot copy the {type(owner).__name__} {owner.name!r}: it holds "
-            f"{part.name!r} as `{slot[0]}`, which its `__init__` and `build` do not "
-            "make. Make it there, or pass it to the constructor."
-        )
+        elif part.weights and slot[0] != parts.DETACHED:
+            raise ValueError(
+                f"Cannot copy the {type(source).__name__} {source.name!r}: made again "
+                f"from its config, it lacks the layer {part.name!r}."
+            )
 
 
 def _transfer_vocabulary(old: Layer, new: Layer) -> None:
@@ -94,31 +84,6 @@ def transfer_settings(old: Layer, new: Layer) -> None:
                 vars(new)[name] = value
 
 
-def _unused(value: Any) -> Any:
-    """An optimizer, a metric or a sampler without its state; anything else as it is."""
-    if isinstance(value, keras.losses.Loss) or not hasattr(value, "get_config"):
-        return value
-    return type(value).from_config(value.get_config())
-
-
-def _compile(model: keras.Model, copy: keras.Model, options: dict[str, Any]) -> None:
-    """Through the class's own `compile`, which may take other arguments."""
-    kind: Any = type(model)
-    if kind.compile is keras.Model.compile:
-        copy.compile(**options)
-        return
-    held = arguments_held(model, kind.compile)
-    own = {
-        k: tree.map_structure(_unused, v) for k, v in held.items() if k not in options
-    }
-    parameters = inspect.signature(kind.compile).parameters
-    named = {key: value for key, value in options.items() if key in parameters}
-    with compat.unlocked(copy):  # It may make metrics.
-        copy.compile(**named, **own)
-    # Those that the method does not name, and a loss that it made from other arguments.
-    keras.Model.compile(copy, **options)
-
-
 def compile_like(model: keras.Model, copy: keras.Model) -> None:
     old = getattr(model.optimizer, "inner_optimizer", model.optimizer)
     rate = None if old is None else compat.learning_rate_source(old)
@@ -126,15 +91,15 @@ def compile_like(model: keras.Model, copy: keras.Model) -> None:
     own = custom_objects([model.optimizer, rate, *metrics, *tree.flatten(model.loss)])
     try:
         config = {**model.get_compile_config(), "loss": None}
-        with keras.saving.custom_object_scope(own):
-            options = keras.saving.deserialize_keras_object(config)
-            _compile(model, copy, {**options, "loss": model.loss})
+        options = keras.saving.deserialize_keras_object(config, own)
     except NO_CONFIG:
         warnings.warn(
             "The model's optimizer or metrics cannot be copied. Compile the copy.",
             stacklevel=4,
         )
         return
+    # A class's own `compile` takes other arguments, and has passed these on.
+    keras.Model.compile(copy, **{**options, "loss": model.loss})
     if old is None:
         return
     new = getattr(copy.optimizer, "inner_optimizer", copy.optimizer)

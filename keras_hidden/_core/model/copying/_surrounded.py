@@ -40,10 +40,9 @@ class Surrounded(keras.layers.Wrapper):
 
     def __getattr__(self, name: str) -> Any:
         # The class that holds it may read the layer's settings, such as `units`.
-        held = vars(self).get("layer")
-        if held is not None and name in vars(held) and not name.startswith("_"):
-            return getattr(held, name)
-        return getattr(super(), "__getattr__", super().__getattribute__)(name)
+        if name.startswith("_") or "layer" not in vars(self):
+            return super().__getattribute__(name)
+        return getattr(self.layer, name)
 
     def build(self, input_shape: Shape) -> None:
         for part in [*self.before, self.layer]:
