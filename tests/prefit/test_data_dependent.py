@@ -177,3 +177,17 @@ def test_a_chain_too_deep_to_balance_stays_finite_and_warns():
         run(model, X)
     assert all(np.isfinite(y).all() for y in outputs(model, X))
     assert np.std(model(X)) > 0.01
+
+
+def test_a_tiny_layer_scale_does_not_shrink_the_kernel_before_it():
+    def fitted(scale):
+        keras.utils.set_random_seed(0)
+        inputs = keras.Input((8,))
+        stem, branch = layers.Dense(8, "relu"), layers.Dense(8)
+        x = stem(inputs)
+        x = x + kh.layers.LayerScale(scale)(branch(x))
+        model = keras.Model(inputs, layers.Dense(3)(x))
+        kh.prefit.data_dependent(model, normal(256, 8), seed=0, verbose=0)
+        return np.std(branch.kernel.numpy())
+
+    assert fitted(1e-5) == pytest.approx(fitted(1.0), rel=0.5)
