@@ -158,7 +158,7 @@ def test_a_quantized_model_is_served_or_called_so(name, change):
         assert result.layers[0].name == "first" and result.layers[0].gradient.size
     elif name.endswith("add_regularizer"):
         assert sum(result.losses) > 0
-    elif name.endswith(("replace_dropout", "freeze_batch_norm")):
+    elif name.endswith(("_dropout", "freeze_batch_norm")):
         np.testing.assert_allclose(result(x), model(x), atol=1e-5)
     else:
         assert name.endswith(
