@@ -264,7 +264,7 @@ def _cell_of_layer(stock: type) -> type:
 def step_as_layer(layer: Steps) -> None:
     """Has `layer.cell` compute what `layer` does. Keras's layers take no other cell."""
     cell = layer._keras_cell()
-    cell.__class__ = _cell_of_layer(type(cell))
+    cell.__class__ = _cell_of_layer(cell.__class__)
     cell._stepper = Stepper(layer)
     if layer._uses_batch_statistics():
         cell.state_size = list(cell._stepper.sizes)

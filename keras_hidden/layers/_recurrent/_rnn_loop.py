@@ -73,7 +73,8 @@ def _cell_by_cell(
     """As `RNN.inner_loop`, but each cell of a stack takes all steps before the next."""
     cells, mask, wanted = _cells(rnn), tree.flatten(mask)[0], Loop.of(rnn)
     is_stack = cells[0] is not rnn.cell
-    given, states = initial_state if is_stack else [initial_state], []
+    given = initial_state if is_stack else [initial_state]
+    states: list[Any] = []
     for cell, before in zip(cells, given, strict=True):
         loop = wanted
         if len(states) < len(cells) - 1:

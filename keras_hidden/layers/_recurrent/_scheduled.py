@@ -100,7 +100,7 @@ class _ScheduledLayer(layers.RNN):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         # These layers take no cell as an argument.
-        self.cell.__class__ = _scheduled_cell_class(type(self.cell))
+        self.cell.__class__ = _scheduled_cell_class(self.cell.__class__)
         # `Bidirectional` gives both directions the same seed.
         self.cell._add_sources("backward" if self.go_backwards else "forward")
 
@@ -168,7 +168,7 @@ def with_scheduled_dropout(layer: keras.Layer) -> keras.Layer | None:
     Raises:
         NotImplementedError: For a layer that has such a rate and is of another class.
     """
-    rates = [getattr(layer, name, None) for name in _RATES]
+    rates: list[Any] = [getattr(layer, name, 0) for name in _RATES]
     rates = [rate for rate in rates if checks.is_number(rate) and rate > 0]
     scheduled = (Steps, _ScheduledCell, _ScheduledLayer)
     if not rates or isinstance(layer, (*scheduled, WrapsKernels)):

@@ -90,7 +90,7 @@ class DropConnect(KernelNoise):
             rule = f"False around {type(unwrap(layer)).__name__}, which is not an RNN"
             raise checks.invalid("recurrent_only", rule, recurrent_only)
 
-    def build(self, input_shape: Shape) -> None:
+    def build(self, input_shape: Shape | None = None) -> None:
         super().build(input_shape)
         if not any(map(self._is_masked, self._layouts())):
             rule = "False for a cell with no weight named 'recurrent_kernel'"
