@@ -17,6 +17,12 @@ from keras_hidden._core.model.copying import (
     _remaking,
     _state,
 )
+from keras_hidden._core.model.copying._comparing import (
+    build_like,
+    has_same_parts,
+    is_alike,
+    was_changed_by_hand,
+)
 from keras_hidden._core.model.copying._surrounded import Insertion, Surrounded
 from keras_hidden._core.typing import Layer
 
@@ -30,57 +36,6 @@ class Swap(NamedTuple):
     @classmethod
     def like(cls, built: Layer) -> "Swap":
         return cls(_remaking.fresh(built), built)
-
-
-def _build_like(old: Layer, new: Layer) -> None:
-    if old.built and not new.built and (config := old.get_build_config()):
-        new.build_from_config(config)
-
-
-def _description(value: Any, left_out: Sequence[str]) -> Any:
-    if isinstance(value, dict):
-        kept = (key for key in value if key not in left_out)
-        return {key: _description(value[key], left_out) for key in kept}
-    if isinstance(value, list | tuple):
-        return [_description(item, left_out) for item in value]
-    return value
-
-
-def _is_alike(one: Layer, other: Layer, *left_out: str) -> bool:
-    """Whether two layers have the same class and config, names aside."""
-    if type(one) is not type(other):
-        return False
-    left_out = (*left_out, "name", "build_config", "shared_object_id")
-    try:
-        configs = [one.get_config(), other.get_config()]
-    except _remaking.NO_CONFIG:
-        return True
-    first, second = _description(keras.saving.serialize_keras_object(configs), left_out)
-    return bool(first == second)
-
-
-def _has_same_parts(old: Layer, made: Layer) -> bool:
-    """Whether, once built, it holds layers and weights where the original does."""
-    if compat.has_own_build(old):
-        _build_like(old, made)
-    held, wanted = parts.of(made), parts.of(old)
-    needed = {slot for slot, part in wanted.items() if part.weights}
-    odd = (needed - held.keys()) | (held.keys() - wanted.keys())
-    shapes = [[tuple(w.shape) for w in compat.own_weights(x)] for x in (old, made)]
-    return all(slot[0] == parts.DETACHED for slot in odd) and shapes[0] == shapes[1]
-
-
-def _was_changed_by_hand(old: Layer, made: Layer) -> bool:
-    """Whether a layer is no longer what its owner's constructor makes."""
-    if parts.original_class(old) is not parts.original_class(made):
-        return True
-    has_state = hasattr(old, "adapt") or isinstance(old, layers.Lambda)
-    if old.quantization_mode != made.quantization_mode and not parts.of(old):
-        return True
-    if has_state or parts.is_foreign(old) or parts.of(old):
-        return not _has_same_parts(old, made)
-    _build_like(old, made)  # Some configs change with it.
-    return not _is_alike(old, made, "trainable", "dtype", "seed")
 
 
 class _Copier:
@@ -112,7 +67,7 @@ class _Copier:
         if id(layer) not in self._surrounded:
             before, after, _ = self._insertions[id(layer)]
             options = _remaking.settings(layer)
-            _build_like(layer, self.bare(layer))
+            build_like(layer, self.bare(layer))
             new = Surrounded(self.bare(layer), before, after, **options)
             new.build(_remaking.input_shape(layer))
             self._surrounded[id(layer)] = new
@@ -140,41 +95,37 @@ class _Copier:
             self._whole[id(old)] = source, new
             return new
         new = None if is_container else _remaking.construct(old, self._as_one)
-        if new is not None and _has_same_parts(old, new):
+        if new is not None and has_same_parts(old, new):
             self._edit(old, new)
             return new
-        return self._assemble(old)
+        new = self._put_together(old) if is_container else self._assemble(old)
+        _state.transfer_settings(old, new)
+        self._single[id(old)] = old, new
+        return new
+
+    def _put_together(self, old: Layer) -> Layer:
+        new = _graphs.put_together(old, self.bare, self._as_one, self._insertions)
+        if type(new) is not type(old):
+            _attributes.fill(old, new, self.bare)
+        return new
 
     def _assemble(self, old: Layer) -> Layer:
         """Makes the counterpart from those of its layers, without its constructor."""
-        is_container = parts.is_plain_container(old)
-        has_graph = walk.has_graph(old)
-        if is_container or has_graph:
-            # Elsewhere each slot must stay one layer, for the edits to be replayed.
-            inline = self._insertions if is_container else {}
-            copy = self.bare if is_container else self._as_one
-            new = _graphs.put_together(old, copy, self._as_one, inline)
+        if walk.has_graph(old):
+            # Each slot stays one layer, so that the edits can be replayed.
+            new = _graphs.put_together(old, self._as_one, self._as_one, {})
         else:
             new = _attributes.blank(old)
-        if parts.original_class(old) is not type(new) or not (
-            is_container or has_graph
-        ):
-            _attributes.fill(old, new, self.bare if is_container else self._as_one)
-        _state.transfer_settings(old, new)
-        self._single[id(old)] = old, new
-        if not (is_container or has_graph):
-            for part in parts.of(old).values():
-                _build_like(part, self._as_one(part))
-        is_penalized = self._penalize(old, new)
-        if not is_container and _remaking.may_load(old):
-            earlier = _edits.edits_of(old)
-            changed = {
-                slot
-                for slot, part in parts.of(old).items()
-                if any(map(self._is_changed, walk.all_layers(part)))
-            }
-            replaced = changed | earlier.replaced | earlier.entered
-            _edits.keep(new, _edits.Edits(replaced, set(), is_penalized))
+        _attributes.fill(old, new, self._as_one)
+        earlier = _edits.edits_of(old)
+        edits = _edits.Edits(earlier.replaced | earlier.entered)
+        for slot, part in parts.of(old).items():
+            build_like(part, self._as_one(part))
+            if any(map(self._is_changed, walk.all_layers(part))):
+                edits.replaced.add(slot)
+        edits.is_penalized = self._penalize(old, new)
+        if _remaking.may_load(old):
+            _edits.keep(new, edits)
         return new
 
     def _is_changed(self, layer: Layer) -> bool:
@@ -192,12 +143,12 @@ class _Copier:
             if made is None:
                 continue  # It has no weights, and the first call makes it.
             if made is self._surrounded.get(id(part), self.copies.get(id(part))):
-                _build_like(part, made)  # It was an argument, or is held twice.
+                build_like(part, made)  # It was an argument, or is held twice.
             elif (
                 self._is_touched(part)
                 or id(part) in self.copies
                 or slot in earlier.replaced
-                or _was_changed_by_hand(part, made)
+                or was_changed_by_hand(part, made)
             ):
                 if self._replace(part, made):
                     edits.replaced.add(slot)
@@ -212,8 +163,8 @@ class _Copier:
     def _replace(self, old: Layer, made: Layer) -> bool:
         """Turns `made` into the counterpart. Tells if it has become something else."""
         replacement = self._as_one(old)
-        _build_like(old, replacement)
-        is_edit = not _is_alike(replacement, made)
+        build_like(old, replacement)
+        is_edit = not is_alike(replacement, made)
         compat.become(made, replacement)
         table = self._surrounded if id(old) in self._surrounded else self.copies
         table[id(old)] = made
@@ -268,7 +219,7 @@ def copy(
     possible = {key: one for key, one in insertions.items() if key not in tied}
     copier = _Copier(swaps, possible, penalties or {})
     result = copier.bare(model)
-    _build_like(model, result)
+    build_like(model, result)
     copier.finish()
     wanted = {*map(id, chosen), *insertions}
     if missed := wanted - (copier.copies.keys() - tied):
