@@ -40,7 +40,7 @@ class SignalMonitor(Copyable):
         # Files wait for the model, which says what size it takes.
         self._files = data if isinstance(data, Files) else None
         if self._files is None:
-            self._raw = self._sample(Source(data))
+            self._batch = self._sample(Source(data))
 
     def _in_copies(self) -> dict[str, Any]:
         return {"_selection": same_layers(self._selection)}
@@ -51,14 +51,14 @@ class SignalMonitor(Copyable):
     def on_train_begin(self, logs: Any = None) -> None:
         if self._files is not None:
             self._batch = self._sample(Source(self._files, self.model))
-        else:
-            self._batch = Source(self._raw, self.model).preprocessed(self._raw)
         if self.model.built:
             walk.select(self.model, self._selection)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         chosen = set(map(id, walk.select(self.model, self._selection)))
         batch = rows_of(self._batch, slice(walk.fixed_batch_size(self.model)))
+        if self._files is None:  # It was drawn before the model was known.
+            batch = Source(batch, self.model).preprocessed(batch)
         for row in signals.measure(self.model, batch).layers:
             is_wanted = row.has_kernel or self._selection is not None
             values = {

@@ -15,8 +15,8 @@ from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.augment import Augmentation, Compose, Policy, hooks, search_space
 from keras_hidden.training._shared import _base
-from keras_hidden.training._shared._base import ModelWrapper
 from keras_hidden.training._shared._controller import Controller
+from keras_hidden.training._shared._wrapper import ModelWrapper
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")

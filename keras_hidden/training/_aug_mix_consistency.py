@@ -9,7 +9,7 @@ from keras_hidden._core import checks
 from keras_hidden._core.model.losses import jensen_shannon
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.augment import Augmentation, AugMix, Trait, hooks
-from keras_hidden.training._shared._base import ModelWrapper
+from keras_hidden.training._shared._wrapper import ModelWrapper
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")

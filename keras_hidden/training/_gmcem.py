@@ -15,8 +15,8 @@ from keras_hidden._core.model.losses import example_losses
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.training._shared import _networks
-from keras_hidden.training._shared._base import ModelWrapper
 from keras_hidden.training._shared._networks import Discriminator, SideNetwork
+from keras_hidden.training._shared._wrapper import ModelWrapper
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")

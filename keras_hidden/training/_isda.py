@@ -16,7 +16,7 @@ from keras_hidden._core import checks, tensorflow_glue
 from keras_hidden._core.data.labels import class_ids
 from keras_hidden._core.model import activations, overrides, walk
 from keras_hidden._core.typing import Tensor
-from keras_hidden.training._shared._base import ModelWrapper
+from keras_hidden.training._shared._wrapper import ModelWrapper
 
 _ACTIVATIONS = ("linear", "softmax", "log_softmax", "sigmoid")
 

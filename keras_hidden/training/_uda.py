@@ -25,8 +25,8 @@ from keras_hidden.augment import (
     search_space,
 )
 from keras_hidden.text import TextAugmenter
-from keras_hidden.training._shared._base import ModelWrapper
 from keras_hidden.training._shared._empty import require_examples
+from keras_hidden.training._shared._wrapper import ModelWrapper
 
 LABELED, UNLABELED, AUGMENTED = "labeled", "unlabeled", "augmented"
 _ANNEALINGS: dict[str, Callable[[Tensor], Tensor]] = {

@@ -14,7 +14,7 @@ from keras_hidden._core.model.losses import example_losses
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.augment import Augmentation, Compose, MixUp, hooks, search_space
 from keras_hidden.training._shared import _base
-from keras_hidden.training._shared._base import ModelWrapper
+from keras_hidden.training._shared._wrapper import ModelWrapper
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
