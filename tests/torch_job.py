@@ -38,6 +38,15 @@ assert history.history["regularized"] == [1, 0]
 assert kh.uncertainty.mc_predict(model, x, 2, verbose=0).variance.any()
 folded = kh.retrofit.fold(model)
 assert ops.max(abs(folded(x) - model(x))) < 1e-4
+inputs = keras.Input((3, 4))
+block = keras.Model(inputs, layers.MultiHeadAttention(1, 2)(inputs, inputs))
+edited = kh.retrofit.wrap(block, kh.layers.WeightNormalization)
+edited = kh.retrofit.add_dropout(edited, 0.5, layers="query", verbose=0)
+assert ops.max(abs(edited(x) - block(x))) < 1e-4
+edited.compile("sgd", "mse")
+before = edited.get_weights()
+edited.train_on_batch(x, x)
+assert (edited.get_weights()[0] != before[0]).any()
 images = np.random.default_rng(0).integers(0, 256, (4, 8, 8, 3), "uint8")
 recipe = kh.augment.Compose(
     [kh.augment.PolicyOp("TranslateX", 0), kh.augment.RandAugment(1, ops=["Invert"])]

@@ -11,7 +11,20 @@ from keras_hidden._core.model import overrides
 from keras_hidden._core.typing import Layer, Tensor
 
 
-class WrapsKernels(keras.layers.Wrapper):
+class StandsIn(keras.layers.Wrapper):
+    """Takes the place of its `layer` in classes that may read that one's attributes."""
+
+    def _own_attribute(self, name: str) -> Any:
+        """For a `__getattr__`. On PyTorch, the base's is what finds the sublayers."""
+        base: Any = keras.layers.Wrapper
+        return getattr(base, "__getattr__", base.__getattribute__)(self, name)
+
+    def _is_forwarded(self, name: str) -> bool:
+        is_own = name == "layer" or hasattr(type(self), name) or name in vars(self)
+        return not (is_own or name.startswith("_")) and hasattr(self, "layer")
+
+
+class WrapsKernels(StandsIn):
     """Runs its `layer` with kernels computed from the stored ones."""
 
 

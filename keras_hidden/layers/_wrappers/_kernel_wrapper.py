@@ -50,13 +50,12 @@ class KernelWrapper(Configured, WrapsKernels):
         self.supports_masking = True
 
     def _is_forwarded(self, name: str) -> bool:
-        is_own = hasattr(type(self), name) or name in (*vars(self), *self._ARGUMENTS)
-        return not (is_own or name.startswith("_")) and "layer" in vars(self)
+        return super()._is_forwarded(name) and name not in self._ARGUMENTS
 
     def __getattr__(self, name: str) -> Any:
         # `dir` lists none of these, so Keras neither tracks nor saves them twice.
-        if name.startswith("_") or not self._is_forwarded(name):
-            return super().__getattribute__(name)
+        if not self._is_forwarded(name):
+            return self._own_attribute(name)
         value = getattr(unwrap(self), name)
         if name in _BYPASSES:
             raise AttributeError(

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import keras
 
+from keras_hidden._core.model.layer_kinds import StandsIn
 from keras_hidden._core.typing import Layer, Shape, Tensor
 
 
@@ -24,7 +25,7 @@ class Insertion(NamedTuple):
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
-class Surrounded(keras.layers.Wrapper):
+class Surrounded(StandsIn):
     """Runs `before`, `layer` and `after`. Further arguments go to `layer`."""
 
     def __init__(
@@ -40,9 +41,9 @@ class Surrounded(keras.layers.Wrapper):
 
     def __getattr__(self, name: str) -> Any:
         # The class that holds it may read the layer's settings, such as `units`.
-        if name.startswith("_") or "layer" not in vars(self):
-            return super().__getattribute__(name)
-        return getattr(self.layer, name)
+        if self._is_forwarded(name) and name not in ("before", "after"):
+            return getattr(self.layer, name)
+        return self._own_attribute(name)
 
     def build(self, input_shape: Shape) -> None:
         for part in [*self.before, self.layer]:
