@@ -9,6 +9,7 @@ from keras_hidden._core import checks
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.augment._engine import Augmentation, Trait, _inputs
+from keras_hidden.augment._engine._element import UNAUGMENTED as UNAUGMENTED
 from keras_hidden.augment._layers._compose import Compose
 
 

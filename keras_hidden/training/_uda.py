@@ -300,11 +300,11 @@ def _pairs(examples: tf.data.Dataset, augment: Any) -> tf.data.Dataset:
     if not is_layer or hooks.has_trait(augment, Trait.MIXES_EXAMPLES):
         rule = "a `kh.augment` layer that mixes no examples, or a `kh.text` augmenter"
         raise checks.invalid("augment", rule, augment)
-    pairs = augment.stream(examples.map(lambda u: {"images": u, "clean": u}))
+    pairs = augment.stream(examples.map(lambda u: {"images": u, hooks.UNAUGMENTED: u}))
 
     # As in validation: a crop becomes a centre crop.
     @tensorflow_glue.without_autograph
     def unpack(pair: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
-        return pair["images"], augment(pair["clean"], training=False)
+        return pair["images"], augment(pair[hooks.UNAUGMENTED], training=False)
 
     return pairs.map(unpack)

@@ -105,6 +105,7 @@ def test_then_reaches_all_three_inputs_after_augment_with_draws_of_their_own():
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("error:.*moves the images")
 def test_the_default_stream_pairs_each_image_with_its_augmentation():
     x, y = squares(300)
     stream = UDA(classifier()).stream((x[:8], y[:8]), (x, y), batch_size=4, seed=0)

@@ -21,6 +21,8 @@ from keras_hidden.augment._engine._roles import (
     having,
 )
 
+# The key of an image's untouched copy, which other packages send along with it.
+UNAUGMENTED = "keras_hidden unaugmented"
 _KERAS_KEYS = {
     "images": IMAGES,
     "labels": LABELS,
@@ -102,9 +104,9 @@ def warn_of_unmoved_parts(fields: Fields, batch_rank: int, mover: str) -> None:
         )
         for path, part in parts:
             dtype = ranges.dtype_name(getattr(part, "dtype", "float32"))
-            if dtype.startswith(("str", "bytes", "object")):
-                continue
             place = key.removeprefix("keep ") + "".join(f"[{one!r}]" for one in path)
+            if dtype.startswith(("str", "bytes", "object")) or UNAUGMENTED in place:
+                continue
             shape = nested_shape(part) if isinstance(part, list) else shape_of(part)
             sides = [side for side in shape[batch_rank:] if side != 1]
             is_named = _SPATIAL_NAME.search(place.rpartition("[")[2])
