@@ -181,6 +181,14 @@ class ChannelNormalization(Configured, keras.layers.Layer):
         return input_shape
 
 
+def never_zero(share: Tensor) -> Tensor:
+    """A learned share, with a 0 moved by too little to show in any result.
+
+    LiteRT's converter turns a product with constant zeros into an empty tensor.
+    """
+    return share + 1e-30
+
+
 def _broadcast_mask(mask: Tensor, values: Tensor, axis: int) -> Tensor:
     """Gives a mask the shape of the values, with one channel."""
     positions = tuple(size for i, size in enumerate(values.shape) if i != axis)

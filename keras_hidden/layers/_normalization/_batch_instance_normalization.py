@@ -8,6 +8,7 @@ from keras_hidden.layers._normalization._base import (
     BatchStatistics,
     NormalizationInput,
     Normalized,
+    never_zero,
 )
 
 
@@ -59,7 +60,8 @@ class BatchInstanceNormalization(BatchStatistics):
         instances = batch.moments(per_example=True)
         gap, variance = self._across_examples(batch, instances, training)
         rho = batch.per_channel(self.rho)
-        batch_slope = rho * self._inverse_stddev(variance)
-        slope = batch_slope + (1 - rho) * self._inverse_stddev(instances.variance)
+        batch_slope = never_zero(rho) * self._inverse_stddev(variance)
+        instance_slope = never_zero(1 - rho) * self._inverse_stddev(instances.variance)
+        slope = batch_slope + instance_slope
         offset = gap * batch_slope - instances.shift * slope
         return Normalized(instances.residual, slope, offset)

@@ -12,6 +12,7 @@ from keras_hidden.layers._normalization._base import (
     ChannelNormalization,
     NormalizationInput,
     Normalized,
+    never_zero,
 )
 
 
@@ -66,7 +67,7 @@ class GraphNorm(ChannelNormalization):
         else:
             batch = self._batch(inputs, mask, axis)
             graphs = batch.moments(per_example=True)
-        kept = (1 - batch.per_channel(self.alpha)) * graphs.mean
+        kept = never_zero(1 - batch.per_channel(self.alpha)) * graphs.mean
         slope = self._inverse_stddev(graphs.variance + ops.square(kept))
         offset = (kept - graphs.shift) * slope
         return self._finish(batch, Normalized(graphs.residual, slope, offset))

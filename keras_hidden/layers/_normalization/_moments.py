@@ -43,7 +43,8 @@ def within(
     residual = values - pivot
     # XLA turns division by a constant into a product, and then repeats the whole
     # gradient of the statistics for every value. It stores a true quotient once.
-    divisor = divisor + 0.0 * pivot
+    # This maximum changes no value, and unlike `+ 0 * pivot` it exports to LiteRT.
+    divisor = ops.maximum(divisor, -ops.abs(pivot))
     shift = average(residual, divisor)
     square = average(ops.square(residual), divisor)
     variance = ops.maximum(square - ops.square(shift), 0.0)

@@ -192,7 +192,9 @@ class FixupBlock(Configured, layers.Layer):
         if isinstance(layer, layers.Dense) or all(x.shape):
             return layer(x)
         batch, *sides = ops.shape(x)
-        shape = [batch, *(-(-side // layer.strides[0]) for side in sides)]
+        # Exported to ONNX, a negative quotient would be rounded up.
+        stride = layer.strides[0]
+        shape = [batch, *((side + stride - 1) // stride for side in sides)]
         shape[self._channel_axis] = layer.filters
         return ops.reshape(layer(x), shape)
 
