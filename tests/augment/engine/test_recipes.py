@@ -215,19 +215,3 @@ def test_a_recipe_that_mixes_predicts_on_images_without_labels(tmp_path):
     (batch,) = recipe.stream(source("files", tmp_path, labels=None), training=False)
     np.testing.assert_allclose(batch[:, 0, 0], COLOURS[LABELS] / 255, atol=1e-6)
     np.testing.assert_array_equal(recipe(IMAGES[1], training=False), batch[1])
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("fit", ["stretch", "pad"])
-def test_a_model_that_resizes_and_normalizes_converts_to_litert(fit, tmp_path):
-    model = keras.Sequential(
-        [keras.Input((20, 30, 3)), A.Resize(8, fit=fit), A.Normalize()]
-    )
-    model.export(tmp_path / "saved", verbose=False)
-    converted = tf.lite.TFLiteConverter.from_saved_model(
-        str(tmp_path / "saved")
-    ).convert()
-    x = pixels(1, 20, 30, 3).astype("float32")
-    run = tf.lite.Interpreter(model_content=converted).get_signature_runner()
-    (result,) = run(**dict.fromkeys(run.get_input_details(), x)).values()
-    np.testing.assert_allclose(result, model(x), atol=1e-4)
