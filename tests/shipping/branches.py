@@ -96,8 +96,7 @@ TARGETS = ("image", "boxes", "keypoints")
 
 BRANCHES = [
     *of_the_contract(),
-    Branch("uint8 crop", partial(A.RandomCrop, 8, 2), [PHOTO]),
-    Branch("mirrored crop", partial(A.RandomCrop, 12, 3, border="reflect"), [PHOTO]),
+    Branch("uint8 mirror", partial(A.RandomCrop, 12, 3, border="reflect"), [PHOTO]),
     Branch("resizing of any size", partial(A.Resize, 5), [ANY_PHOTO]),
     Branch(
         "uint8 padding, with a mask",

@@ -41,6 +41,8 @@ def export(parts, folder, formats, counts):
         {name: x for part in parts for name, x in part.inputs.items()},
         {name: y for part in parts for name, y in part.outputs.items()},
     )
+    # One batch takes less time than tracing this model.
+    model.compile(run_eagerly=True)
     for count in counts:
         x = {name: feed.batch(count) for p in parts for name, feed in p.feeds.items()}
         np.savez(folder / f"inputs-{count}", **x)
