@@ -57,10 +57,10 @@ def track(layer: Layer, part: Layer) -> None:
 
 
 def copy_records(original: Layer, layer: Layer) -> None:
-    """Has a layer that has all its state pass as constructed and built like another."""
+    """Has a layer with all its state pass as made, built and called like another."""
     vars(layer)["_auto_config"] = original._auto_config
     layer._build_shapes_dict = original._build_shapes_dict
-    layer.built = original.built
+    layer.built, layer._called = original.built, original._called
 
 
 @contextlib.contextmanager

@@ -21,7 +21,7 @@ from keras_hidden._core.model.layer_kinds import DropRate, unwrap
 from keras_hidden._core.typing import Layer
 from keras_hidden.layers import ScheduledDropout
 from keras_hidden.regularizers import TiedModel
-from keras_hidden.retrofit import _normalization, _selection
+from keras_hidden.retrofit import _idle, _normalization, _selection
 
 _ATTENTION = (stock.MultiHeadAttention, stock.GroupQueryAttention)
 _RECURRENT = (stock.RNN, stock.Bidirectional)
@@ -171,6 +171,7 @@ def add_dropout(
             dtype=layer.dtype_policy,
         )
         insertions[id(layer)] = Insertion(before=[new])
+    _idle.warn_if_never_training(model, chosen)
     result = copying.copy(model, insertions=insertions)
     if verbose:
         print(f"Dropout in front of {_selection.listed(chosen)}")
@@ -183,7 +184,15 @@ def _wants_normalization(step: flow.Step) -> bool:
         later = later.readers[0]
         if _is_normalization(later.layer):
             return False
-    return not _is_head(step)
+    # Projections of one input, such as a VAE's mean and log-variance, are no features.
+    siblings = {x for source in step.sources for x in source.readers}
+    is_projection = _is_projection(step) and sum(map(_is_projection, siblings)) > 1
+    return not (is_projection or _is_head(step))
+
+
+def _is_projection(step: flow.Step) -> bool:
+    core = _core_of(step.layer)
+    return isinstance(core, stock.Dense) and activations.own(core) == activations.LINEAR
 
 
 def _without_activation(layer: Layer) -> Swap:
@@ -245,6 +254,8 @@ def add_normalization(
             activated.append(core)
         insertions[id(layer)] = Insertion(after=after)
         by_class.setdefault(type(after[0]).__name__, []).append(layer)
+    if any(layer_kinds.uses_batch_statistics(x.after[0]) for x in insertions.values()):
+        _idle.warn_if_never_training(model, chosen)
     result = copying.copy(model, activated, _without_activation, insertions=insertions)
     if verbose:
         for name, places in by_class.items():

@@ -16,7 +16,7 @@ from keras_hidden.layers import (
     StochasticDepth,
     with_scheduled_dropout,
 )
-from keras_hidden.retrofit import _attention, _selection
+from keras_hidden.retrofit import _attention, _idle, _selection
 
 _SPATIAL = (stock.SpatialDropout1D, stock.SpatialDropout2D, stock.SpatialDropout3D)
 _ATTENTION = (stock.MultiHeadAttention, stock.GroupQueryAttention)
@@ -110,4 +110,5 @@ def replace_dropout(
     chosen = _selection.choose(
         model, where, fits, "stock dropout", resists=_drops_otherwise
     )
+    _idle.warn_if_never_training(model, chosen)
     return copying.copy(model, chosen, lambda layer: Swap.like(new[id(layer)]))

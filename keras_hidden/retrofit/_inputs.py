@@ -1,5 +1,6 @@
 """Standardizes what a model's first layers receive."""
 
+import warnings
 from typing import Any
 
 import keras
@@ -58,7 +59,7 @@ def normalize_inputs(
     """
     where = _selection.either(layers, where)
     _selection.check(model)
-    selected = set(map(id, walk.select(model, where, "where")))
+    selected = set(map(id, walk.select(model, where)))
     candidates = {
         id(member): (member, part)
         for member in _members(model)
@@ -77,7 +78,7 @@ def normalize_inputs(
         if where is None and not member.trainable:
             raise ValueError(
                 f"The first layer, {member.name!r}, is frozen, and needs its inputs as "
-                "they were in its own training. To go on anyway, name it in `where`."
+                "they were in its own training. To go on anyway, name it in `layers=`."
             )
         values = as_array(tree.flatten(visit.inputs)[0]).astype("float64")
         is_first = getattr(part, "data_format", None) == "channels_first"
@@ -96,8 +97,16 @@ def normalize_inputs(
     with probe.Draft():
         probe.run(model, inputs, members, record_statistics)
     if not fronts:
-        place = "`model`" if where is None else f"`{where=}`"
+        place = _selection.place_of(where)
         raise ValueError(f"There is no layer with a kernel in {place}.")
+    count = sum(array.dtype.kind == "f" for array in tree.flatten(inputs))
+    if where is None and count > 1:
+        (name,) = (candidates[key][0].name for key in fronts)
+        warnings.warn(
+            f"The model has {count} inputs of floats, and only what {name!r} receives "
+            "is standardized. Name the first layer of each branch in `layers=`.",
+            stacklevel=2,
+        )
     insertions = {
         key: copying.Insertion([front], is_shared=True) for key, front in fronts.items()
     }

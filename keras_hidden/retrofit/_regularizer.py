@@ -10,7 +10,7 @@ from keras_hidden._core.model import copying, parts, walk
 from keras_hidden._core.model.copying import Swap, fresh
 from keras_hidden._core.model.layer_kinds import unwrap
 from keras_hidden._core.typing import Layer, Tensor
-from keras_hidden.retrofit import _selection
+from keras_hidden.retrofit import _idle, _selection
 
 _KERNELS = ("kernel", "recurrent", "depthwise", "pointwise")
 
@@ -114,4 +114,5 @@ def add_regularizer(
     }
     reached = found._replace(chosen=found.chosen + found.missed, missed=[])
     _selection.report(reached, where, "layer with a kernel")
+    _idle.warn_if_penalties_are_ignored(model)
     return copying.copy(model, found.chosen, penalized, penalties=penalties)

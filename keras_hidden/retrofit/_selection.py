@@ -63,6 +63,10 @@ def own_matrices(layer: Layer) -> list[keras.Variable]:
     ]
 
 
+def place_of(where: walk.Selection) -> str:
+    return "`model`" if where is None else f"`layers={where!r}`"
+
+
 def listed(layers: list[Layer]) -> str:
     """Their names, or their paths if layers in different blocks share a name."""
     names = [layer.name for layer in layers]
@@ -98,7 +102,7 @@ def find(
         is_closed: Whether nothing in a layer can be changed.
     """
     check(model)
-    selected = set(map(id, walk.select(model, where, "where")))
+    selected = set(map(id, walk.select(model, where)))
     chosen, missed, frozen, seen = [], [], [], set()
     waiting = [(model, False)]
     while waiting:
@@ -131,7 +135,7 @@ def choose(
 ) -> list[Layer]:
     """What `find` finds, after a `report` that calls such a layer `wanted`."""
     found = find(model, where, fits, **options)
-    report(found, where, wanted)
+    report(found, None if where is model else where, wanted)
     return found.chosen
 
 
@@ -140,12 +144,12 @@ def report(found: Found, where: walk.Selection, wanted: str) -> None:
     chosen, missed, frozen = found
     named = f"The layers {listed(missed)} are out of reach: change them in their class."
     if not chosen:
-        place = "`model`" if where is None else f"`{where=}`"
+        place = place_of(where)
         message = f"There is no {wanted} to change in {place}."
         if missed:
             message += f" {named}"
         if frozen:
-            message += " Frozen layers count only if `where` names them."
+            message += " Frozen layers count only if `layers=` names them."
         raise ValueError(message)
     if missed:
         warnings.warn(f"Not every {wanted} was changed. {named}", stacklevel=4)

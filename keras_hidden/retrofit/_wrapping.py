@@ -9,8 +9,8 @@ from keras_hidden._core.model import copying, kernel_layout, walk
 from keras_hidden._core.model.copying import Swap
 from keras_hidden._core.model.layer_kinds import WrapsKernels, nest, unwrap
 from keras_hidden._core.typing import Layer
-from keras_hidden.layers import ContractivePenalty
-from keras_hidden.retrofit import _selection
+from keras_hidden.layers import ContractivePenalty, DropConnect, Shakeout
+from keras_hidden.retrofit import _idle, _selection
 
 
 def _works_on_kernel(layer: Layer) -> bool:
@@ -46,6 +46,9 @@ def wrap(
     """
     where = _selection.either(layers, where)
     rule = "a wrapper class of `kh.layers`, or a function that gives such a wrapper"
+    if wrapper is keras.layers.SpectralNormalization:
+        fix = "Use `kh.layers.SpectralNormalization`."
+        raise checks.invalid("wrapper", rule, wrapper, fix)
     if isinstance(wrapper, keras.Layer) or not callable(wrapper):
         raise checks.invalid("wrapper", rule, wrapper)
 
@@ -58,7 +61,7 @@ def wrap(
         if type(new) in map(type, nest(inner)):
             raise ValueError(
                 f"Layer {layer.name!r} has a {type(new).__name__} already. Leave it "
-                "out with `where`."
+                "out with `layers=`."
             )
         new.name = layer.name
         new.build(copying.input_shape(layer))
@@ -73,7 +76,11 @@ def wrap(
         resists=_selection.own_matrices,
         is_closed=_works_on_kernel,
     )
-    return copying.copy(model, chosen, wrapped)
+    result = copying.copy(model, chosen, wrapped)
+    noisy = (DropConnect, Shakeout)
+    if any(isinstance(layer, noisy) for layer in walk.all_layers(result)):
+        _idle.warn_if_never_training(model, chosen)
+    return result
 
 
 def fold(model: keras.Model) -> keras.Model:

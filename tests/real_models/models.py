@@ -24,8 +24,8 @@ WORDS = sorted({word for text in TEXTS for word in text.split()})
 
 def hub():
     """keras-hub. Version 0.32 imports two private names that Keras 3.16 has moved."""
-    from keras.src import backend
-    from keras.src.backend.common import masking
+    from keras.src import backend  # noqa: TID251
+    from keras.src.backend.common import masking  # noqa: TID251
 
     for name in ("get_keras_mask", "set_keras_mask"):
         vars(backend).setdefault(name, getattr(masking, name))
@@ -133,7 +133,7 @@ def retinanet():
 def convnext():
     """Keras's own, with stochastic depth. It normalizes the pixels in a layer."""
     # The public builders have 28 million weights or more.
-    from keras.src.applications.convnext import ConvNeXt
+    from keras.src.applications.convnext import ConvNeXt  # noqa: TID251
 
     model = ConvNeXt(
         depths=[1, 1, 2, 1],

@@ -111,6 +111,8 @@ def test_pretrained_distilbert_is_penalized_and_scheduled_throughout(distilbert)
 def test_a_text_task_reloads_in_a_new_process_with_its_vocabulary(tmp_path):
     model, x, _ = models.small_distilbert()
     new = retrofit.wrap(retrofit.replace_dropout(model), kh.layers.WeightNormalization)
+    with pytest.raises(ValueError, match="A preset cannot hold"):
+        new.save_to_preset(tmp_path / "preset")
     new.save(tmp_path / "model.keras")
     script = f"""
 import keras, numpy as np, keras_hidden

@@ -165,6 +165,17 @@ def test_a_convolution_loses_whole_channels_and_a_seed_repeats_them():
 
 
 def test_each_network_of_a_gan_is_traced_on_its_own():
-    new = retrofit.add_dropout(tutorials.gan(), 0.3, verbose=0)
+    with pytest.warns(UserWarning, match="does not seem to pass `training=True`"):
+        new = retrofit.add_dropout(tutorials.gan(), 0.3, verbose=0)
     assert [x.name for x in new.critic.layers] == ["hidden", "score_dropout", "score"]
     assert len(new.generator.layers) == 3
+
+
+def test_a_vaes_mean_and_log_variance_get_no_normalization():
+    inputs = keras.Input((6,))
+    x = layers.Dense(8, "relu", name="encoder")(inputs)
+    z = layers.Dense(2)(x) + ops.exp(layers.Dense(2)(x))
+    x = layers.Dense(8, "relu", name="decoder")(z)
+    model = keras.Model(inputs, layers.Dense(6)(x))
+    new = retrofit.add_normalization(model, "layer", verbose=0)
+    assert places(new, "_norm") == ["decoder", "encoder"]

@@ -200,7 +200,7 @@ def test_a_call_that_can_change_nothing_says_why():
         (lambda: retrofit.replace_dropout(model), "no stock dropout"),
         (
             lambda: retrofit.replace_dropout(model, where="blok"),
-            "`where`.*mean 'block'",
+            "`layers`.*mean 'block'",
         ),
         (
             lambda: retrofit.replace_dropout(tangled().get_layer("base")),

@@ -136,11 +136,21 @@ class MaskReader(Layer):
         return masks[0] if masks else None
 
 
+def _check_callable(model: Layer) -> None:
+    if type(model).call is keras.Model.call:
+        inner = [x.name for x in model.layers if isinstance(x, keras.Model)]
+        raise TypeError(
+            f"`model` must have a `call` method, and {type(model).__name__} has none. "
+            f"Give it one, or pass a model that it holds: {inner}."
+        )
+
+
 def build(model: Layer, inputs: Any) -> None:
     """Creates the weights of a model that has not been called yet.
 
     Here and in `run`, a task's `inputs` must have passed its preprocessor.
     """
+    _check_callable(model)
     if all(layer.built for layer in walk.all_layers(model)):
         return
     strategy = getattr(model, "distribute_strategy", None)
@@ -167,6 +177,7 @@ def run(
     statistics, as it will in training: in all layers, or in those of `by_batch`. Call
     this within a `Draft`, which keeps the moving statistics as they are.
     """
+    _check_callable(model)
     everything = walk.all_layers(model)
     traversal = _Traversal(layers, visitor, every_call)
     with contextlib.ExitStack() as stack:

@@ -153,7 +153,9 @@ class Cell(Steps):
         """
         if not isinstance(layer, cls._layer_class) or not layer.built:
             rule = f"a built {cls._layer_class.__name__} layer"
-            fix = "Build it first. Of a wrapper, pass what its `fold()` returns."
+            fix = "Of a wrapper, pass what its `fold()` returns."
+            if isinstance(layer, cls._layer_class):
+                fix = "Build it first."
             raise checks.invalid("layer", rule, layer, fix)
         source, names = layer.cell, ["dropout", "recurrent_dropout"]
         names += ["activation", "recurrent_activation"]

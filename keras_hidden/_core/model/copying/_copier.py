@@ -220,6 +220,8 @@ def copy(
     copier = _Copier(swaps, possible, penalties or {})
     result = copier.bare(model)
     build_like(model, result)
+    if isinstance(model, keras.Model) and result.built:
+        compat.copy_records(model, result)  # Exports ask whether it has been called.
     copier.finish()
     wanted = {*map(id, chosen), *insertions}
     if missed := wanted - (copier.copies.keys() - tied):

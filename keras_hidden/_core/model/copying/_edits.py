@@ -150,6 +150,13 @@ def _serialized_class(kind: type) -> dict[str, Any]:
     return {key: entry[key] for key in ("module", "class_name", "registered_name")}
 
 
+def _refuse_preset(task: Layer, *args: Any, **kwargs: Any) -> None:
+    raise ValueError(
+        f"A preset cannot hold the retrofitted layers of {task.name!r}. Use "
+        '`model.save("model.keras")`.'
+    )
+
+
 @functools.cache
 def _edited_class(kind: Any) -> type:
     # Keras fills in the constructor's arguments only if this looks like its own method.
@@ -166,6 +173,8 @@ def _edited_class(kind: Any) -> type:
         "get_config": get_config,
         "from_config": Retrofitted.from_config,
     }
+    if hasattr(kind, "save_to_preset") and hasattr(kind, "preprocess_samples"):
+        members["save_to_preset"] = _refuse_preset
     edited = _register(type(kind)(kind.__name__, (kind,), members))
     # The subclass keeps that name for saving, and the name goes back to the loader.
     _register(Retrofitted)
