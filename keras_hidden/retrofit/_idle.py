@@ -36,7 +36,7 @@ def _never_mentions(model: keras.Model, method: str, words: set[str]) -> bool:
     """Whether a method of the user's lacks these, as do the methods that it uses."""
     if not (parts.is_foreign(model) and tasks.has_own(model, method)):
         return False
-    seen, waiting = set(), [method]
+    seen, waiting = set[str](), [method]
     while waiting:
         function = inspect.unwrap(getattr(type(model), waiting.pop()))
         if not inspect.isfunction(function):
