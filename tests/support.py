@@ -16,6 +16,9 @@ def python(
     *arguments, cwd=ROOT, executable=sys.executable, timeout=None, **environment
 ):
     """Runs a new interpreter, and returns what it printed."""
+    if environment.get("KERAS_BACKEND") == "jax":
+        # These tests spend their time compiling, and run each graph a few times.
+        environment.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
     result = subprocess.run(
         [executable, *map(str, arguments)],
         cwd=cwd,

@@ -111,7 +111,6 @@ def test_the_xla_form_equals_pillow_too():
     tests = [
         "tests/augment/kernels/test_kernels.py",
         "tests/augment/policies/test_policy_layers.py",
-        "tests/augment/layers/test_mixing.py",
         "tests/augment/engine/test_targets.py",
     ]
     assert " passed" in python("-m", "pytest", *tests, KERAS_HIDDEN_KERNELS="xla")

@@ -206,7 +206,8 @@ def check_layers(only: list[str] | None) -> list[str]:
     print("| Layer | Share of the tolerance | Seconds |\n|---|--:|--:|")
     for make, inputs in CASES:
         start, layer = time.perf_counter(), make()
-        missing.discard(name := type(layer).__name__)
+        is_cell = type(layer) is layers.RNN
+        missing.discard(name := type(layer.cell if is_cell else layer).__name__)
         if only and name not in only:
             continue
         try:

@@ -168,7 +168,7 @@ def add_dropout(
             data_format=getattr(core, "data_format", None),
             seed=None if seed is None else seeds.make_key("added dropout", seed, index),
             name=_free_name(model, f"{layer.name}_dropout"),
-            dtype=layer.dtype_policy,
+            dtype=copying.float_policy(layer),
         )
         insertions[id(layer)] = Insertion(before=[new])
     _idle.warn_if_never_training(model, chosen)
@@ -234,7 +234,7 @@ def add_normalization(
     insertions, activated = {}, []
     by_class: dict[str, list[Layer]] = {}
     for layer in chosen:
-        core, dtype = _core_of(layer), layer.dtype_policy
+        core, dtype = _core_of(layer), copying.float_policy(layer)
         shape = layer.compute_output_shape(copying.input_shape(layer))
         is_first = getattr(core, "data_format", None) == "channels_first"
         options = {

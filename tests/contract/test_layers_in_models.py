@@ -101,7 +101,9 @@ def test_3_5_exported_model_predicts_the_same_at_any_batch_size(family, tmp_path
 def test_8_replicas_keep_equal_weights_and_draw_apart(family, strategy):
     with strategy.scope():
         model = model_of(family)
-        fit(model, family)
+        # Augmentations have nothing to learn, and take long to trace for two replicas.
+        if not all(case.export.startswith("augment.") for case in FAMILIES[family]):
+            fit(model, family)
     for weight in model.weights:
         np.testing.assert_array_equal(
             *strategy.experimental_local_results(weight.value)

@@ -33,12 +33,14 @@ def run(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("problem", ["vanishing_signal", "slow_learning"])
+@pytest.mark.long
 def test_a_net_that_is_stuck_near_chance_comes_to_read_most_digits(run, problem):
     before, after = run(problem, np.arange(7000) % 1400)
     assert before[0] < 35 and after[0] > 70
 
 
 @pytest.mark.parametrize("problem", ["overfitting", "overconfident"])
+@pytest.mark.long
 def test_a_net_that_learns_noise_by_heart_gets_a_lower_test_loss(run, problem):
     before, after = run(problem, np.arange(700), noise=120, epochs=25)
     assert after[1] < 0.95 * before[1] and after[0] > before[0] - 5

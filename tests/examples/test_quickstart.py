@@ -93,6 +93,7 @@ def test_it_prints_both_accuracies_and_saves_the_picture(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_seed_repeats_the_run_with_the_techniques():
     data, test = load(None)
     runs = [quickstart.train(data, test, 50, 0, True)["loss"] for _ in range(4)]

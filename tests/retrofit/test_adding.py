@@ -179,3 +179,11 @@ def test_a_vaes_mean_and_log_variance_get_no_normalization():
     model = keras.Model(inputs, layers.Dense(6)(x))
     new = retrofit.add_normalization(model, "layer", verbose=0)
     assert places(new, "_norm") == ["decoder", "encoder"]
+
+
+def test_layers_go_around_a_quantized_one_inside_a_class():
+    model, x = actor_critic(), normal(4, 5)
+    model.quantize("int8")
+    new = retrofit.add_dropout(model, 0.5, verbose=0)
+    np.testing.assert_allclose(new(x)[1], model(x)[1], atol=1e-6)
+    assert np.isfinite(retrofit.add_normalization(model, "layer")(x)[1]).all()

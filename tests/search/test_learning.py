@@ -40,6 +40,7 @@ def plotted(result):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_controller_comes_to_propose_invert(has_signal, trainings):
     result = kh.search.auto_augment(build_model, DATA, trials=80, epochs=5, **OPTIONS)
     assert (
@@ -113,6 +114,7 @@ def test_fast_auto_augment_follows_its_metric_when_the_other_disagrees(monkeypat
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_population_breeds_a_schedule_that_inverts(has_signal, tmp_path, trainings):
     options = {"trials": 8, "epochs": 41, "interval": 4, "directory": tmp_path}
     result = kh.search.population_based_augment(build_model, DATA, **options, **OPTIONS)

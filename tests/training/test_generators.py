@@ -206,6 +206,7 @@ def test_cycle_gans_four_networks_each_descend_their_loss():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_cycle_gan_learns_a_tint_and_keeps_the_content():
     grey, gan = X.repeat(3, 3), CycleGAN(learning_rate=2e-3)
     red = (squares(50, seed=1)[0] * [1, 0.4, 0.4]).astype("uint8")

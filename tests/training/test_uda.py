@@ -119,6 +119,7 @@ def test_the_default_stream_pairs_each_image_with_its_augmentation():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("weight", [3.0, 0.0])
+@pytest.mark.long
 def test_unlabeled_moons_beat_the_labeled_only_baseline(weight):
     x, y = make_moons(896, noise=0.05, random_state=0)
     labeled = (
@@ -140,6 +141,7 @@ def test_unlabeled_moons_beat_the_labeled_only_baseline(weight):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("weight", [1.0, 0.0])
+@pytest.mark.long
 def test_text_labels_spread_to_words_that_only_unlabeled_texts_have(weight):
     new = [f"good{i}" for i in range(10)], [f"bad{i}" for i in range(10)]
     unlabeled = [f"{word[:-1]} {word}" for word in np.ravel(new)] * 20

@@ -126,6 +126,10 @@ class ScheduledGRU(_ScheduledLayer, layers.GRU):
 class ScheduledSimpleRNN(_ScheduledLayer, layers.SimpleRNN):
     """Keras's `SimpleRNN` with movable rates."""
 
+    def get_config(self) -> dict[str, Any]:
+        # Keras 3.15 leaves the seed out.
+        return {**super().get_config(), "seed": self.cell.seed}
+
 
 @_register
 class ScheduledConvLSTM1D(_ScheduledLayer, layers.ConvLSTM1D):

@@ -10,6 +10,7 @@ from keras_hidden._core.model.copying._copier import Swap, copy
 from keras_hidden._core.model.copying._edits import is_edited
 from keras_hidden._core.model.copying._remaking import (
     custom_objects,
+    float_policy,
     fresh,
     input_shape,
     settings,
@@ -21,6 +22,7 @@ __all__ = [
     "Swap",
     "copy",
     "custom_objects",
+    "float_policy",
     "fresh",
     "input_shape",
     "is_edited",

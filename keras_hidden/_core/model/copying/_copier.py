@@ -67,6 +67,7 @@ class _Copier:
         if id(layer) not in self._surrounded:
             before, after, _ = self._insertions[id(layer)]
             options = _remaking.settings(layer)
+            options["dtype"] = _remaking.float_policy(layer)
             build_like(layer, self.bare(layer))
             new = Surrounded(self.bare(layer), before, after, **options)
             new.build(_remaking.input_shape(layer))

@@ -31,6 +31,12 @@ def input_shape(layer: Layer) -> Any:
     return tree.lists_to_tuples(shape)
 
 
+def float_policy(layer: Layer) -> Any:
+    """The dtype policy for a new layer beside this one, which may be quantized."""
+    policy = layer.dtype_policy
+    return policy.name.rpartition("_from_")[2] if layer.quantization_mode else policy
+
+
 def settings(layer: Layer) -> dict[str, Any]:
     """What a layer that takes this one's place keeps."""
     return {
