@@ -11,6 +11,8 @@ from tests.contract import cases, kinds
 from tests.support import assert_same_arrays, op_types, traced
 
 each = cases.each(kinds.LayerCase)
+# The run on JAX takes the quick tests, and has no other graph than XLA's.
+SLOW_ON_TENSORFLOW = [pytest.mark.slow] * (keras.backend.backend() == "tensorflow")
 
 
 def model_of(case, shape=None, **options):
@@ -36,7 +38,9 @@ def test_1_matches_an_independent_reference(case):
 
 
 @each
-@pytest.mark.parametrize("xla", [False, True], ids=["graph", "xla"])
+@pytest.mark.parametrize(
+    "xla", [False, pytest.param(True, marks=SLOW_ON_TENSORFLOW)], ids=["graph", "xla"]
+)
 def test_2_5_traced_for_unknown_sizes_equals_eager(case, xla):
     shape = [None if i in case.free_axes else n for i, n in enumerate(case.shape)]
     larger = tuple(n + 3 * (i in case.free_axes) for i, n in enumerate(case.shape))
@@ -65,7 +69,9 @@ def test_3_config_survives_json(case):
 
 
 @each
-@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
+@pytest.mark.parametrize(
+    "policy", ["mixed_float16", pytest.param("mixed_bfloat16", marks=pytest.mark.slow)]
+)
 def test_4_mixed_precision_stays_finite_with_float32_state(case, policy):
     model, x = model_of(case, dtype=policy), case.batch()
     for training in (True, False):
