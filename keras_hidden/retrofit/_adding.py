@@ -17,15 +17,19 @@ from keras_hidden._core.model import (
     walk,
 )
 from keras_hidden._core.model.copying import Insertion, Swap
-from keras_hidden._core.model.layer_kinds import DropRate, unwrap
+from keras_hidden._core.model.layer_kinds import (
+    MULTI_HEAD,
+    STOCK_DROPOUT,
+    DropRate,
+    unwrap,
+)
 from keras_hidden._core.typing import Layer
 from keras_hidden.layers import ScheduledDropout
 from keras_hidden.regularizers import TiedModel
 from keras_hidden.retrofit import _idle, _normalization, _selection
 
-_ATTENTION = (stock.MultiHeadAttention, stock.GroupQueryAttention)
 _RECURRENT = (stock.RNN, stock.Bidirectional)
-_DROPOUT = (stock.Dropout, stock.GaussianDropout, stock.AlphaDropout, DropRate)
+_DROPOUT = (*STOCK_DROPOUT, DropRate)
 
 
 def _core_of(layer: Any) -> Any:
@@ -44,7 +48,7 @@ def _has_kernel(layer: Any) -> bool:
     kinds = (*kernel_layout.WITH_KERNELS, *_RECURRENT, TiedModel)
     # Attention counts as one layer, whoever wrote it.
     is_attention = type(layer).__name__.endswith("Attention") and bool(parts.of(layer))
-    is_whole = is_attention or isinstance(_core_of(layer), (*kinds, *_ATTENTION))
+    is_whole = is_attention or isinstance(_core_of(layer), (*kinds, *MULTI_HEAD))
     return is_whole or activations.has_matrix(layer)
 
 

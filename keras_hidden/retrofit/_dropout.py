@@ -9,7 +9,7 @@ from keras import layers as stock
 from keras_hidden._core import checks
 from keras_hidden._core.model import branch_dropping, copying, parts, walk
 from keras_hidden._core.model.copying import Swap
-from keras_hidden._core.model.layer_kinds import DropRate
+from keras_hidden._core.model.layer_kinds import MULTI_HEAD, STOCK_DROPOUT, DropRate
 from keras_hidden._core.typing import Layer
 from keras_hidden.layers import (
     ScheduledDropout,
@@ -19,8 +19,6 @@ from keras_hidden.layers import (
 from keras_hidden.retrofit import _attention, _idle, _selection
 
 _SPATIAL = (stock.SpatialDropout1D, stock.SpatialDropout2D, stock.SpatialDropout3D)
-_ATTENTION = (stock.MultiHeadAttention, stock.GroupQueryAttention)
-_OTHER_FORMS = (stock.Dropout, stock.GaussianDropout, stock.AlphaDropout)
 
 
 def _plain(old: stock.Dropout) -> Layer:
@@ -55,9 +53,9 @@ def _scheduled(old: Layer) -> Layer | None:
 
 def _drops_otherwise(layer: Layer) -> bool:
     """Whether it drops at a fixed rate, or is a user's layer that may."""
-    if isinstance(layer, (DropRate, *_ATTENTION)):
+    if isinstance(layer, (DropRate, *MULTI_HEAD)):
         return False
-    if isinstance(layer, _OTHER_FORMS):
+    if isinstance(layer, STOCK_DROPOUT):
         return bool(layer.rate)
     if (rate := branch_dropping.declared_depth_rate(layer)) is not None:
         return bool(rate)
@@ -98,7 +96,7 @@ def replace_dropout(
     _selection.check(model)
     # Attention never calls a dropout layer whose rate is 0.
     idle = [
-        x for x in walk.all_layers(model) if isinstance(x, _ATTENTION) and not x.dropout
+        x for x in walk.all_layers(model) if isinstance(x, MULTI_HEAD) and not x.dropout
     ]
     unused = {id(part) for layer in idle for part in walk.all_layers(layer)}
     new: dict[int, Layer | None] = {}

@@ -22,10 +22,9 @@ from keras_hidden._core.model import (
     parts,
     walk,
 )
-from keras_hidden._core.model.layer_kinds import DropRate
+from keras_hidden._core.model.layer_kinds import STOCK_DROPOUT, DropRate
 from keras_hidden._core.typing import Layer, Tensor
 
-_PLAIN = (stock.Dropout, stock.GaussianDropout, stock.AlphaDropout)
 # Multi-head attention holds a `Dropout`. `LSTM` and `GRU` drop by themselves on
 # cuDNN, and all other recurrent layers leave it to their cells.
 _FUSED = (stock.Attention, stock.LSTM, stock.GRU)
@@ -88,7 +87,7 @@ class Switch:
             for layer in self.layers:
                 if isinstance(layer, DropRate) and id(layer) in active:
                     stack.enter_context(layer_kinds.dropping(layer))
-                if _takes_training(layer) or isinstance(layer, _PLAIN):
+                if _takes_training(layer) or isinstance(layer, STOCK_DROPOUT):
                     function = functools.partial(run, layer)
                     stack.enter_context(overrides.intercepted(layer, function))
             yield waiting
@@ -115,7 +114,7 @@ def _rates(layer: Layer) -> list[float]:
     """Empty for a layer that is no kind of dropout."""
     if isinstance(layer, DropRate):
         return [float(layer.current_rate.numpy())]
-    if isinstance(layer, _PLAIN):
+    if isinstance(layer, STOCK_DROPOUT):
         return [layer.rate]
     if (rate := branch_dropping.declared_depth_rate(layer)) is not None:
         return [rate]
@@ -128,7 +127,7 @@ def _rates(layer: Layer) -> list[float]:
 def _is_plain(layer: Layer) -> bool:
     """Whether it is another package's layer that does nothing but drop."""
     is_depth = branch_dropping.declared_depth_rate(layer) is not None
-    return is_depth or isinstance(layer, _PLAIN)
+    return is_depth or isinstance(layer, STOCK_DROPOUT)
 
 
 def _is_stock_cell(layer: Layer) -> bool:

@@ -1,4 +1,4 @@
-"""The kinds of our layers and models that other packages must recognize."""
+"""The kinds of layers and models that several packages must recognize."""
 
 from typing import Any
 
@@ -9,6 +9,14 @@ from keras import ops
 from keras_hidden._core import checks
 from keras_hidden._core.model import overrides
 from keras_hidden._core.typing import Layer, Tensor
+
+# Keras's own.
+STOCK_DROPOUT = (
+    keras.layers.Dropout,
+    keras.layers.GaussianDropout,
+    keras.layers.AlphaDropout,
+)
+MULTI_HEAD = (keras.layers.MultiHeadAttention, keras.layers.GroupQueryAttention)
 
 
 class StandsIn(keras.layers.Wrapper):
