@@ -10,6 +10,7 @@ from keras import layers  # noqa: E402
 
 import keras_hidden as kh  # noqa: E402
 
+keras.utils.set_random_seed(0)
 random = np.random.default_rng(0)
 x = random.integers(0, 256, (16, 8, 8, 3)).astype("float32")
 y = np.arange(16) % 2
@@ -34,8 +35,9 @@ model = keras.Sequential(
 optimizer = keras.optimizers.AdamW()
 model.compile(optimizer, "sparse_categorical_crossentropy")
 
-kh.prefit.reinitialize(model, verbose=0)
 kh.prefit.data_dependent(model, x, verbose=0)
+# LSUV keeps the biases, so it needs those of a new model.
+kh.prefit.reinitialize(model, verbose=0)
 kh.prefit.batch_statistics(model, x, verbose=0)
 callbacks = [
     kh.callbacks.LSUV(x, verbose=0),
