@@ -148,6 +148,11 @@ def compiled_loss(model: Any) -> dict[str, Any]:
     return {"loss": model.loss, "_compile_loss": model._compile_loss}
 
 
+def compile_arguments(model: Any) -> dict[str, Any]:
+    """The objects that `compile` got. `get_compile_config` gives only their configs."""
+    return model._compile_config.config
+
+
 def is_rematerialized(layer: Layer) -> bool:
     return layer._remat_mode is not None
 

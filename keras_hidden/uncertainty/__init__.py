@@ -1,6 +1,7 @@
 """Monte Carlo prediction, ensembles, and measures of their uncertainty."""
 
 from keras_hidden.uncertainty._bagging import OutOfBag, bagging
+from keras_hidden.uncertainty._calibrate import calibrate
 from keras_hidden.uncertainty._ensemble import Ensemble
 from keras_hidden.uncertainty._mc import mc_predict
 from keras_hidden.uncertainty._metrics import (
@@ -22,6 +23,7 @@ __all__ = [
     "Prediction",
     "RiskCoverage",
     "bagging",
+    "calibrate",
     "calibration_error",
     "mc_predict",
     "negative_log_likelihood",

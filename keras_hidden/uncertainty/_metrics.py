@@ -79,7 +79,7 @@ def score(y_true: Any, prediction: Any) -> Scored:
     _check_finite(mean, *disagreement.values())
     disagreement = {name: values.ravel() for name, values in disagreement.items()}
     if kind == "regression":
-        loss = (_shaped_like(mean, y) - mean) ** 2
+        loss = (shaped_like(mean, y) - mean) ** 2
         return Scored(loss.shape, loss.ravel(), None, disagreement)
     right, surprise = (_score_softmax if kind == "softmax" else _score_sigmoid)(y, mean)
     confidence = mean.max(-1) if kind == "softmax" else np.maximum(mean, 1 - mean)
@@ -117,18 +117,39 @@ def _probabilities(prediction: Any, y: np.ndarray) -> tuple[str, np.ndarray]:
     )
 
 
-def _shaped_like(mean: np.ndarray, y: np.ndarray) -> np.ndarray:
+def shaped_like(mean: np.ndarray, y: np.ndarray, name: str = "y_true") -> np.ndarray:
     """Labels in the shape of `mean`. Only a last axis of size 1 may differ."""
     if y.shape not in (mean.shape, (*mean.shape, 1)) and (*y.shape, 1) != mean.shape:
-        raise _mismatch(y, str(mean.shape))
+        raise _mismatch(y, str(mean.shape), name)
     return y.reshape(mean.shape).astype("float64")
 
 
-def _mismatch(y: np.ndarray, expected: str) -> ValueError:
+def _mismatch(y: np.ndarray, expected: str, name: str = "y_true") -> ValueError:
     return ValueError(
-        f"`y_true` must have the shape {expected}, to match the prediction. "
+        f"`{name}` must have the shape {expected}, to match the prediction. "
         f"Received: shape={y.shape}"
     )
+
+
+def spread_weights(name: str, weights: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """A float64 weight for each decision, from one per example or per position."""
+    if weights is None:
+        return np.ones(shape)
+    values = as_array(weights)
+    if (
+        values.dtype.kind not in "biuf"
+        or not (np.isfinite(values) & (values >= 0)).all()
+    ):
+        raise checks.invalid(name, "finite numbers of at least 0, not NaN", weights)
+    while values.ndim > 1 and values.shape[-1] == 1:
+        values = values[..., 0]
+    if values.shape != shape[: max(values.ndim, 1)]:
+        raise ValueError(
+            f"`{name}` must have the shape {shape}, or its first axes alone. "
+            f"Received: shape={np.shape(weights)}"
+        )
+    values = values.reshape(values.shape + (1,) * (len(shape) - values.ndim))
+    return np.broadcast_to(values.astype("float64"), shape)
 
 
 def _log(p: np.ndarray) -> np.ndarray:
@@ -136,7 +157,7 @@ def _log(p: np.ndarray) -> np.ndarray:
 
 
 def _score_sigmoid(y: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    y = _shaped_like(p, y)
+    y = shaped_like(p, y)
     if not model_outputs.are_probabilities(y, "sigmoid"):
         raise checks.invalid("y_true", "from 0 to 1 for a sigmoid", np.unique(y))
     return np.where(p > 0.5, y, 1 - y), -y * _log(p) - (1 - y) * _log(1 - p)

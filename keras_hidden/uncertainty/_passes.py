@@ -24,6 +24,20 @@ _VALUES, _FEWEST, _MOST = 2**20, 8, 256
 _MOST_FOR_TASKS = 32
 
 
+def _fixed_size(models: Sequence[Layer]) -> int | None:
+    return next(filter(None, map(walk.declared_batch_size, models)), None)
+
+
+def checked_batch_size(batch_size: int | None, models: Sequence[Layer]) -> int | None:
+    if batch_size is None:
+        return None
+    batch_size, fixed = checks.batch_size(batch_size), _fixed_size(models)
+    if fixed not in (None, batch_size):
+        rule = f"{fixed}, the size that the model was built for, or None"
+        raise checks.invalid("batch_size", rule, batch_size)
+    return batch_size
+
+
 class _Batches:
     """One pass through the inputs in `data`, in order.
 
@@ -45,12 +59,7 @@ class _Batches:
     ) -> None:
         self._models, self._has_task = models, any(map(tasks.is_task, models))
         self._preprocess = tasks.OnArrays(tasks.preprocess_for_each, models)
-        fixed = next(filter(None, map(walk.declared_batch_size, models)), None)
-        if batch_size is not None:
-            batch_size = checks.batch_size(batch_size)
-            if fixed not in (None, batch_size):
-                rule = f"{fixed}, the size that the model was built for, or None"
-                raise checks.invalid("batch_size", rule, batch_size)
+        fixed, batch_size = _fixed_size(models), checked_batch_size(batch_size, models)
         data.require_end()
         batches = data.inputs()
         first = next(batches)
@@ -152,7 +161,7 @@ def summarize(
                         kind = own[index].result
                         moments.append(RunningMoments(kind, values.shape, keep))
                     moments[index].add(values)
-        _warn_of_nan(inputs[0])
+        warn_of_nan(inputs[0])
         if samples and not parts:
             _check_randomness(runners, varies)
         parts.append([part.result() for part in moments])
@@ -163,7 +172,7 @@ def summarize(
     return tree.pack_sequence_as(firsts[0], list(map(join, zip(*parts, strict=True))))
 
 
-def _warn_of_nan(inputs: Any) -> None:
+def warn_of_nan(inputs: Any) -> None:
     """The outputs are finite here, which is right only if the model imputes."""
     if any(x.dtype.kind == "f" and np.isnan(x).any() for x in tree.flatten(inputs)):
         warnings.warn(

@@ -314,6 +314,12 @@ def test_compiled_loss_is_all_that_compute_loss_reads():
     assert model.compute_loss(None, ops.zeros((1, 1)), ops.full((1, 1), 3.0)) == 3
 
 
+def test_compile_arguments_are_the_objects_that_were_given():
+    model, metric = keras.Sequential(), keras.metrics.AUC()
+    model.compile("sgd", "mse", metrics=[metric])
+    assert compat.compile_arguments(model)["metrics"][0] is metric
+
+
 def test_sources_read_once_stop_at_a_repeat():
     data = tf.data.Dataset.range(3)
     assert compat.sources_read_once(data.take(1)) == [data]

@@ -165,6 +165,9 @@ ON_TABLES = {
     "mc_predict": lambda data: (
         kh.uncertainty.mc_predict(net(), data, 2, 0, 8, verbose=0).mean
     ),
+    "calibrate": lambda data: (
+        kh.uncertainty.calibrate(net(), data, verbose=0).temperature
+    ),
     "predict_uncertainty": lambda data: (
         kh.uncertainty.Ensemble([net(), net()])
         .predict_uncertainty(data, verbose=0)

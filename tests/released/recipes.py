@@ -105,6 +105,16 @@ def joined():
     return ensemble, [x]
 
 
+def calibrated():
+    """A softmax and a sigmoid, with a temperature each."""
+    x = keras.Input((3,))
+    outputs = [layers.Dense(2, name)(x) for name in ("softmax", "sigmoid")]
+    model, x = unsettled(keras.Model(x, outputs)), normal(40, 3)
+    best = [np.array(y) > 0.5 for y in model(x)]
+    labels = [y ^ (np.arange(40) % 8 == 0)[:, None] for y in best]
+    return kh.uncertainty.calibrate(model, (x, labels), verbose=0), [x[:2]]
+
+
 def retrofitted():
     """Edits inside attention, and dropout that is added there."""
     inputs = keras.Input((5, 4))
@@ -151,5 +161,5 @@ def for_classes(wanted):
             yield name, functools.partial(wrapper, case.id)
     for family, chosen in families.items():
         yield family, functools.partial(side_by_side, chosen)
-    for recipe in (values, joined, scheduled, augmenters, retrofitted):
+    for recipe in (values, joined, scheduled, augmenters, retrofitted, calibrated):
         yield recipe.__name__, recipe

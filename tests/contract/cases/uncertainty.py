@@ -54,7 +54,24 @@ def bagged():
     return [out.draws.sum(1), out.scores["mean_squared_error"]]
 
 
+def calibrated(model=None, **options):
+    """It is 99% sure, and right three times in four."""
+    model = model or net(keras.layers.Activation("sigmoid"), shape=(1,))
+    x = np.full((4, 1), np.log(99))
+    return uncertainty.calibrate(model, (x, [1, 1, 1, 0]), verbose=0, **options)
+
+
 CASES = [
+    FunctionCase(
+        export="uncertainty.calibrate",
+        call=lambda: [round(calibrated().temperature, 3)],
+        reference=equals(round(np.log(99) / np.log(3), 3)),
+        refusals=[
+            (lambda: calibrated(outputs="regression"), "uncertainty.conformal"),
+            (lambda: calibrated(batch_size=0), "batch_size=0"),
+            (lambda: calibrated("model"), "must be a Keras model"),
+        ],
+    ),
     FunctionCase(
         export="uncertainty.mc_predict",
         call=lambda: [np.unique(values(net(keras.layers.Dropout(0.5)), X * 0 + 1))],
