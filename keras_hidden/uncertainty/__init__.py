@@ -1,7 +1,8 @@
-"""Monte Carlo prediction, ensembles, and measures of their uncertainty."""
+"""Monte Carlo prediction, ensembles, calibration, and measures of uncertainty."""
 
 from keras_hidden.uncertainty._bagging import OutOfBag, bagging
 from keras_hidden.uncertainty._calibrate import calibrate
+from keras_hidden.uncertainty._conformal import Conformal, conformal
 from keras_hidden.uncertainty._ensemble import Ensemble
 from keras_hidden.uncertainty._mc import mc_predict
 from keras_hidden.uncertainty._metrics import (
@@ -18,6 +19,7 @@ from keras_hidden.uncertainty._plots import (
 from keras_hidden.uncertainty._prediction import Prediction
 
 __all__ = [
+    "Conformal",
     "Ensemble",
     "OutOfBag",
     "Prediction",
@@ -25,6 +27,7 @@ __all__ = [
     "bagging",
     "calibrate",
     "calibration_error",
+    "conformal",
     "mc_predict",
     "negative_log_likelihood",
     "plot_calibration",

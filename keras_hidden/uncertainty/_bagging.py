@@ -23,7 +23,7 @@ from keras_hidden._core.data.source import (
 )
 from keras_hidden._core.model import model_outputs, tasks
 from keras_hidden._core.store import Store, fingerprint, repeatable
-from keras_hidden.uncertainty import _members, _metrics, _passes
+from keras_hidden.uncertainty import _members, _metrics, _passes, _scores
 from keras_hidden.uncertainty._ensemble import METHODS, Ensemble
 from keras_hidden.uncertainty._prediction import Prediction, RunningMoments
 from keras_hidden.uncertainty._runner import build
@@ -67,7 +67,7 @@ class OutOfBag:
     def scores(self) -> Any:
         """A dict of unweighted metrics; for several outputs, one in place of each."""
         pairs = map(tree.flatten, (self.labels, self.prediction))
-        return tree.pack_sequence_as(self.prediction, list(map(_scores, *pairs)))
+        return tree.pack_sequence_as(self.prediction, list(map(_summary, *pairs)))
 
     def __repr__(self) -> str:
         return f"<OutOfBag for {len(self.rows)} of {self.draws.shape[1]} examples>"
@@ -259,8 +259,8 @@ def _out_of_bag(
     return OutOfBag(rows, prediction, tree.pack_sequence_as(result, labels), draws)
 
 
-def _scores(y: np.ndarray, prediction: Prediction) -> dict[str, float]:
-    scored = _metrics.score(y, prediction)
+def _summary(y: np.ndarray, prediction: Prediction) -> dict[str, float]:
+    scored = _scores.score(y, prediction)
     if scored.is_regression:
         return {
             "mean_squared_error": float(scored.loss.mean()),

@@ -34,9 +34,9 @@ from keras_hidden.uncertainty._calibrated import (
     logits_of,
 )
 from keras_hidden.uncertainty._ensemble import Ensemble
-from keras_hidden.uncertainty._metrics import spread_weights
 from keras_hidden.uncertainty._passes import checked_batch_size, warn_of_nan
 from keras_hidden.uncertainty._runner import Runner, build
+from keras_hidden.uncertainty._scores import spread_weights
 from keras_hidden.uncertainty._temperature import Decisions
 
 

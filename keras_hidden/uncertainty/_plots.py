@@ -7,7 +7,7 @@ import numpy as np
 
 from keras_hidden._core import checks, plots
 from keras_hidden.uncertainty import _metrics
-from keras_hidden.uncertainty._metrics import Scored, score
+from keras_hidden.uncertainty._scores import Scored, score
 
 _LABELS = {
     "entropy": "Entropy (nats)",
@@ -17,11 +17,11 @@ _LABELS = {
 }
 
 
-def _each(y_true: Any, prediction: Any) -> dict[str, Scored]:
+def _each(y_true: Any, prediction: Any, weights: Any) -> dict[str, Scored]:
     named = prediction if isinstance(prediction, Mapping) else {"Model": prediction}
     if not named:
         raise checks.invalid("prediction", "one, or a dict of them by name", prediction)
-    return {name: score(y_true, value) for name, value in named.items()}
+    return {name: score(y_true, value, weights) for name, value in named.items()}
 
 
 def plot_calibration(
@@ -30,6 +30,7 @@ def plot_calibration(
     *,
     bins: int = 15,
     noise_variance: float = 0.0,
+    sample_weight: Any = None,
     ax: plots.Axes | None = None,
 ) -> plots.Axes:
     """Draws the reliability diagram behind `calibration_error`.
@@ -42,6 +43,7 @@ def plot_calibration(
         prediction: As for `calibration_error`, or a dict of several by name.
         bins: The number of bins.
         noise_variance: For regression, the targets' own variance.
+        sample_weight: A weight for each example, or for each of its positions.
         ax: Where to draw. By default a new figure.
 
     Returns:
@@ -51,7 +53,7 @@ def plot_calibration(
         >>> kh.uncertainty.plot_calibration([1, 0], [0.9, 0.6]).get_xlabel()
         'Confidence'
     """
-    scores = _each(y_true, prediction)
+    scores = _each(y_true, prediction, sample_weight)
     tables = {
         name: _metrics.reliability(scored, bins, noise_variance)
         for name, scored in scores.items()
@@ -72,7 +74,12 @@ def plot_calibration(
 
 
 def plot_risk_coverage(
-    y_true: Any, prediction: Any, *, by: Any = None, ax: plots.Axes | None = None
+    y_true: Any,
+    prediction: Any,
+    *,
+    by: Any = None,
+    sample_weight: Any = None,
+    ax: plots.Axes | None = None,
 ) -> plots.Axes:
     """Draws the curve of `risk_coverage`.
 
@@ -83,6 +90,7 @@ def plot_risk_coverage(
         y_true: The labels.
         prediction: As for `risk_coverage`, or a dict of several by name.
         by: The uncertainty to sort by, as for `risk_coverage`.
+        sample_weight: A weight for each example, or for each of its positions.
         ax: Where to draw. By default a new figure.
 
     Returns:
@@ -92,9 +100,9 @@ def plot_risk_coverage(
         >>> kh.uncertainty.plot_risk_coverage([1, 0], [0.9, 0.6]).get_ylabel()
         'Error rate among them'
     """
-    scores = _each(y_true, prediction)
+    scores = _each(y_true, prediction, sample_weight)
     curves = {
-        name: _metrics.curve(scored.loss, scored.uncertainty(by))
+        name: _metrics.curve(scored, scored.uncertainty(by))
         for name, scored in scores.items()
     }
     first = next(iter(scores.values()))
@@ -107,8 +115,8 @@ def plot_risk_coverage(
     )
     for name, curve in curves.items():
         ax.plot(curve.coverage, curve.risk, label=f"{name}: area {curve.area:.3g}")
-    best = _metrics.curve(first.loss, first.loss)
-    ax.axhline(first.loss.mean(), label="Random order", **plots.REFERENCE)
+    best = _metrics.curve(first, first.loss)
+    ax.axhline(first.mean(first.loss), label="Random order", **plots.REFERENCE)
     dotted = {**plots.REFERENCE, "linestyle": ":"}
     ax.plot(best.coverage, best.risk, label="Best order", **dotted)
     ax.set(xlim=(0, 1), ylim=(0, None))
@@ -122,6 +130,7 @@ def plot_uncertainty(
     *,
     by: Any = None,
     bins: int = 20,
+    sample_weight: Any = None,
     ax: plots.Axes | None = None,
 ) -> plots.Axes:
     """Draws histograms of the uncertainty of right and of wrong decisions.
@@ -134,6 +143,7 @@ def plot_uncertainty(
         prediction: A result of `mc_predict` or an ensemble, or probabilities.
         by: The uncertainty to show, as for `risk_coverage`.
         bins: The number of bars.
+        sample_weight: A weight for each example, or for each of its positions.
         ax: Where to draw. By default a new figure.
 
     Returns:
@@ -146,12 +156,14 @@ def plot_uncertainty(
     Reference:
         Mobiny, Nguyen, Moulik, Garg and Wu, 2019, https://arxiv.org/abs/1906.04569
     """
-    scored = score(y_true, prediction)
+    scored = score(y_true, prediction, sample_weight)
     values = scored.uncertainty(by)
     edges = np.histogram_bin_edges(values, checks.integer("bins", bins, 1, 10**4))
     names, limit = ("Right", "Wrong"), 0.5
     if scored.is_regression:
-        names, limit = ("Smaller errors", "Larger errors"), np.median(scored.loss)
+        names, order = ("Smaller errors", "Larger errors"), np.argsort(scored.loss)
+        below = np.cumsum(scored.weights[order])
+        limit = scored.loss[order][np.searchsorted(below, below[-1] / 2)]
     by = next(iter(scored.measures)) if by is None else by
     ax = plots.axes(
         ax,
@@ -159,9 +171,10 @@ def plot_uncertainty(
         xlabel=_LABELS[by] if isinstance(by, str) else "Uncertainty",
         ylabel="Share of the group",
     )
-    groups = values[scored.loss <= limit], values[scored.loss > limit]
+    groups = scored.loss <= limit, scored.loss > limit
     for name, group in zip(names, groups, strict=True):
-        shares = np.histogram(group, edges)[0] / max(group.size, 1)
-        ax.stairs(shares, edges, fill=True, alpha=0.55, label=f"{name} ({group.size})")
+        weights = scored.weights[group]
+        shares = np.histogram(values[group], edges, weights=weights / weights.sum())[0]
+        ax.stairs(shares, edges, fill=True, alpha=0.55, label=f"{name} ({group.sum()})")
     plots.legend(ax)
     return ax

@@ -9,7 +9,7 @@ import numpy as np
 from keras_hidden._core import checks
 from keras_hidden._core.data.labels import checked_ids
 from keras_hidden._core.model.model_outputs import Reading, are_probabilities
-from keras_hidden.uncertainty._metrics import shaped_like
+from keras_hidden.uncertainty._scores import shaped_like
 
 LOWEST, HIGHEST = 0.01, 1000.0
 # Past this many logits (256 MiB), a random share of the decisions is kept.

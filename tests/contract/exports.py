@@ -38,6 +38,7 @@ RETURNED = {
     "prefit.Row": "prefit.Report.__getitem__",
     "search.Result": "search.auto_augment",
     "search.Trial": "search.Result",
+    "uncertainty.Conformal": "uncertainty.conformal",
     "uncertainty.OutOfBag": "uncertainty.Ensemble",
     "uncertainty.Prediction": "uncertainty.mc_predict",
     "uncertainty.RiskCoverage": "uncertainty.risk_coverage",

@@ -76,6 +76,7 @@ RESULTS = {
     "prefit.Row": lambda: exports.call("prefit.reinitialize")[0],
     "search.Result": lambda: kh.search.Result(INVERT, (trial(),), "auto_augment"),
     "search.Trial": trial,
+    "uncertainty.Conformal": lambda: exports.call("uncertainty.conformal"),
     "uncertainty.OutOfBag": lambda: bagged().out_of_bag,
     "uncertainty.Prediction": lambda: exports.call("uncertainty.mc_predict"),
     "uncertainty.RiskCoverage": lambda: exports.call("uncertainty.risk_coverage"),

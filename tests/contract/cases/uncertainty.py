@@ -112,6 +112,12 @@ CASES = [
             (lambda: bag(validation_split=0.1), "validation_split=0.1"),
         ],
     ),
+    FunctionCase(
+        export="uncertainty.conformal",
+        call=lambda: [scored("conformal", coverage=0.6).sets([0.5, 0.7])],
+        reference=equals([[True, True], [False, True]]),
+        refusals=[(lambda: scored("conformal", coverage=90), "coverage=90")],
+    ),
     metric_case("calibration_error", float, 1.8 / 4, {"bins": 0}, "bins=0"),
     metric_case(
         "negative_log_likelihood",
