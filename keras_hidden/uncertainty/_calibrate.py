@@ -166,7 +166,7 @@ def _predictions(
                 build(model, batch.inputs)
                 shapes: Any = example_shapes(batch.inputs)
                 runner = Runner(_WithLogits(model), shapes, set())
-            yield batch, next(runner.passes(batch.inputs, size, 1, random))
+            yield batch, next(runner.passes([batch.inputs], size, random))
             warn_of_nan(batch.inputs)
             progress.update(done := done + 1, finalize=False)
     progress.target = done

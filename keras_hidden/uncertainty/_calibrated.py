@@ -38,7 +38,7 @@ def call_with_logits(
         for layer in walk.all_layers(model):
             if (activation := getattr(layer, "activation", None)) in _ACTIVATIONS:
                 recording = functools.partial(record, activation)
-                recording = functools.wraps(activation)(recording)
+                functools.update_wrapper(recording, activation)
                 stack.enter_context(overrides.replaced(layer, "activation", recording))
         outputs = model(inputs, training=training)
     return outputs, [

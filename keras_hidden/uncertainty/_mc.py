@@ -1,5 +1,6 @@
-"""Monte Carlo dropout."""
+"""Monte Carlo dropout, and test-time augmentation."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -7,6 +8,7 @@ import keras
 from keras_hidden._core import checks, seeds
 from keras_hidden._core.model import model_outputs, tasks, walk
 from keras_hidden.uncertainty import _passes
+from keras_hidden.uncertainty._augmenter import Augmenter
 from keras_hidden.uncertainty._ensemble import Ensemble
 from keras_hidden.uncertainty._prediction import Predictions
 
@@ -20,6 +22,7 @@ def mc_predict(
     outputs: model_outputs.Outputs = "auto",
     *,
     layers: walk.Selection = None,
+    augment: Callable[[Any], Any] | None = None,
     return_samples: bool = False,
     verbose: int = 1,
 ) -> Predictions:
@@ -50,7 +53,11 @@ def mc_predict(
             output. `"auto"` reads the last activation and the compiled loss.
         layers: Keeps dropout to these layers: a name, a layer, a class or a
             predicate, or a list of them. Layers of your own classes that are chosen
-            here run with `training=True`.
+            here run with `training=True`. With `augment`, `[]` turns dropout off.
+        augment: An augmentation layer, ours or Keras's, or a function of a batch of
+            inputs in NumPy. Each pass gets a new draw, before any preprocessor, and
+            the model needs no dropout. Outputs per pixel are put back in place after
+            flips and quarter turns; other moves are refused for them.
         return_samples: Whether to keep every pass, as `samples` of the result. Only
             then does memory grow with their number.
         verbose: 0 hides the progress bar.
@@ -61,8 +68,8 @@ def mc_predict(
         outputs, a list or dict of them.
 
     Raises:
-        ValueError: If nothing in the model is random, or the meaning of its outputs
-            cannot be told.
+        ValueError: If nothing is random, the meaning of the outputs cannot be told,
+            or `augment` mixes examples.
 
     Example:
         >>> model = keras.Sequential(
@@ -96,6 +103,7 @@ def mc_predict(
         key=seeds.make_key("mc_predict", checks.seed(seed)),
         root=model,
         layers=layers,
+        augmenter=None if augment is None else Augmenter(augment),
         return_samples=return_samples,
         verbose=verbose,
     )

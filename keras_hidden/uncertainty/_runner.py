@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import keras
@@ -94,15 +94,18 @@ class Runner:
         return [x for x in self.switch.on if id(x) in self._compiled.unreached]
 
     def passes(
-        self, inputs: Any, size: int, count: int, rng: np.random.Generator
+        self, batches: Iterable[Any], size: int, rng: np.random.Generator
     ) -> Iterator[Any]:
-        """The outputs of `count` passes over a batch of at most `size` examples."""
-        rows = length(inputs)
-        tensors = tree.map_structure(lambda x: as_tensor(_padded(x, size)), inputs)
+        """The outputs of a pass over each version of one batch, of at most `size`."""
         weights = [weight.value for weight in self._weights]
         start = [ops.convert_to_tensor(state.value) for state in self._states]
-        function = None
-        for index in range(count):
+        function = latest = None
+        for index, inputs in enumerate(batches):
+            if inputs is not latest:
+                tensors = tree.map_structure(
+                    lambda x: as_tensor(_padded(x, size)), inputs
+                )
+                function, latest = None, inputs
             seeds = rng.integers(2**30, size=(len(self._seeds) + 1, 2), dtype="int32")
             # Each pass takes a stateful layer through the batches by itself.
             arguments = (tensors, seeds, weights, self._carried.get(index, start))
@@ -110,7 +113,8 @@ class Runner:
             outputs, states = function(*arguments)
             if states:
                 self._carried[index] = states
-            yield tree.map_structure(lambda y: _rows_of(y, size, rows), outputs)
+            cut = functools.partial(_rows_of, size=size, rows=length(inputs))
+            yield tree.map_structure(cut, outputs)
 
     def _function(self, arguments: tuple[Any, ...]) -> Callable:
         counter = None
