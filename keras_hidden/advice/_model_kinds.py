@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import layers, tree
 
-from keras_hidden._core.model import layer_kinds, tasks, walk
+from keras_hidden._core.model import kernel_layout, layer_kinds, tasks, walk
 
 # A transformer may have a few convolutions, and a convolutional net some attention.
 _CONVOLUTIONS_PER_ATTENTION = 3
@@ -73,7 +73,7 @@ def data_kind(model: keras.Layer) -> str | None:
     reads_steps = is_recurrent or 1 in widths
     if max(ranks, default=0) >= 4:
         return "images"
-    if takes_strings(model) or _embeds_tokens(parts, shapes, reads_steps):
+    if _takes_strings(model) or _embeds_tokens(parts, shapes, reads_steps):
         return "text"
     # The model gives flat or grey images their axes, or has not been built.
     if widths & {2, 3}:
@@ -86,12 +86,31 @@ def data_kind(model: keras.Layer) -> str | None:
     return "table" if shapes else None
 
 
-def takes_strings(model: keras.Layer) -> bool:
+def _takes_strings(model: keras.Layer) -> bool:
     """Whether the model, or its preprocessor, cuts texts into tokens."""
     for task in tasks.tasks_in(model):
         if getattr(getattr(task, "preprocessor", None), "tokenizer", None) is not None:
             return True
     return any(isinstance(x, layers.TextVectorization) for x in walk.all_layers(model))
+
+
+def has_dropout(model: keras.Layer) -> bool:
+    kinds = (*layer_kinds.STOCK_DROPOUT, layer_kinds.DropRate)
+    return any(isinstance(x, kinds) and x.rate > 0 for x in walk.all_layers(model))
+
+
+def has_room_for_dropout(model: keras.Layer) -> bool:
+    """Whether it has no dropout yet, and a trainable layer after a hidden one."""
+    kinds = kernel_layout.WITH_KERNELS
+    kernels = [layer for layer in walk.all_layers(model) if isinstance(layer, kinds)]
+    learns = any(isinstance(x, kernel_layout.LINEAR) and x.trainable for x in kernels)
+    return len(kernels) > 1 and learns and not has_dropout(model)
+
+
+def single_input_shape(model: keras.Layer) -> tuple[int | None, ...] | None:
+    """With the batch axis; `None` if the model has several inputs, or does not say."""
+    shapes = _input_shapes(model)
+    return shapes[0] if len(shapes) == 1 else None
 
 
 def _embeds_tokens(parts: list[Any], shapes: list[Any], reads_steps: bool) -> bool:
