@@ -6,9 +6,9 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras import losses, tree
+from keras import tree
 
-from keras_hidden._core import checks, compat
+from keras_hidden._core import checks
 from keras_hidden._core.arrays import as_array, as_tensor, as_tensors
 from keras_hidden._core.data import sampling
 from keras_hidden._core.data.source import (
@@ -19,15 +19,14 @@ from keras_hidden._core.data.source import (
     rows_of,
 )
 from keras_hidden._core.model import (
-    copying,
     model_outputs,
-    overrides,
     probe,
     tasks,
     walk,
 )
 from keras_hidden._core.model.losses import describe_loss
 from keras_hidden._core.model.model_outputs import Path, Reading, pick
+from keras_hidden.uncertainty import _copies
 from keras_hidden.uncertainty._calibrated import (
     CalibratedModel,
     call_with_logits,
@@ -88,6 +87,9 @@ def calibrate(
     _check_model(model)
     outputs, verbose = model_outputs.check(outputs), checks.verbose(verbose)
     batch_size = checked_batch_size(batch_size, [model])
+    if isinstance(model, Ensemble | CalibratedModel) and outputs != "auto":
+        fix = "An ensemble or a calibrated model knows what it puts out."
+        raise checks.invalid("outputs", "left out", outputs, fix)
     inner, floor = model, 0.0
     if isinstance(model, CalibratedModel):
         inner, floor = model.model, model.floor
@@ -107,11 +109,11 @@ def calibrate(
 
     kinds = tree.pack_sequence_as(result, [one.reading.kind for one in found])
     axes = [one.reading.axis for one in found]
-    calibrated = CalibratedModel(_copy(inner), kinds, axes, floor)
+    calibrated = CalibratedModel(_copies.copy(inner), kinds, axes, floor)
     for scaler, one in zip(calibrated._scalers, found, strict=True):
         if one.reading.kind != "regression":
             scaler.temperature.assign(one.temperature())
-    _compile(calibrated, model, found, result)
+    _copies.compile_like(calibrated, model, found, result)
     with probe.Draft():  # `save` and `export` ask for a model that has been called.
         probe.run(calibrated, first.inputs, by_batch=())
     return calibrated
@@ -180,9 +182,6 @@ def _start(
     if isinstance(model, CalibratedModel):
         readings = [Reading(scaler.kind, scaler.axis) for scaler in model._scalers]
     else:
-        if isinstance(model, Ensemble) and outputs != "auto":
-            fix = "Give it to the `Ensemble`."
-            raise checks.invalid("outputs", "left out for an ensemble", outputs, fix)
         readings = model_outputs.read([model], [result], outputs, False)[0]
     if all(reading.kind == "regression" for reading in readings):
         raise ValueError(
@@ -221,8 +220,9 @@ def _add(
             "same with weights, or batches of those. One of several outputs is left as "
             'it is if `outputs` calls it "regression".'
         )
-    for row in output:  # Its checks work in float64, which a whole batch may not fit.
-        reading.array(row[None], False)
+    # This checks the values in float64, in which a whole batch may not fit.
+    for rows in np.array_split(output, min(len(output), 1 + output.size // 2**20)):
+        reading.array(rows, False)
     logits = logits_of(as_tensor(output), as_tensors(extras), reading.kind, floor)
     logits = np.moveaxis(as_array(logits), reading.axis, -1)
     shape = logits.shape[:-1] if reading.result == "softmax" else logits.shape
@@ -230,72 +230,3 @@ def _add(
     decisions.add(
         logits, labels, weights * spread_weights("mask", extras.get("mask"), shape)
     )
-
-
-def _copy(model: keras.Model) -> keras.Model:
-    """Of how it was compiled, it keeps the loss, which tells what it puts out."""
-    if isinstance(model, Ensemble):
-        members = list(map(_copy, model.members))
-        return Ensemble(members, method=model.method, outputs=model._kinds)
-    with overrides.replaced(model, "compiled", False):
-        copy = copying.copy(model)
-    if (loss := getattr(model, "loss", None)) is not None:
-        keras.Model.compile(copy, "sgd", loss)
-    return copy
-
-
-def _compile(
-    calibrated: CalibratedModel, model: keras.Model, found: list[Decisions], result: Any
-) -> None:
-    """As `model` is compiled, but for probabilities."""
-    paths = [path for path, _ in tree.flatten_with_path(result)]
-    new = [
-        _loss(one) or model_outputs.loss_of(model, index, path)
-        for index, (one, path) in enumerate(zip(found, paths, strict=True))
-    ]
-    given = compat.compile_arguments(model) if model.compiled else {}
-    has_logits = any(one.reading.kind.endswith("logits") for one in found)
-    metrics = tree.map_structure(
-        lambda metric: _new_metric(metric, has_logits),
-        {key: given.get(key) for key in ("metrics", "weighted_metrics")},
-    )
-    calibrated.compile(
-        _new_optimizer(model),
-        tree.pack_sequence_as(result, new),
-        given.get("loss_weights"),
-        jit_compile=model.jit_compile,
-        run_eagerly=model.run_eagerly,
-        **metrics,
-    )
-
-
-def _loss(decisions: Decisions) -> keras.Loss | None:
-    reading = decisions.reading
-    if reading.result != "softmax":
-        return losses.BinaryCrossentropy() if reading.result == "sigmoid" else None
-    if decisions.takes_ids:
-        return losses.SparseCategoricalCrossentropy(
-            ignore_class=decisions.ignore_class, axis=reading.axis
-        )
-    return losses.CategoricalCrossentropy(axis=reading.axis)
-
-
-def _new_metric(metric: Any, had_logits: bool) -> Any:
-    """One that means the same on probabilities. Names and functions stay."""
-    if not isinstance(metric, keras.Metric):
-        return metric
-    config = metric.get_config()
-    if config.get("from_logits"):
-        config["from_logits"] = False
-    for key in ("threshold", "thresholds") if had_logits else ():
-        if config.get(key) in (0, [0]):
-            config[key] = 0.5
-    return type(metric).from_config(config)
-
-
-def _new_optimizer(model: keras.Model) -> Any:
-    old = getattr(model, "optimizer", None)
-    if (old := getattr(old, "inner_optimizer", old)) is None:
-        return "adam"
-    schedules = copying.custom_objects([compat.learning_rate_source(old)])
-    return type(old).from_config(old.get_config(), schedules)

@@ -90,8 +90,10 @@ class _Temperature(keras.layers.Layer):
             is_yes = output > (0.5 if self.kind == "sigmoid" else 0)
             return ops.where(is_yes, ops.maximum(p, 0.5 + _STEP), ops.minimum(p, 0.5))
         p = ops.softmax(logits, self.axis)
-        best = ops.argmax(ops.cast(output, "float32"), self.axis)
-        is_best = ops.one_hot(best, p.shape[self.axis], self.axis, "float32") > 0
+        # The first of the largest. Keras's `argmax` cannot be exported to ONNX.
+        output = ops.cast(output, "float32")
+        is_top = output >= ops.max(output, self.axis, keepdims=True)
+        is_best = is_top & (ops.cumsum(ops.cast(is_top, "float32"), self.axis) < 2)
         top = ops.max(p, self.axis, keepdims=True)
         return ops.where(is_best, top, ops.minimum(p, top * (1 - 2 * _STEP)))
 

@@ -73,6 +73,8 @@ def test_12_only_the_store_writes_files(package):
     others = found(package, writes) - {("text/_cache.py", "sqlite3.connect")}
     others -= {one for one in others if re.match(r"self\._(store|records)\.", one[1])}
     others -= {("search/_records.py", "self.save_weights")}
+    # An override of Keras's method, which only fills in an argument.
+    others -= {("uncertainty/_calibrated.py", "super().export")}
     assert {one for one in others if not one[0].startswith("_core/store/")} == set()
 
 

@@ -17,6 +17,15 @@ def test_the_trec_example_reads_both_formats_and_plots(tmp_path, capsys):
 
 
 @pytest.mark.slow
+def test_the_calibration_example_keeps_the_accuracy_and_the_coverage(capsys):
+    main = runpy.run_path(ROOT / "examples/calibration.py")["main"]
+    main(["--epochs=1", "--samples=2", "--splits=20", "--seeds=1"])
+    rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines()[-5:]]
+    assert rows[0][1] == rows[-1][1]
+    assert float(rows[-1][4]) == pytest.approx(0.9, abs=0.03)
+
+
+@pytest.mark.slow
 def test_the_benchmark_counts_one_trace_and_one_compile(capsys):
     runpy.run_path(ROOT / "examples/benchmarks/uncertainty.py")["compare"]([5])
     ours, loop = (row.split(" | ") for row in capsys.readouterr().out.splitlines()[2:])

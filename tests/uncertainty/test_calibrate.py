@@ -9,6 +9,7 @@ from scipy import optimize, special
 
 import keras_hidden as kh
 from keras_hidden.uncertainty import _temperature
+from tests.real_models import models as real_models
 from tests.real_models import stand_ins
 from tests.uncertainty.models import Subclassed, mc, net, state
 
@@ -94,6 +95,31 @@ def test_it_reloads_and_exports(tmp_path):
     served = exported.serve(ids.astype("int32"))
     expected = special.softmax(Z / loaded.temperature, 1)
     np.testing.assert_allclose(served, expected, atol=1e-6)
+
+
+@pytest.mark.slow
+def test_it_runs_in_onnx(pair, tmp_path):
+    runtime = pytest.importorskip("onnxruntime")
+    pair[1].export(path := str(tmp_path / "model.onnx"), "onnx", verbose=False)
+    session = runtime.InferenceSession(path)
+    (served,) = session.run(None, {session.get_inputs()[0].name: Z})
+    expected = special.softmax(Z / pair[1].temperature, 1)
+    np.testing.assert_allclose(served, expected, atol=1e-6)
+
+
+def test_a_metric_and_a_schedule_need_no_config():
+    class Constant(keras.optimizers.schedules.LearningRateSchedule):
+        def __call__(self, step):
+            return 0.25
+
+    def total(y_true, y_pred):
+        return keras.ops.sum(y_pred, -1)
+
+    model, scores = head("softmax"), [total, metrics.MeanMetricWrapper(total, "again")]
+    model.compile(keras.optimizers.SGD(Constant()), metrics=scores, run_eagerly=True)
+    calibrated = calibrate(model)
+    assert calibrated.evaluate(Z, Y, 240, verbose=0)[1:] == pytest.approx([1, 1])
+    assert float(calibrated.optimizer.learning_rate) == 0.25
 
 
 def test_calibrating_again_replaces_the_temperature(pair):
@@ -260,3 +286,15 @@ def test_a_task_keeps_its_preprocessor():
 def test_bad_data_is_refused(pair, data, message):
     with pytest.raises(ValueError, match=message):
         calibrate(pair[0], data)
+
+
+@pytest.mark.slow
+def test_a_task_of_keras_hub_predicts_raw_images_after_reloading(tmp_path):
+    model, x, _ = real_models.vit()
+    logits = model.predict(x, verbose=0)
+    y = np.append(logits[1:].argmax(1), np.argsort(logits[0])[-2])
+    calibrate(model, (np.roll(x, -1, 0), y)).save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    assert loaded.temperature == best(np.roll(logits, -1, 0), y)
+    expected = special.softmax(logits / loaded.temperature, 1)
+    np.testing.assert_allclose(loaded.predict(x, verbose=0), expected, atol=1e-4)
