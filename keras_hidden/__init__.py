@@ -17,7 +17,7 @@ from keras_hidden import (
     training,
     uncertainty,
 )
-from keras_hidden.advice import diagnose, recommend
+from keras_hidden.advice import diagnose, find_learning_rate, recommend
 
 __version__ = "0.1.0"
 
@@ -26,6 +26,7 @@ __all__ = [
     "augment",
     "callbacks",
     "diagnose",
+    "find_learning_rate",
     "initializers",
     "layers",
     "losses",

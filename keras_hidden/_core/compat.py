@@ -178,6 +178,23 @@ def learning_rate_source(optimizer: keras.Optimizer) -> Any:
     return optimizer._learning_rate
 
 
+def optimizer_config(optimizer: keras.Optimizer) -> dict[str, Any]:
+    """Without its name and its learning rate, whose schedule may have no config."""
+    plain = object.__new__(type(optimizer))
+    vars(plain).update(vars(optimizer), _learning_rate=None)
+    config = plain.get_config()
+    return {k: v for k, v in config.items() if k not in ("name", "learning_rate")}
+
+
+def unknown_to_optimizer(model: keras.Model) -> list[keras.Variable]:
+    """The trainable weights that were frozen when the model's optimizer was built."""
+    optimizer = getattr(model, "optimizer", None)
+    if optimizer is None or not optimizer.built:
+        return []
+    known = set(map(id, optimizer._trainable_variables))
+    return [weight for weight in model.trainable_weights if id(weight) not in known]
+
+
 def weight_decay_exclusions(optimizer: keras.Optimizer) -> tuple[str | None, bool]:
     """The pattern of names that it spares, and whether it also spares a `var_list`."""
     blank = keras.optimizers.SGD()

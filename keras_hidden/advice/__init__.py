@@ -1,7 +1,16 @@
 """Finds what is wrong with a model, and what to do about it."""
 
 from keras_hidden.advice._diagnose import diagnose
+from keras_hidden.advice._range_test import RangeTest, find_learning_rate
 from keras_hidden.advice._recommend import Recommendation, recommend
 from keras_hidden.advice._report import Finding, Report
 
-__all__ = ["Finding", "Recommendation", "Report", "diagnose", "recommend"]
+__all__ = [
+    "Finding",
+    "RangeTest",
+    "Recommendation",
+    "Report",
+    "diagnose",
+    "find_learning_rate",
+    "recommend",
+]

@@ -1,41 +1,49 @@
 """Measures a model, and names its problems."""
 
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import keras
 
-from keras_hidden._core import checks
+from keras_hidden._core import checks as arguments
 from keras_hidden._core.data import sampling
 from keras_hidden._core.data.source import length
-from keras_hidden._core.model import signals, walk
-from keras_hidden.advice import _history_checks, _output_checks, _signal_checks
-from keras_hidden.advice._evidence import Data, Evidence
-from keras_hidden.advice._report import Report
+from keras_hidden._core.model import walk
+from keras_hidden.advice import _checks, _parts
+from keras_hidden.advice._checks import non_finite
+from keras_hidden.advice._data import Data, check_class_weight
+from keras_hidden.advice._evidence import Evidence
+from keras_hidden.advice._history import History
+from keras_hidden.advice._report import Finding, Report
 
-_MOST_PROBED = 256
+OwnCheck: TypeAlias = Callable[[Any, Any, Report], Finding | Iterable[Finding] | None]
 
 
-def _skipped(case: Evidence, curves: Any) -> list[str]:
-    has_loss = getattr(case.model, "loss", None) is not None
-    is_few = length(case.data.inputs) < _output_checks.FEWEST_PREDICTIONS
-    is_short = curves is None or len(curves[0]) < _history_checks.FEWEST_EPOCHS
-    lacks_classes, lacks_labels = case.class_masses is None, case.reading is None
-    lacks_validation = is_short or curves[1] is None
-    reasons = {
-        "unstable_loss needs a compiled model.": not has_loss,
-        "class_imbalance needs one class output and shuffled labels.": lacks_classes,
-        "overconfident needs one class output and 50 labels.": lacks_labels or is_few,
-        "slow_learning needs a `history` of 3 epochs.": is_short,
-        "overfitting and too_little_data need a validation history.": lacks_validation,
-    }
-    for row in _signal_checks.off_scale(case):
-        reason = (
-            f"unscaled_input cannot know what the frozen {row.name} expects. Its "
-            f"inputs have a size of {row.received and row.received.size:.3g}; see "
-            "that you call its `preprocess_input`."
+def _own_checks(value: Any) -> list[OwnCheck]:
+    found = list(value) if isinstance(value, list | tuple) else [value]
+    if value is not None and not all(map(callable, found)):
+        rule = "a list of functions of `(model, sample, report)`"
+        raise arguments.invalid("checks", rule, value)
+    return [] if value is None else found
+
+
+def _run_own(check: OwnCheck, model: keras.Model, data: Data, report: Report) -> None:
+    result: Any = check(model, data.sample[:2], report)
+    is_several = isinstance(result, Iterable) and not isinstance(result, str)
+    found = list(result) if is_several else [] if result is None else [result]
+    if not all(isinstance(one, Finding) for one in found):
+        name = getattr(check, "__name__", check)
+        raise TypeError(
+            "Each of `checks` must return a `kh.advice.Finding`, a list of them, or "
+            f"`None`. Received from {name!r}: {result!r}"
         )
-        reasons[reason] = not row.layer.trainable
-    return [reason for reason, holds in reasons.items() if holds]
+    report.findings.extend(found)
+
+
+def _has_trained(model: keras.Model, history: History) -> bool:
+    optimizers = (x for x in vars(model).values() if isinstance(x, keras.Optimizer))
+    has_stepped = any(int(optimizer.iterations.numpy()) for optimizer in optimizers)
+    return has_stepped or len(history.loss) > 0
 
 
 def diagnose(
@@ -43,52 +51,72 @@ def diagnose(
     data: Any,
     history: Any = None,
     *,
+    validation_data: Any = None,
+    class_weight: Mapping[int, float] | None = None,
     batch_size: int | None = None,
     samples: int | None = None,
+    checks: Sequence[OwnCheck] | None = None,
+    verbose: int = 1,
 ) -> Report:
     """Looks for what keeps a model from learning, and says how to mend each finding.
 
-    It changes no weight, statistic or seed. A model that has no weights yet is built.
+    It looks at the data, the loss, the layers, the learning rate and the curves. It
+    changes no weight, statistic or seed: trial steps are taken on a copy. A model that
+    has no weights yet is built.
 
     Args:
-        model: Any Keras model. If it is compiled, its loss is checked too.
-        data: In any form that `fit` takes, best with labels. Overconfidence shows on
-            held-out data only, and `too_little_data` counts what you pass here.
+        model: Any Keras model, best compiled. Of one without a `call` method, such as
+            a GAN or a VAE, the models in it are checked.
+        data: The training data, in any form that `fit` takes.
         history: What `fit` returned, or its `.history`.
+        validation_data: As for `fit`. Leaked rows and overconfidence show on it.
+        class_weight: As for `fit`.
         batch_size: The one that you train with. By default the dataset's, or for arrays
             32, as in `fit`.
-        samples: The examples to measure the layers on; by default 16 to 256, by size.
+        samples: The examples to measure the layers on; by default up to 256, by size.
+        checks: Your own: functions of `(model, sample, report)` that return a
+            `kh.advice.Finding`, a list of them, or `None`. `sample` is `(x, y)`, random
+            examples as NumPy arrays, and `report` has all that was found before.
+        verbose: 1 shows a progress bar, 0 does not.
 
     Returns:
         A report with `.findings`, `.layers`, `.table()` and `.plot()`, to be printed.
 
     Example:
         >>> model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
-        >>> report = kh.diagnose(model, np.array([[3000.0, 2], [5000.0, 4]]))
-        >>> [finding.problem for finding in report.findings]
+        >>> x = np.array([[3000.0, 2], [5000.0, 4]])
+        >>> [finding.problem for finding in kh.diagnose(model, x, verbose=0).findings]
         ['unscaled_input']
     """
     walk.check_model(model)
-    curves = None if history is None else _history_checks.read(history)
+    curves, own_checks = History.read(history), _own_checks(checks)
     if batch_size is not None:
-        batch_size = checks.batch_size(batch_size)
+        batch_size = arguments.batch_size(batch_size)
     if samples is not None:
-        samples = checks.integer("samples", samples, 2, checks.MOST_EXAMPLES)
-    read = Data.read(data, model)
-    available = length(read.inputs)
-    wanted = samples or min(_MOST_PROBED, sampling.default_count(read.inputs))
-    probed = min(walk.fixed_batch_size(model) or wanted, available)
-    if available > 1:
+        samples = arguments.integer("samples", samples, 2, arguments.MOST_EXAMPLES)
+    steps, verbose = len(_checks.CHECKS) + 1, arguments.verbose(verbose)
+    progress = keras.utils.Progbar(steps, verbose=verbose, unit_name="check")
+    read, held_out = Data.read(data, model, check_class_weight(class_weight)), None
+    if validation_data is not None:
+        held_out = Data.read(validation_data, model, name="validation_data")
+    if (available := length(read.inputs)) > 1:
         sampling.check_varies(read.inputs)
-    measured = signals.measure(model, read.first(probed))
+    progress.add(1)
     batch_size = batch_size or read.batch_size or min(32, available)
-    case = Evidence(model, read, measured, batch_size, probed)
-
-    findings = _signal_checks.findings(case)
-    is_broken = any(finding.problem == "non_finite" for finding in findings)
-    findings += _output_checks.unstable_loss(case)
-    if not is_broken:
-        findings += _output_checks.class_imbalance(case)
-        findings += _output_checks.overconfident(case)
-        findings += _history_checks.findings(case, *curves) if curves else []
-    return Report(findings, measured.layers, _skipped(case, curves))
+    was_fitted = _has_trained(model, curves)
+    case = Evidence(model, read, held_out, curves, batch_size, was_fitted, samples)
+    # Ruined weights hide what ruined them, which a copy with new ones may show.
+    if ruined := non_finite.ruined_layer(model):
+        case = case.started_over() or case
+    if _parts.has_call(model):
+        found = _checks.run(case, after_each=lambda: progress.add(1))
+        report = Report(
+            found, case.measured.layers, sorted(set(case.skipped), key=str.lower)
+        )
+    else:
+        report = _parts.diagnose(case)
+        progress.update(steps)
+    report.findings[:] = non_finite.after_the_causes(case, ruined, report.findings)
+    for check in own_checks:
+        _run_own(check, model, read, report)
+    return report

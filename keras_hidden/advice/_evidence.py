@@ -1,167 +1,104 @@
-"""All that the checks of `diagnose` look at."""
+"""All that the checks of `diagnose` look at. What takes time is measured on demand."""
 
 import dataclasses
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
-from keras import layers, tree
+from keras import tree
 
-from keras_hidden._core.arrays import as_array
+from keras_hidden._core import compat
 from keras_hidden._core.data import sampling
-from keras_hidden._core.data.labels import class_ids
-from keras_hidden._core.data.source import (
-    Examples,
-    Source,
-    concatenate,
-    example_shapes,
-    length,
-    rows_of,
-)
-from keras_hidden._core.model import layer_kinds, model_outputs, tasks, walk
+from keras_hidden._core.data.source import Examples, length, rows_of
+from keras_hidden._core.model import layer_kinds, probe, restart, signals, walk
 from keras_hidden._core.model.signals import Measurement, Signals, statistics_of
+from keras_hidden._core.typing import Layer
+from keras_hidden.advice import _scores, _trials
+from keras_hidden.advice._data import Data, count_non_finite
+from keras_hidden.advice._history import History
+from keras_hidden.advice._outputs import Output
 from keras_hidden.advice._report import Finding
+from keras_hidden.advice._scores import Score
 
-# A dataset is read up to this many examples, and inputs are kept up to these limits.
-_MOST_READ, _MOST_KEPT, _MOST_BYTES = 4096, 512, 2**28
-_FEWEST_KEPT = 16
-
-
-@dataclasses.dataclass(frozen=True)
-class Data:
-    """What was read of the user's data, in one pass.
-
-    Attributes:
-        sample: Some examples, as the model's step gets them.
-        raw_inputs: Their inputs before any preprocessor.
-        all_labels, weights: For all examples that were read, for one output.
-        batch_size: The size of a dataset's first batch; `None` for arrays.
-        count: The number of examples in all, if that is known.
-        is_whole: Whether all were read.
-        non_finite: For `"inputs"` and `"labels"`, how many values read were so.
-        is_mappable: Whether it is a `tf.data.Dataset`, or was read as one.
-        is_files: Whether it is `ImageFiles`.
-    """
-
-    sample: Examples
-    raw_inputs: Any
-    all_labels: np.ndarray | None
-    weights: np.ndarray | None
-    batch_size: int | None
-    count: int | None
-    is_whole: bool
-    non_finite: dict[str, int]
-    is_mappable: bool
-    is_files: bool
-
-    @classmethod
-    def read(cls, data: Any, model: keras.Layer) -> "Data":
-        given = Source(data, model)
-        kept: list[Any] = []
-        labels: list[np.ndarray] = []
-        weights, count, is_whole, bad = [], 0, True, {"inputs": 0, "labels": 0}
-        for batch in given.examples():
-            x, y, _ = batch
-            if count >= _MOST_READ:
-                is_whole = False
-                break
-            bad["inputs"] += count_non_finite(x)
-            bad["labels"] += count_non_finite(y)
-            size = sum(array.nbytes for array in tree.flatten(x)) * len(kept)
-            fits = not kept or example_shapes(batch) == example_shapes(kept[0])
-            if fits and count < _MOST_KEPT and size < _MOST_BYTES:
-                kept.append(batch)
-            count += length(x)
-            fits = not labels or example_shapes(y) == example_shapes(labels[0])
-            if isinstance(y, np.ndarray) and fits:
-                labels.append(y)
-                weights.append(_example_weights(batch))
-        first, joined = length(kept[0]), concatenate(kept)
-        order = np.random.default_rng(0).permutation(length(joined))
-        sampling.check_has_values(joined.inputs)
-        raw = rows_of(joined, order[: _count_to_keep(given, joined)])
-        sample = given.preprocessed(raw)
-        if not _are_equal(raw[1:], sample[1:]):
-            # The labels that count are the preprocessor's.
-            is_one = isinstance(sample.labels, np.ndarray)
-            labels = [sample.labels] if is_one else []
-            weights = [_example_weights(sample)] if is_one else []
-        return cls(
-            sample=sample,
-            raw_inputs=raw.inputs,
-            all_labels=concatenate(labels) if labels else None,
-            weights=concatenate(weights) if weights else None,
-            batch_size=None if given.is_arrays else first,
-            count=count if is_whole else max(given.count, 0) * first or None,
-            is_whole=is_whole,
-            non_finite=bad,
-            is_mappable=given.is_dataset,
-            is_files=given.is_files,
-        )
-
-    @property
-    def inputs(self) -> Any:
-        return self.sample.inputs
-
-    @property
-    def labels(self) -> Any:
-        return self.sample.labels
-
-    def first(self, count: int) -> Examples:
-        return rows_of(self.sample, slice(count))
+_MOST_PROBED, _MOST_SCORED = 256, 512
+# A pass holds about ten arrays of its outputs' size, so those are kept to this many.
+_MOST_OUTPUTS = 2**22
+_MOST_MULTIPLICATIONS = 3e10
 
 
-def _example_weights(batch: Examples) -> np.ndarray:
-    weights, count = batch.weights, length(batch)
-    has_weights = isinstance(weights, np.ndarray) and weights.size == count
-    return weights.ravel() if has_weights else np.ones(count)
-
-
-def _count_to_keep(data: Source, examples: Examples) -> int:
-    """Fewer, if a preprocessor makes them large."""
-    if not tasks.is_task(data.model):
-        return _MOST_KEPT
-    one = data.preprocessed(rows_of(examples, slice(1))).inputs
-    size = sum(array.nbytes for array in tree.flatten(one))
-    return min(_MOST_KEPT, max(_FEWEST_KEPT, _MOST_BYTES // size))
-
-
-def _are_equal(first: Any, second: Any) -> bool:
-    first, second = tree.flatten(first), tree.flatten(second)
-    return len(first) == len(second) and all(map(np.array_equal, first, second))
-
-
-def count_non_finite(structure: Any) -> int:
-    arrays = (array for array in tree.flatten(structure) if array is not None)
-    floats = (array for array in arrays if array.dtype.kind in "fV")
-    return sum(a.size - np.count_nonzero(np.isfinite(a)) for a in floats)
-
-
-def see_also(problem: str) -> str:
-    return f' See also `kh.recommend("{problem}", model)`.'
-
-
-def architecture(model: keras.Layer) -> str:
-    """A model's column in the guideline."""
-    parts = walk.all_layers(model)
-    if any(isinstance(layer, layers.RNN) for layer in parts):
-        return "recurrent"
-    return "convolutional" if any(hasattr(x, "kernel_size") for x in parts) else "dense"
+def _outputs_per_example(model: keras.Model, data: Data) -> int:
+    shapes = [one.shape[1:] for one in getattr(model, "outputs", None) or ()]
+    if not shapes or any(None in shape for shape in shapes):
+        values, _ = _scores.predict(model, data.first(1).inputs, 1)
+        shapes = [one.shape[1:] for one in values]
+    return max(1, sum(map(math.prod, shapes)))
 
 
 @dataclasses.dataclass
 class Evidence:
+    """A model, and what is known of its training.
+
+    Attributes:
+        model: The user's, or if its weights are ruined a copy that starts over.
+        was_fitted: Whether the user's model has taken training steps.
+        samples: The examples that the user wants the layers measured on.
+        loss_error: What the loss raised, if it could not be computed.
+        skipped: What the checks could not tell, and why.
+    """
+
     model: keras.Model
     data: Data
-    measured: Measurement
+    validation: Data | None
+    history: History
     batch_size: int
-    probed: int
+    was_fitted: bool
+    samples: int | None = None
+    is_copy: bool = False
+    loss_error: Exception | None = None
+    skipped: list[str] = dataclasses.field(default_factory=list)
+
+    @functools.cached_property
+    def most_at_once(self) -> int:
+        """How many examples' outputs fit into memory."""
+        probe.build(self.model, self.data.inputs)
+        return max(2, _MOST_OUTPUTS // _outputs_per_example(self.model, self.data))
+
+    @functools.cached_property
+    def probed(self) -> int:
+        """The number of examples that the layers are measured on."""
+        most = min(_MOST_PROBED, self.most_at_once)
+        wanted = self.samples or min(most, sampling.default_count(self.data.inputs))
+        return min(
+            walk.fixed_batch_size(self.model) or wanted, length(self.data.inputs)
+        )
+
+    @functools.cached_property
+    def measured(self) -> Measurement:
+        examples = self.data.first(self.probed)
+        try:
+            return signals.measure(self.model, examples)
+        except Exception as error:
+            if examples.labels is None:
+                raise
+            self.loss_error = error
+        # If this raises too, the fault is not the loss's.
+        return signals.measure(self.model, Examples(examples.inputs))
+
+    @functools.cached_property
+    def outputs(self) -> list[Output]:
+        return Output.all_of(self.model, self.measured.outputs, self.data)
 
     @functools.cached_property
     def kernels(self) -> list[Signals]:
         return [row for row in self.measured.layers if row.has_kernel]
+
+    @functools.cached_property
+    def multiplications(self) -> int:
+        """About how many one example takes on its way forward."""
+        return max(1, sum(row.multiplications for row in self.kernels))
 
     @functools.cached_property
     def entries(self) -> list[Signals]:
@@ -183,55 +120,120 @@ class Evidence:
         return rows[: with_kernels[-1]] if with_kernels else rows
 
     @functools.cached_property
-    def is_trained(self) -> bool:
-        """As far as its optimizer, its batch statistics and its frozen weights tell."""
-        optimizer = getattr(self.model, "optimizer", None)
-        parts = [row.layer for row in self.measured.layers]
-        norms = [x for x in parts if isinstance(x, layers.BatchNormalization)]
-        return (
-            bool(optimizer and optimizer.iterations.numpy())
-            or any(map(layer_kinds.has_seen_data, norms))
-            or any(not row.layer.trainable for row in self.kernels)
-        )
+    def is_pretrained(self) -> bool:
+        """Whether layers that will train have learned before this model's `fit`."""
+        parts = [layer for layer in walk.all_layers(self.model) if layer.trainable]
+        return not self.was_fitted and any(map(restart.has_learned, parts))
 
     @functools.cached_property
-    def reading(self) -> model_outputs.Reading | None:
-        """What the output means, if it picks one class per example and has labels."""
-        outputs, labels = self.measured.outputs, self.data.all_labels
-        if labels is None or tree.is_nested(outputs) or outputs.ndim != 2:
-            return None
-        try:
-            reading = model_outputs.read_one(self.model, outputs)
-        except ValueError:
-            return None
-        is_binary = reading.result == "sigmoid" and outputs.shape[1] == 1
-        return reading if reading.result == "softmax" or is_binary else None
+    def never_training(self) -> set[int]:
+        """The layers that a graph calls with `training=False`, and all in them."""
+        return {
+            id(part)
+            for layer in walk.all_layers(self.model)
+            if any(one.get("training") is False for one in compat.symbolic_calls(layer))
+            for part in walk.all_layers(layer)
+        }
 
     @functools.cached_property
-    def class_masses(self) -> np.ndarray | None:
-        """The weight of each class among the labels, where they stand for the whole."""
-        if self.reading is None or self.data.all_labels is None:
-            return None
-        ids, weights = as_array(class_ids(self.data.all_labels)), self.data.weights
-        is_sorted_part = not self.data.is_whole and (np.diff(ids) != 0).mean() < 0.002
-        if is_sorted_part or ids.min() < 0 or weights is None or not weights.any():
-            return None
-        return np.bincount(ids, weights / weights.mean())
+    def training_norms(self) -> list[Layer]:
+        """The layers that normalize by the batch in training."""
+        norms = filter(layer_kinds.uses_batch_statistics, walk.all_layers(self.model))
+        return [x for x in norms if x.trainable and id(x) not in self.never_training]
 
-    def retrofit(self, line: str, by_hand: str) -> str:
-        """A line that copies the model, if it can be copied."""
-        if walk.has_graph(self.model):
-            return f"model = kh.retrofit.{line}"
-        return f"# In the model's class: {by_hand}."
+    @functools.cached_property
+    def is_sound(self) -> bool:
+        """Whether the data, the outputs and the loss are finite numbers."""
+        is_finite = math.isfinite(self.measured.loss)
+        is_finite = is_finite and not count_non_finite(self.measured.outputs)
+        return is_finite and self.loss_error is None and not self.data.bad_values
+
+    @property
+    def has_own_fit(self) -> bool:
+        """Whether the weights of `model` are the outcome of the user's training."""
+        return self.was_fitted and not self.is_copy and self.is_sound
+
+    @functools.cached_property
+    def scored(self) -> int:
+        """The number of examples whose predictions are worth their time."""
+        affordable = int(_MOST_MULTIPLICATIONS / self.multiplications)
+        return max(self.probed, min(_MOST_SCORED, self.most_at_once, affordable))
+
+    def score(self, examples: Examples, by_batch: Sequence[Layer] = ()) -> list[Score]:
+        examples = rows_of(examples, slice(self.scored))
+        return _scores.score(self.outputs, examples, self.probed, by_batch)
+
+    @functools.cached_property
+    def at_inference(self) -> list[Score]:
+        return self.score(self.data.sample)
+
+    @functools.cached_property
+    def in_training(self) -> list[Score]:
+        """With the batch's own statistics, but without dropout."""
+        if not self.training_norms:
+            return self.at_inference
+        return self.score(self.data.sample, self.training_norms)
+
+    @functools.cached_property
+    def on_validation(self) -> list[Score]:
+        held_out = self.validation
+        is_usable = held_out is not None and not held_out.bad_values
+        if held_out is None or not is_usable or not self.is_sound:
+            return []
+        return self.score(held_out.sample)
+
+    @functools.cached_property
+    def skill(self) -> float:
+        """On the training data: 1 for no loss, 0 for guessing, NaN if unknown."""
+        return _scores.skill(self.in_training) if self.has_own_fit else np.nan
+
+    @functools.cached_property
+    def validation_start(self) -> int | None:
+        """About the row of the arrays from which `validation_split` held them out."""
+        steps, count = self.history.steps, self.data.count
+        has_curve = len(self.history.validation_loss) > 0
+        if self.validation or not (
+            self.data.is_arrays and has_curve and steps and count
+        ):
+            return None
+        trained = steps * self.batch_size
+        return trained if 0.55 * count < trained < count else None
+
+    @functools.cached_property
+    def trials(self) -> _trials.Trials | str:
+        """Trial steps on a copy, or the reason why there can be none."""
+        if not self.is_sound:
+            return "need finite outputs and a finite loss"
+        batch_size = min(self.batch_size, 2 * self.most_at_once)
+        sample, cost = self.data.sample, self.multiplications
+        return _trials.Trials.within_budget(self.model, sample, batch_size, cost)
+
+    def started_over(self) -> "Evidence | None":
+        """The same for a copy with new weights, if the model can be copied."""
+        copy = _trials.started_over(self.model)
+        changes: dict[str, Any] = {"is_copy": True, "loss_error": None}
+        return copy and dataclasses.replace(self, model=copy, **changes)
 
     def finding(
-        self, problem: str, message: str, fix: str, rows: Any = (), **numbers: float
+        self,
+        problem: str,
+        message: str,
+        fix: str,
+        rows: Sequence[Signals] = (),
+        /,
+        **numbers: Any,
     ) -> Finding:
-        if "kh.prefit." in fix and self.is_trained:
+        redraws = "kh.prefit." in fix and "batch_statistics" not in fix
+        if "kh.prefit.reset" in fix:
+            message += (
+                " The line starts training over; if layers that train were pretrained, "
+                "load those weights again instead."
+            )
+        elif redraws and (self.was_fitted or self.is_pretrained):
             message += (
                 " The line draws new weights, which suits training from scratch. To "
                 "fine-tune, give it only your new layers, with `layers=`."
             )
-        names = tuple(row.name for row in rows)
+        names = tuple(row.label for row in rows)
         numbers = {name: float(value) for name, value in numbers.items()}
         return Finding(problem, message, fix, names, numbers)

@@ -22,14 +22,15 @@ class Finding:
     Attributes:
         problem: A code that stays the same from release to release.
         message: What was seen, and what it does to training.
-        fix: A line of Python that mends it, in terms of `model`, `data`, `keras`, `np`
-            and `kh`; a comment where no line can.
+        fix: A line of Python that mends it, in terms of `model`, `data`, `keras`, `np`,
+            `kh` and any `validation_data`; a comment where no line can.
         layers: The names of the layers at fault, if any are.
         numbers: The measurements that show it.
 
     Example:
         >>> model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
-        >>> (finding,) = kh.diagnose(model, np.array([[3000.0], [5000.0]])).findings
+        >>> x = np.array([[3000.0], [5000.0]])
+        >>> (finding,) = kh.diagnose(model, x, verbose=0).findings
         >>> finding.problem, finding.numbers["mean"]
         ('unscaled_input', 4000.0)
     """
@@ -52,7 +53,7 @@ def _cells(row: Signals) -> list[str]:
     sizes = (shown(value, ".3g") for value in (row.output.mean, row.output.deviation))
     shares = (shown(value, ".0%") for value in (row.inactive, row.saturated))
     gradient = shown(row.gradient.size if row.gradient else None, ".3g")
-    return [row.name, row.kind, *sizes, *shares, gradient]
+    return [row.label, row.kind, *sizes, *shares, gradient]
 
 
 def _spaced(rows: Sequence[Signals], count: int) -> list[Signals]:
@@ -71,7 +72,8 @@ class Report:
 
     Example:
         >>> dense = keras.layers.Dense(1, kernel_initializer="ones", name="only")
-        >>> report = kh.diagnose(keras.Sequential([dense]), np.array([[-1.0], [1.0]]))
+        >>> x = np.array([[-1.0], [1.0]])
+        >>> report = kh.diagnose(keras.Sequential([dense]), x, verbose=0)
         >>> report.findings, [(row.name, row.output.deviation) for row in report.layers]
         ([], [('only', 1.0)])
     """
@@ -126,7 +128,7 @@ class Report:
         """
         pyplot = lazy.require("matplotlib.pyplot", "plots", "Plotting")
         rows = [row for row in self.layers if row.has_kernel]
-        by_name = {row.name: row for row in rows}
+        by_name = {key: row for row in rows for key in (row.name, row.label)}
         # The last layer's output is a prediction, on a scale of its own.
         chosen = _spaced(rows[:-1] or rows, _MOST_PLOTTED)
         if layers is not None:
@@ -143,7 +145,7 @@ class Report:
             edges = np.linspace(-1, 1, 62) * (max(limits, default=0) or 1)
             for row, values, colour in zip(chosen, samples, colours, strict=True):
                 shares = np.histogram(values, edges)[0] / max(values.size, 1)
-                top.stairs(shares, edges, color=colour, label=row.name, linewidth=1.4)
+                top.stairs(shares, edges, color=colour, label=row.label, linewidth=1.4)
             top.set_yscale("symlog", linthresh=0.01)
             plots.legend(top)
             xlabel = "Layer with a kernel"

@@ -5,6 +5,7 @@ from keras_hidden.prefit._batch_statistics import batch_statistics
 from keras_hidden.prefit._data_dependent import data_dependent
 from keras_hidden.prefit._lsuv import lsuv
 from keras_hidden.prefit._reinitialize import reinitialize
+from keras_hidden.prefit._reset import reset
 from keras_hidden.prefit._shared._report import Report, Row
 from keras_hidden.prefit._weight_norm import weight_norm
 
@@ -20,5 +21,6 @@ __all__ = [
     "data_dependent",
     "lsuv",
     "reinitialize",
+    "reset",
     "weight_norm",
 ]

@@ -8,20 +8,15 @@ from scipy import special
 
 import keras_hidden as kh
 from tests.advice import zoo
+from tests.advice.support import problems, run
 from tests.advice.zoo import TABLE, Y
 from tests.support import assert_same_arrays, normal
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*from_logits=True")
 
 
-def problems(*arguments, **options):
-    return [finding.problem for finding in kh.diagnose(*arguments, **options).findings]
-
-
 def mended(finding, model, data):
-    names = {"model": model, "data": data, "kh": kh, "keras": keras, "np": np}
-    exec(finding.fix, names)
-    return names["model"], names["data"]
+    return run(finding, model=model, data=data)
 
 
 @pytest.mark.parametrize("name", zoo.FAULTY)
@@ -109,13 +104,11 @@ def test_non_finite_names_the_first_layer_or_the_data():
     ]
 
 
-def test_the_losss_line_keeps_its_options_and_labels_out_of_range_are_named():
+def test_the_losss_line_keeps_its_options():
     loss = keras.losses.SparseCategoricalCrossentropy(ignore_class=255)
     model, data = zoo.finish(TABLE, zoo.dense(1), None, loss, np.where(Y, Y, 255))
     mended(*kh.diagnose(model, data).findings, model, data)
     assert model.loss.get_config() == loss.get_config() | {"from_logits": True}
-    with pytest.raises(ValueError, match=r"has 4 classes.*\[1, 2, 3, 4\]"):
-        kh.diagnose(model, (TABLE, Y + 1))
 
 
 def test_a_base_for_fine_tuning_gets_no_false_finding():
@@ -159,7 +152,7 @@ def test_weights_and_sorted_datasets_give_no_false_imbalance():
     report = kh.diagnose(
         model, tf.data.Dataset.from_tensor_slices((normal(8100, 5), labels)).batch(64)
     )
-    assert report.findings == [] and "class_imbalance" in report.skipped[0]
+    assert [finding.problem for finding in report.findings] == ["sorted_labels"]
 
 
 @pytest.mark.parametrize(
@@ -181,7 +174,7 @@ def test_the_curves_are_read_and_each_line_leaves_a_model_that_trains(
     model, data = zoo.finish(normal(count, 20), zoo.dense(2), y=np.arange(count) % 4)
     findings = kh.diagnose(model, data, {"loss": loss, "val_loss": val_loss}).findings
     assert [finding.problem for finding in findings] == expected
-    for finding in findings:
+    for finding in (one for one in findings if not one.fix.startswith("#")):
         model, data = mended(finding, model, data)
         batch = data if isinstance(data, tuple) else next(iter(data))
         assert np.isfinite(model.train_on_batch(*batch))

@@ -189,9 +189,7 @@ HEALTHY = {
     "narrow": lambda: finish(TABLE, dense(8, start=lambda: "he_normal", width=16)),
     "tanh": lambda: finish(TABLE, dense(10, "tanh"), None, LOGITS),
     "selu": lambda: finish(TABLE, dense(20, "selu", lambda: "lecun_normal")),
-    "regression": lambda: finish(
-        TABLE, dense(2), None, "mse", 1e3 * TABLE[:, 0], units=1
-    ),
+    "regression": lambda: finish(TABLE, dense(2), None, "mse", TABLE.sum(1), units=1),
     "binary": lambda: finish(
         TABLE, dense(2, "sigmoid"), "sigmoid", "bce", Y > 2, units=1
     ),

@@ -31,6 +31,7 @@ EXPORTS = {
 # The types of results, which the cases of these functions and classes cover.
 RETURNED = {
     "advice.Finding": "advice.Report",
+    "advice.RangeTest": "find_learning_rate",
     "advice.Recommendation": "recommend",
     "advice.Report": "diagnose",
     "augment.Augmentation": "training.CycleGAN.augmenter",
@@ -138,6 +139,7 @@ SPECIAL = {
     "initializers": {"input_axes": lambda: [0], "output_axes": lambda: [1]},
     "callbacks.Prefit": {"data": lambda: (X, Y)},
     "callbacks.RegularizationWindow": {"end": lambda: 1},
+    "find_learning_rate": {"steps": lambda: 10},
     "initializers.Fixup": {"num_branches": lambda: 2},
     "layers.WordDropout": {"layer": lambda: layers.Embedding(20, 2)},
     "regularizers.TiedModel": {"target": shared_model},

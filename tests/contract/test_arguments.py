@@ -152,7 +152,8 @@ def test_a_quantized_model_is_served_or_called_so(name, change):
     try:
         result = call(name, **{k: given[k] for k in given if k in parameters(name)})
     except ValueError as error:
-        assert ("classifier" if "calibrate" in name else "quantized") in str(error)
+        others = {"uncertainty.calibrate": "classifier", "find_learning_rate": "labels"}
+        assert others.get(name, "quantized") in str(error)
         return
     if isinstance(result, kh.advice.Report):
         assert result.layers[0].name == "first" and result.layers[0].gradient.size

@@ -69,6 +69,7 @@ def trial():
 # Gives an object of each type that is only returned.
 RESULTS = {
     "advice.Finding": lambda: exports.call("diagnose", data=X + 99).findings[0],
+    "advice.RangeTest": lambda: exports.call("find_learning_rate"),
     "advice.Recommendation": lambda: exports.call("recommend"),
     "advice.Report": lambda: exports.call("diagnose"),
     "augment.Augmentation": kh.augment.RandomFlip,

@@ -337,3 +337,19 @@ def test_is_recording_sees_a_gradient_tape():
     with tf.GradientTape():
         assert compat.is_recording(library)
     assert not compat.is_recording(library)
+
+
+def test_optimizer_config_needs_none_of_the_schedule():
+    schedule = keras.optimizers.schedules.LearningRateSchedule()
+    optimizer = keras.optimizers.SGD(schedule, momentum=0.5)
+    expected = keras.optimizers.SGD(momentum=0.5).get_config()
+    del expected["name"], expected["learning_rate"]
+    assert compat.optimizer_config(optimizer) == expected
+
+
+def test_unknown_to_optimizer_are_the_weights_unfrozen_since_its_build():
+    model = keras.Sequential([keras.Input((1,)), layers.Dense(1), layers.Dense(1)])
+    model.compile("sgd", "mse")
+    model.optimizer.build(model.layers[1].weights)
+    found = compat.unknown_to_optimizer(model)
+    assert list(map(id, found)) == list(map(id, model.layers[0].weights))

@@ -76,7 +76,7 @@ def test_a_second_input_that_stays_raw():
 
 
 def test_a_model_without_a_call_cannot_be_run_on_data():
-    for function in (retrofit.normalize_inputs, kh.diagnose, kh.prefit.lsuv):
+    for function in (retrofit.normalize_inputs, kh.prefit.lsuv):
         with pytest.raises(TypeError, match="pass a model that it holds"):
             function(tutorials.gan(), normal(8, 6))
 

@@ -1,5 +1,6 @@
 """Measures each layer's activations and gradients on one batch, and changes nothing."""
 
+import collections
 import contextlib
 import dataclasses
 import functools
@@ -20,6 +21,7 @@ from keras_hidden._core.model import (
     kernel_layout,
     overrides,
     probe,
+    substitution,
     tasks,
     walk,
 )
@@ -51,6 +53,7 @@ class Statistics:
         between: The deviation of one place's value from example to example.
         largest: The largest absolute value.
         sample: Some of the values.
+        columns: For a table or a series, each feature's mean and deviation.
     """
 
     mean: float
@@ -58,6 +61,7 @@ class Statistics:
     between: float
     largest: float
     sample: np.ndarray = dataclasses.field(repr=False)
+    columns: np.ndarray | None = dataclasses.field(default=None, repr=False)
 
     @property
     def size(self) -> float:
@@ -78,6 +82,8 @@ class Signals:
         saturated: For a tanh or a sigmoid, the share of values at the ends.
         gradient: For a layer with a kernel, that of an example's loss by its output,
             before any activation of its own.
+        label: Its name, with those of the layers around it if others share it.
+        multiplications: About how many its kernels take for one example.
     """
 
     name: str
@@ -90,29 +96,40 @@ class Signals:
     saturated: float | None
     gradient: Statistics | None = None
     layer: Layer = dataclasses.field(default=None, repr=False)
+    label: str = dataclasses.field(default="", repr=False)
+    multiplications: int = dataclasses.field(default=0, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has the measurements, without the layer and its weights."""
         return vars(self) | {"layer": None}
 
 
-def statistics_of(tensor: Tensor, mask: Tensor = None) -> Statistics:
+def statistics_of(
+    tensor: Tensor, mask: Tensor = None, by_column: bool = False
+) -> Statistics:
     """Large tensors are sampled, but a NaN anywhere shows in `largest`."""
     values = as_array(tensor)
     largest = float(np.maximum(values.max(), -float(values.min())))
     rows = values.reshape(len(values) if values.ndim else 1, -1)
     random = np.random.default_rng(0)
-    if rows.shape[1] > _MEASURED and mask is None:
+    if rows.shape[1] > _MEASURED:
         rows = rows[:, random.integers(0, rows.shape[1], _MEASURED)]
     rows = real = rows.astype("float64")
     fits = mask is not None and values.shape[: mask.ndim] == tuple(mask.shape)
     if fits and as_array(mask).any():
-        real = values[as_array(mask).astype(bool)].astype("float64")
+        real = values = values[as_array(mask).astype(bool)]
+        if real.size > rows.size:
+            real = random.choice(real.ravel(), rows.size)
+        real = real.astype("float64")
+    columns = None
     with np.errstate(all="ignore"):
         moments = real.mean(), real.std(), np.sqrt(rows.var(0).mean())
+        if by_column and values.ndim in (2, 3):
+            table = values.reshape(-1, values.shape[-1]).astype("float64")
+            columns = np.stack([table.mean(0), table.std(0)], 1)
     kept = random.choice(real.ravel(), min(real.size, _KEPT), replace=False)
     mean, deviation, between = map(float, moments)
-    return Statistics(mean, deviation, between, largest, kept)
+    return Statistics(mean, deviation, between, largest, kept, columns)
 
 
 def _has_kernel(layer: Layer) -> bool:
@@ -166,12 +183,29 @@ class _Recorder:
         if has_kernel := _has_kernel(layer):
             self.zeros[id(layer)] = ops.zeros_like(output)
             if is_float(inputs) and not isinstance(unwrap(layer), layers.Embedding):
-                received = statistics_of(inputs, mask)
+                received = statistics_of(inputs, mask, by_column=True)
         names = layer.name, type(layer).__name__, has_kernel
-        self.found[id(layer)] = Signals(
-            *names, received, values, units, inactive, saturated, layer=layer
-        )
+        row = Signals(*names, received, values, units, inactive, saturated, layer=layer)
+        if has_kernel:
+            is_recurrent = isinstance(unwrap(layer), layers.RNN) and is_sequence
+            places = inputs.shape[1] if is_recurrent else math.prod(shape[1:]) // units
+            size = layer.count_params() if received else units
+            row.multiplications = size * max(places, 1)
+        self.found[id(layer)] = row
         return result
+
+
+def _label(rows: list[Signals], model: Layer) -> None:
+    """The blocks of a transformer repeat the names of their layers."""
+    counts = collections.Counter(row.name for row in rows)
+    around: dict[int, list[str]] = collections.defaultdict(list)
+    if max(counts.values(), default=0) > 1:
+        for block in walk.all_layers(model)[1:]:
+            for part in walk.all_layers(block)[1:]:
+                around[id(part)].append(block.name)
+    for row in rows:
+        blocks = around[id(row.layer)] if counts[row.name] > 1 else []
+        row.label = "/".join([*blocks, row.name])
 
 
 def _with_zero_added(layer: Layer, zero: Tensor) -> overrides.Override:
@@ -204,6 +238,10 @@ def _loss(model: keras.Model, examples: Examples, outputs: Any) -> Tensor:
 
     def as_in_fit() -> Tensor:
         x, y, weights = as_tensors(examples)
+        for weight in model.trainable_weights:
+            # Keras gives a regularizer only a value that the stateless scope holds.
+            if weight.regularizer is not None:
+                weight.assign(substitution.read(weight))
         return tasks.compute_loss(model, x, y, outputs, weights, training=False)
 
     has_labels = examples.labels is not None
@@ -263,5 +301,6 @@ def measure(model: keras.Model, examples: Examples) -> Measurement:
     )
     for signals, gradient in zip(with_kernels, gradients, strict=True):
         signals.gradient = statistics_of(gradient)
-    arrays = tree.map_structure(as_array, outputs)
-    return Measurement(list(recorder.found.values()), arrays, float(loss))
+    rows = list(recorder.found.values())
+    _label(rows, model)
+    return Measurement(rows, tree.map_structure(as_array, outputs), float(loss))

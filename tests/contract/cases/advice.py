@@ -28,6 +28,19 @@ def retrofitted(name, call, refusal, message, expected=X):
     )
 
 
+def range_test(**options):
+    summing = keras.Sequential([keras.Input((3,)), model().layers[0]])
+    summing.compile("adam", "mse")
+    return kh.find_learning_rate(summing, (X, 0 * X[:, 0]), verbose=0, **options)
+
+
+def after_reset():
+    changed = model()
+    changed.set_weights([weight + 1 for weight in changed.get_weights()])
+    kh.prefit.reset(changed)
+    return changed
+
+
 def logs_each_epoch(model, x, history):
     expected = np.std(x @ model.get_weights()[0])
     np.testing.assert_allclose(history["only/deviation"], [expected] * 2, rtol=1e-4)
@@ -92,6 +105,23 @@ CASES = [
             (lambda: kh.diagnose(model(), X, [0.5, 0.4]), "what `fit` returned"),
             (lambda: kh.diagnose(model(), 0 * X), "constant"),
         ],
+    ),
+    FunctionCase(
+        export="find_learning_rate",
+        call=lambda: [range_test(steps=10, batch_size=40).losses[:1]],
+        reference=lambda found: np.testing.assert_allclose(
+            found[0], np.mean(X.sum(1) ** 2), rtol=1e-5
+        ),
+        refusals=[
+            (lambda: range_test(rates=(1, 0.1)), "rates"),
+            (lambda: kh.find_learning_rate(model(), (X, X)), "a compiled model"),
+        ],
+    ),
+    FunctionCase(
+        export="prefit.reset",
+        call=lambda: [np.asarray(after_reset()(X))[:, 0]],
+        reference=lambda y: np.testing.assert_allclose(y[0], X.sum(1), atol=1e-3),
+        refusals=[(lambda: kh.prefit.reset(keras.Sequential()), "no layer to init")],
     ),
     FunctionCase(
         export="recommend",

@@ -24,6 +24,7 @@ from keras_hidden._core.model.copying._comparing import (
     was_changed_by_hand,
 )
 from keras_hidden._core.model.copying._surrounded import Insertion, Surrounded
+from keras_hidden._core.model.layer_kinds import CombinesModels
 from keras_hidden._core.typing import Layer
 
 
@@ -234,6 +235,11 @@ def copy(
         if missed == wanted and not penalties:
             raise ValueError(message)
         warnings.warn(message, stacklevel=3)
+    if isinstance(model, CombinesModels):
+        # A member's compiled loss tells what its outputs mean.
+        for member in parts.of(model).values():
+            if getattr(member, "compiled", False):
+                _state.compile_like(member, copier.bare(member))
     if isinstance(model, keras.Model) and model.compiled:
         _attributes.fill_from_compile(model, result, copier.bare)
         _state.compile_like(model, result)

@@ -1,0 +1,122 @@
+"""Gives layers the weights that they would have if they were built anew."""
+
+import random
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_hidden._core import compat
+from keras_hidden._core.model import (
+    copying,
+    kernel_layout,
+    layer_kinds,
+    overrides,
+    walk,
+)
+from keras_hidden._core.typing import Layer
+
+_CONSTANT = (keras.initializers.Zeros, keras.initializers.Ones)
+
+
+def keeping_seeds() -> overrides.Override:
+    """Has the layers that this thread makes take their seeds from a fixed series.
+
+    Keras asks `random.randint` for them, which would shift the user's own draws.
+    """
+    shared = random.randint.__self__  # type: ignore[attr-defined]
+    # A seed that no user picks, since equal seeds would give equal weights.
+    return overrides.replaced(shared, "randrange", random.Random("copy").randrange)
+
+
+def learned_weights(layer: Layer) -> list[keras.Variable]:
+    """Those of its own that training changes, even if it is frozen now."""
+    is_batch_norm = layer.built and layer_kinds.uses_batch_statistics(layer)
+    statistics = layer_kinds.moving_statistics(layer) if is_batch_norm else []
+    return [*compat.own_parameters(layer), *statistics]
+
+
+def initial_values(layer: Layer) -> list[np.ndarray] | None:
+    """A new draw of its `learned_weights`, if the layer can be made again."""
+    try:
+        twin = copying.fresh(layer)
+        if not twin.built and (config := layer.get_build_config()):
+            twin.build_from_config(config)
+    except ValueError:
+        return None
+    values = [weight.numpy() for weight in learned_weights(twin)]
+    shapes = [tuple(weight.shape) for weight in learned_weights(layer)]
+    return values if [value.shape for value in values] == shapes else None
+
+
+def has_learned(layer: Layer) -> bool:
+    """Whether a bias, a gain or a statistic of its own has left its constant start."""
+    if isinstance(layer, keras.layers.BatchNormalization) and layer.built:
+        return layer_kinds.has_seen_data(layer)
+    return any(
+        # An LSTM's bias starts with two values.
+        len(np.unique(weight.numpy())) > 2
+        for weight in compat.own_parameters(layer)
+        if isinstance(getattr(layer, f"{weight.name}_initializer", None), _CONSTANT)
+    )
+
+
+def restart(model: Layer, selection: walk.Selection = None) -> list[tuple[Layer, str]]:
+    """Redraws the layers that train. Gives each, and why if it was left alone."""
+    outcomes, changes = [], []
+    for layer in filter(learned_weights, walk.select(model, selection)):
+        if not layer.trainable:
+            outcomes.append((layer, "frozen"))
+        elif not kernel_layout.has_plain_kernels(layer):
+            outcomes.append((layer, "quantized or under LoRA"))
+        elif (values := initial_values(layer)) is None:
+            outcomes.append((layer, "cannot be made again from its config"))
+        else:
+            outcomes.append((layer, ""))
+            is_frozen = {id(w) for w in compat.own_parameters(layer) if not w.trainable}
+            pairs = zip(learned_weights(layer), values, strict=True)
+            changes += [pair for pair in pairs if id(pair[0]) not in is_frozen]
+    for weight, value in changes:
+        weight.assign(value)
+    if changes and getattr(model, "optimizer", None) is not None:
+        _start_over(model.optimizer, model.trainable_variables)
+    return outcomes
+
+
+def inner_optimizer(optimizer: keras.Optimizer) -> keras.Optimizer:
+    """Without the loss scaling that mixed precision puts around it."""
+    return getattr(optimizer, "inner_optimizer", optimizer)
+
+
+def optimizer_like(optimizer: keras.Optimizer, rate: Any) -> keras.Optimizer:
+    """An unused one with the same settings, but this learning rate or schedule."""
+    optimizer = inner_optimizer(optimizer)
+    return type(optimizer)(learning_rate=rate, **compat.optimizer_config(optimizer))
+
+
+def schedule_of(optimizer: keras.Optimizer) -> Any:
+    """What gives its learning rate for each step, or `None` if that is a variable."""
+    source = compat.learning_rate_source(inner_optimizer(optimizer))
+    return None if isinstance(source, keras.Variable) else source
+
+
+def _state(optimizer: keras.Optimizer) -> list[keras.Variable]:
+    rate = compat.learning_rate_source(optimizer)
+    return [variable for variable in optimizer.variables if variable is not rate]
+
+
+def _start_over(outer: keras.Optimizer, weights: list[keras.Variable]) -> None:
+    """Clears the steps and the moments, which may be NaN. The learning rate stays."""
+    optimizer = inner_optimizer(outer)
+    if not optimizer.built:
+        return
+    twin = optimizer_like(optimizer, 1.0)
+    twin.build(weights)
+    state, values = _state(optimizer), [one.numpy() for one in _state(twin)]
+    if [one.shape for one in values] != [tuple(one.shape) for one in state]:
+        # It was built while other layers were frozen.
+        values = [np.zeros(one.shape, one.dtype) for one in state]
+    for variable, value in zip(state, values, strict=True):
+        variable.assign(value)
+    if outer is not optimizer and outer.built:
+        outer.dynamic_scale.assign(outer.initial_scale)

@@ -1,0 +1,112 @@
+"""Finds weights that cannot train, though they have learned nothing yet."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from keras_hidden._core import compat
+from keras_hidden._core.model import restart, tasks, walk
+from keras_hidden._core.typing import Layer
+from keras_hidden.advice import _lines
+from keras_hidden.advice._evidence import Evidence
+from keras_hidden.advice._report import Finding
+
+# Twins of so many layers are enough to tell that a whole base is untrained.
+_MOST_TRIED = 8
+
+
+def _is_another_draw(weights: np.ndarray, drawn: np.ndarray) -> bool:
+    """Whether both come from one distribution, by Kolmogorov and Smirnov's test."""
+    first, second = (np.sort(one.ravel()[:100_000]) for one in (weights, drawn))
+    if np.array_equal(first, second):
+        return False  # The user gave these values, or their seed.
+    gaps = np.searchsorted(second, first) - np.arange(len(first))
+    is_alike = abs(gaps).max() / len(first) < 3 / math.sqrt(len(first))
+    return is_alike and abs(first).max() < 1.5 * abs(second).max()
+
+
+def _is_untrained(layer: Layer) -> bool:
+    with restart.keeping_seeds():
+        drawn = restart.initial_values(layer)
+    if drawn is None:
+        return False
+    pairs = list(
+        zip((w.numpy() for w in restart.learned_weights(layer)), drawn, strict=True)
+    )
+    matrices = [pair for pair in pairs if pair[1].ndim > 1 and np.ptp(pair[1])]
+    constants = [pair for pair in pairs if pair[1].ndim == 1]
+    return (
+        bool(matrices)
+        and all(np.array_equal(*pair) for pair in constants)
+        and all(_is_another_draw(*pair) for pair in matrices)
+    )
+
+
+def _untrained(frozen: list[Layer]) -> list[Layer]:
+    if any(map(restart.has_learned, frozen)):
+        # In a pretrained base, a kernel without a bias does not show its training.
+        frozen = [
+            layer
+            for layer in frozen
+            if getattr(layer, "bias", None) is not None and not layer.bias.numpy().any()
+        ]
+    with_kernels = [x for x in frozen if any(len(w.shape) > 1 for w in x.weights)]
+    return list(filter(_is_untrained, with_kernels[-_MOST_TRIED:]))
+
+
+def _unfreezing(case: Evidence, layers: list[Layer]) -> str:
+    """For the outermost blocks around these in which nothing frozen has learned."""
+    learned = {id(layer) for layer in _frozen(case) if restart.has_learned(layer)}
+    learned -= set(map(id, layers))
+    wanted, statements = set(map(id, layers)), []
+    for block in walk.all_layers(case.model):
+        inside = set(map(id, walk.all_layers(block)))
+        if wanted & inside and not learned & inside:
+            wanted -= inside
+            name = _lines.reference(case.model, block)
+            # On TensorFlow, setting the value that it has does not reach its layers.
+            values = (False, True) if block.trainable else (True,)
+            statements += [name and f"{name}.trainable = {one}" for one in values]
+    by_hand = "Set `trainable = True` on those layers, and compile again."
+    return _lines.join(*statements, _lines.recompile(case), by_hand=by_hand)
+
+
+def _frozen(case: Evidence) -> list[Layer]:
+    return [
+        layer
+        for layer in walk.all_layers(case.model)
+        if (own := compat.own_parameters(layer)) and not any(w.trainable for w in own)
+    ]
+
+
+def frozen_model(case: Evidence) -> Iterator[Finding]:
+    model, frozen = case.model, _frozen(case)
+    untrained = _untrained(frozen)
+    has_own_step = tasks.has_own(model, "train_step")
+    is_for_training = getattr(model, "optimizer", None) is not None
+    if frozen and not model.trainable_weights and is_for_training:
+        message = (
+            "No weight is trainable: every layer is frozen, so `fit` changes nothing."
+        )
+        fix = _unfreezing(case, untrained or frozen)
+        yield case.finding("frozen_model", message, fix, layers=len(frozen))
+    elif untrained and is_for_training:
+        inside = [(row, map(id, walk.all_layers(row.layer))) for row in case.kernels]
+        ids = set(map(id, untrained))
+        rows = [row for row, parts in inside if not ids.isdisjoint(parts)]
+        message = (
+            f"{rows[-1].label if rows else untrained[-1].name} is frozen, but has the "
+            "random weights that it started with. Load its pretrained weights, or let "
+            "it train."
+        )
+        fix = _unfreezing(case, untrained)
+        yield case.finding("frozen_model", message, fix, rows, layers=len(untrained))
+    elif (missed := compat.unknown_to_optimizer(model)) and not has_own_step:
+        message = (
+            f"{len(missed)} weights were unfrozen after the optimizer's first step, "
+            "and stay as they are until the model is compiled again."
+        )
+        yield case.finding(
+            "frozen_model", message, _lines.recompile(case), weights=len(missed)
+        )

@@ -1,0 +1,119 @@
+"""Whether a frozen base gets the range of inputs that it was trained on."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from keras import layers
+
+from keras_hidden._core.model import layer_kinds
+from keras_hidden._core.model.signals import Signals
+from keras_hidden.advice import _lines
+from keras_hidden.advice._checks.inputs import received_by, some_inputs
+from keras_hidden.advice._evidence import Evidence
+from keras_hidden.advice._report import Finding
+
+# Black and white, as the usual ways to prepare images leave them. The last two are
+# standardized and centred by ImageNet's statistics.
+_RANGES = ((0, 1), (0, 255), (-1, 1), (-2, 2.4), (-115, 140))
+_FAR, _LARGE_FEATURES = 0.9, 20
+
+
+def _first_fixed_norm(case: Evidence) -> Signals | None:
+    """The first batch normalization, if it and all before it are pretrained."""
+    training = set(map(id, case.training_norms))
+    for row in case.measured.layers:
+        if isinstance(row.layer, layers.BatchNormalization):
+            is_fixed = id(row.layer) not in training
+            return row if is_fixed and layer_kinds.has_seen_data(row.layer) else None
+        if row.has_kernel and row.layer.trainable and case.was_fitted:
+            return None
+    return None
+
+
+def _distance(case: Evidence, norm: layers.Layer, inputs: np.ndarray) -> float:
+    """Of a typical channel from the stored statistics, in its mean and its spread."""
+    values = received_by(case, norm, inputs)
+    assert values is not None
+    values = np.moveaxis(values, norm.axis, -1).reshape(-1, norm.moving_mean.shape[0])
+    stored, spread = np.sqrt(norm.moving_variance.numpy()) + 1e-9, values.std(0) + 1e-9
+    shift = abs(values.mean(0) - norm.moving_mean.numpy()) / np.maximum(stored, spread)
+    return float(np.median(abs(np.log(spread / stored)) + shift))
+
+
+def _conversions(inputs: np.ndarray) -> list[tuple[float, float]]:
+    """Scales and offsets that would take the inputs to another usual range."""
+    low, high = float(inputs.min()), float(inputs.max())
+    black, white = min(
+        _RANGES,
+        key=lambda ends: (abs(ends[0] - low) + abs(ends[1] - high)) / np.ptp(ends),
+    )
+    scales = [(end - start) / (white - black) for start, end in _RANGES]
+    found = [
+        (s, start - s * black) for s, (start, _) in zip(scales, _RANGES, strict=True)
+    ]
+    return [
+        one for one in dict.fromkeys([*found, (255, 0), (1 / 255, 0)]) if one != (1, 0)
+    ]
+
+
+def _rescaling(case: Evidence, scale: float, offset: float) -> str:
+    return _lines.join(
+        _lines.reset(case),
+        _lines.in_front(case, f"keras.layers.Rescaling({scale:.4g}, {offset:.4g})"),
+        by_hand=f"Have the model get its inputs times {scale:.4g}, plus {offset:.4g}.",
+    )
+
+
+def _by_statistics(
+    case: Evidence, row: Signals, inputs: np.ndarray
+) -> Iterator[Finding]:
+    distance = _distance(case, row.layer, inputs)
+    if distance < _FAR:
+        return
+    tried = {
+        (scale, offset): _distance(case, row.layer, inputs * scale + offset)
+        for scale, offset in _conversions(inputs)
+    }
+    (scale, offset), best = min(tried.items(), key=lambda item: item[1])
+    if best < 0.45 * distance:
+        low, high = inputs.min(), inputs.max()
+        message = (
+            f"The model's inputs run from {low:.3g} to {high:.3g}, but the statistics "
+            f"stored in {row.label} fit a range of about {low * scale + offset:.3g} to "
+            f"{high * scale + offset:.3g}. Prepare them as in the base's own training: "
+            "by its `preprocess_input`, once."
+        )
+        fix = _rescaling(case, scale, offset)
+        yield case.finding(
+            "unscaled_input", message, fix, [row], scale=scale, offset=offset
+        )
+
+
+def _by_features(case: Evidence) -> Iterator[Finding]:
+    """Without statistics, raw pixels show in the size of what the base passes on."""
+    first = case.entries[0]
+    head = next((row for row in case.kernels if row.layer.trainable), None)
+    if first.layer.trainable or not (first.received and head and head.received):
+        return
+    is_raw = first.received.sample.min() >= 0 and 64 < first.received.largest <= 255
+    if is_raw and head.received.size > _LARGE_FEATURES:
+        message = (
+            f"The frozen {first.label} receives pixels of up to 255, and the base "
+            f"passes on features of a size of {head.received.size:.3g}. Prepare the "
+            "inputs as in its own training. The line takes that to be 0 to 1."
+        )
+        fix = _rescaling(case, 1 / 255, 0)
+        yield case.finding(
+            "unscaled_input", message, fix, [first], size=head.received.size
+        )
+
+
+def wrong_range(case: Evidence) -> Iterator[Finding]:
+    inputs = some_inputs(case)
+    is_numbers = isinstance(inputs, np.ndarray) and inputs.dtype.kind in "fu"
+    if not (is_numbers and case.entries) or case.data.bad_values:
+        return
+    if row := _first_fixed_norm(case):
+        yield from _by_statistics(case, row, inputs.astype("float32"))
+    else:
+        yield from _by_features(case)

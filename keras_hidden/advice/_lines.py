@@ -1,0 +1,268 @@
+"""Writes the lines of Python that findings print. Names stand in them by `repr`."""
+
+import keyword
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+from keras import tree
+
+from keras_hidden._core import compat, tensorflow_glue
+from keras_hidden._core.model import model_outputs, parts, restart, tasks, walk
+from keras_hidden._core.model.losses import describe_loss
+from keras_hidden._core.model.signals import Signals
+from keras_hidden._core.typing import Layer
+from keras_hidden.advice._data import Data
+from keras_hidden.advice._evidence import Evidence
+from keras_hidden.advice._outputs import Output
+
+RESET = "kh.prefit.reset(model)"
+
+
+def join(*statements: str | None, by_hand: str = "") -> str:
+    """One line. If a statement is `None`, a comment says what to do `by_hand`."""
+    if None in statements:
+        return f"# {by_hand}"
+    pieces = [statement.partition("  # ") for statement in statements if statement]
+    code = "; ".join(piece[0] for piece in pieces)
+    remarks = " ".join(piece[2] for piece in pieces if piece[2])
+    return f"{code}  # {remarks}" if remarks else code
+
+
+def reset(case: Evidence) -> str:
+    """For a fault that has spoiled whatever the model has learned so far."""
+    return RESET if case.was_fitted and case.model.trainable_weights else ""
+
+
+def retrofit(case: Evidence, call: str) -> str | None:
+    """A statement that copies the model, for a model that is a graph of layers."""
+    return f"model = kh.retrofit.{call}" if walk.has_graph(case.model) else None
+
+
+def see_also(problem: str) -> str:
+    return f' See also `kh.recommend("{problem}", model)`.'
+
+
+def reference(model: Layer, layer: Layer, start: str = "model") -> str | None:
+    """An expression for a layer of the model. Unlike a name, it outlasts a rebuild."""
+    if layer is model:
+        return start
+    for (name, *places), part in parts.of(model).items():
+        if any(inner is layer for inner in walk.all_layers(part)):
+            name = str(name)
+            is_name = name.isidentifier() and not keyword.iskeyword(name)
+            held = getattr(model, name, None) if is_name else None
+            if held is part:
+                step = f".{name}"
+            elif isinstance(model, keras.Model):
+                step = f".layers[{[x is part for x in model.layers].index(True)}]"
+            elif isinstance(held, list | tuple) and len(places) == 1:
+                step = f".{name}{places}"
+            else:
+                return None
+            return reference(part, layer, start + step)
+    return None
+
+
+def selection(case: Evidence, rows: Sequence[Signals]) -> str:
+    """A `layers=` argument for these."""
+    found = (reference(case.model, row.layer) or repr(row.name) for row in rows)
+    return f"layers=[{', '.join(found)}]"
+
+
+def _is_plain(value: Any) -> bool:
+    leaves = tree.flatten(value)
+    return all(isinstance(x, str | int | float | None) for x in leaves)
+
+
+def _call(name: str, config: dict[str, Any], usual: dict[str, Any]) -> str:
+    options = (f"{key}={v!r}" for key, v in config.items() if v != usual.get(key))
+    return f"{name}({', '.join(options)})"
+
+
+def loss_like(loss: Any, **changes: Any) -> str:
+    """The code for a stock loss like this one."""
+    known = describe_loss(loss)
+    assert known is not None
+    name = known.class_name
+    is_subclass = isinstance(loss, keras.Loss) and type(loss).__name__ != name
+    usual = {} if is_subclass else getattr(keras.losses, name)().get_config()
+    config = {k: v for k, v in known.config.items() if k != "fn"} | changes
+    kind = type(loss).__name__ if is_subclass else f"keras.losses.{name}"
+    return _call(kind, config, {k: v for k, v in usual.items() if k not in changes})
+
+
+def _optimizer(model: keras.Model, old: str, rate: float | None) -> str:
+    """A new one, since an optimizer that has been used takes no other weights."""
+    optimizer = restart.inner_optimizer(model.optimizer)
+    kind, config = type(optimizer), compat.optimizer_config(optimizer)
+    schedule, remark = restart.schedule_of(optimizer), ""
+    if rate or schedule is None:
+        config = {
+            "learning_rate": rate or float(f"{float(optimizer.learning_rate):.6g}"),
+            **config,
+        }
+    elif type(schedule).__module__.startswith("keras."):
+        options = {k: v for k, v in schedule.get_config().items() if k != "name"}
+        name = f"keras.optimizers.schedules.{type(schedule).__name__}"
+        config = {"learning_rate": _Code(_call(name, options, {})), **config}
+    else:
+        remark = "  # Add your schedule."
+    if getattr(keras.optimizers, kind.__name__, None) is not kind:
+        own = f"{old}.optimizer" + ".inner_optimizer" * (
+            optimizer is not model.optimizer
+        )
+        return _call(f"type({own})", config, {}) + remark
+    usual = compat.optimizer_config(kind())
+    return _call(f"keras.optimizers.{kind.__name__}", config, usual) + remark
+
+
+class _Code(str):
+    """Stands in a line as it is."""
+
+    __repr__ = str.__str__
+
+
+def recompile(
+    case: Evidence,
+    loss: str | None = None,
+    *,
+    old: str = "model",
+    rate: float | None = None,
+    loss_weights: Any = None,
+) -> str:
+    """Compiles `model` like the model named `old`, but for what is given."""
+    model = case.model
+    if getattr(model, "optimizer", None) is None:
+        return ""
+    given = compat.compile_arguments(model)
+    optimizer, _, remark = _optimizer(model, old, rate).partition("  # ")
+    arguments = [optimizer, loss or f"{old}.loss"]
+    options = {name: given.get(name) for name in ("metrics", "weighted_metrics")}
+    if not _is_plain(options):
+        options, remark = {}, f"{remark} Add your metrics.".strip()
+    options["loss_weights"] = loss_weights or given.get("loss_weights")
+    arguments += [f"{k}={_untracked(v)!r}" for k, v in options.items() if v is not None]
+    return f"model.compile({', '.join(arguments)})" + (remark and f"  # {remark}")
+
+
+def _untracked(value: Any) -> Any:
+    """With plain lists and dicts in place of Keras's and TensorFlow's."""
+    if isinstance(value, Mapping):
+        return {key: _untracked(item) for key, item in value.items()}
+    return list(map(_untracked, value)) if isinstance(value, list | tuple) else value
+
+
+def in_front(case: Evidence, layer: str) -> str | None:
+    """Puts a layer before a model that takes one array as it is, and gives one."""
+    x, model = case.data.inputs, case.model
+    has_own = any(tasks.has_own(model, name) for name in ("train_step", "compute_loss"))
+    if tree.is_nested(x) or len(case.outputs) > 1 or has_own or tasks.is_task(model):
+        return None
+    shape = tuple((getattr(model, "input_shape", None) or x.shape)[1:])
+    wrapping = f"model = keras.Sequential([keras.Input({shape}), {layer}, old])"
+    return join("old = model", wrapping, recompile(case, old="old"))
+
+
+def losses_with(case: Evidence, output: Output, loss: str, old: str = "model") -> str:
+    """The `loss` argument, in which this output has the code `loss`."""
+    given = case.model.loss
+    if output.is_alone:
+        return loss
+    if isinstance(given, dict):
+        return f"{{**{old}.loss, {_key(case, output)!r}: {loss}}}"
+    others = [
+        f"{old}.loss" + f"[{one.index}]" * tree.is_nested(given) for one in case.outputs
+    ]
+    others[output.index] = loss
+    return f"[{', '.join(others)}]"
+
+
+def _changed(name: str, data: Data, x: str, y: str) -> str | None:
+    is_pair = data.ordered.labels is not None
+    if data.is_arrays and data.is_tuple:
+        x, y = x.format(f"{name}[0]"), y.format(f"{name}[1]")
+        rest = f"{y}, *{name}[2:]" if is_pair else f"*{name}[1:]"
+        return f"{name} = ({x}, {rest})"
+    if data.is_arrays:
+        return f"{name} = {x.format(name)}"
+    if not data.is_mappable or data.is_files or not tensorflow_glue.is_backend():
+        return None
+    x, y = (
+        x.format('keras.ops.cast(x, "float32")' if x != "{0}" else "x"),
+        y.format("y"),
+    )
+    function = f"x, y, *rest: ({x}, {y}, *rest)" if is_pair else f"x: {x}"
+    return f"{name} = {name}.map(lambda {function})"
+
+
+def change_data(
+    case: Evidence, x: str = "{0}", y: str = "{0}", names: tuple[str, ...] = ()
+) -> str | None:
+    """Changes the inputs and the labels, for which `{0}` stands, if each is one array.
+
+    By default that is done to `data`, and to any `validation_data`.
+    """
+    sets = {"data": case.data, "validation_data": case.validation}
+    statements = []
+    for name, data in sets.items():
+        if data is not None and (name in names or not names):
+            changed = [
+                data.ordered[i] for i, code in enumerate((x, y)) if code != "{0}"
+            ]
+            if any(map(tree.is_nested, changed)):
+                return None
+            statements.append(_changed(name, data, x, y))
+    return None if None in statements else join(*statements)
+
+
+def affine(scale: float, offset: float) -> str:
+    """The template for `change_data` that scales and shifts."""
+    shift = f" {'+' if offset > 0 else '-'} {abs(offset):.4g}" if offset else ""
+    return ("{0}" + f" * {float(f'{scale:.4g}')}" * (scale != 1)) + shift
+
+
+def resplit(case: Evidence) -> str | None:
+    """Splits the distinct examples at random into `data` and `validation_data`."""
+    data, held_out = case.data, case.validation
+    if held_out is None or tree.is_nested(data.ordered.inputs):
+        return None
+    if data.is_arrays and held_out.is_arrays and data.is_tuple:
+        if tree.is_nested(data.ordered.labels):
+            return None
+        axis = ", axis=0" if data.ordered.inputs.dtype != object else ""
+        return join(
+            "pool = [np.concatenate(pair) for pair in zip(data, validation_data)]",
+            f"rows = np.random.permutation(np.unique(pool[0], True{axis})[1])",
+            "validation_data = tuple(part[rows[: len(rows) // 5]] for part in pool)",
+            "data = tuple(part[rows[len(rows) // 5 :]] for part in pool)",
+        )
+    return None
+
+
+def split_dataset(case: Evidence, pool: str) -> str | None:
+    """The same for datasets that fit into memory. `pool` has each example once."""
+    sets = (case.data, case.validation)
+    if not all(one and one.is_mappable and one.is_whole for one in sets):
+        return None
+    split = f"keras.utils.split_dataset({pool}.unbatch(), 0.8, shuffle=True)"
+    each = f"part.shuffle({case.data.count}).batch({case.batch_size})"
+    return f"data, validation_data = ({each} for part in {split})"
+
+
+def loss_weights_with(case: Evidence, output: Output, weight: float) -> Any:
+    """The `loss_weights` argument, in which this output of several has `weight`."""
+    model, weights = case.model, []
+    given = compat.compile_arguments(model).get("loss_weights")
+    for one in case.outputs:
+        old = model_outputs.pick(given, model, one.index, one.path)
+        weights.append(weight if one is output else old or 1.0)
+    if not isinstance(model.loss, dict) and not isinstance(case.measured.outputs, dict):
+        return weights
+    return {_key(case, one): w for one, w in zip(case.outputs, weights, strict=True)}
+
+
+def _key(case: Evidence, output: Output) -> Any:
+    """What stands for an output in a dict of losses."""
+    is_by_path = isinstance(case.measured.outputs, dict)
+    return output.path[0] if is_by_path else case.model.output_names[output.index]
