@@ -49,12 +49,9 @@ def build(row: Row, shape: tuple[int, ...], classes: int, seed: int) -> keras.Mo
     return model
 
 
-def train(model: keras.Model, data: object, valid: tuple, epochs: int) -> dict:
+def train(model: keras.Model, data: tuple, valid: tuple, epochs: int) -> dict:
     options = {"validation_data": valid, "validation_batch_size": 1000, "verbose": 0}
-    if isinstance(data, tuple):
-        return model.fit(*data, epochs=epochs, **options).history
-    steps = {"steps_per_epoch": len(data), "shuffle": False}
-    return model.fit(data.repeat(), epochs=epochs, **steps, **options).history
+    return model.fit(*data, epochs=epochs, **options).history
 
 
 def scores(chances: np.ndarray, y: np.ndarray) -> str:
@@ -73,28 +70,28 @@ def show(problem: str, x: np.ndarray, y: np.ndarray, test: tuple, seed: int) -> 
     )
     model = build(row, x.shape[1:], y.max() + 1, seed)
     # A fault of the initialization shows best before training.
-    at_first = kh.diagnose(model, data).findings
+    at_first = kh.diagnose(model, data, verbose=0).findings
     history = train(model, data, valid, row.epochs)
     before = scores(model.predict(test[0], 1000, verbose=0), test[1])
 
-    report = kh.diagnose(model, valid if problem == "overconfident" else data, history)
+    report = kh.diagnose(model, data, history, validation_data=valid, verbose=0)
     findings = {finding.problem: finding for finding in report.findings + at_first}
-    if problem not in findings:
+    # The guideline's slow learning may be put down to the rate.
+    causes = [problem, *["learning_rate_too_low"] * (problem == "slow_learning")]
+    finding = next((findings[name] for name in causes if name in findings), None)
+    if finding is None:
         return f"| `{problem}` | {before} | Not found on this data |"
-    print(findings[problem], end="\n\n")
+    print(finding, end="\n\n")
 
-    # The finding's own line, on a new model.
-    names = {"kh": kh, "keras": keras, "data": data}
-    names["model"] = build(row, x.shape[1:], y.max() + 1, seed)
-    exec(findings[problem].fix, names)
-    model = names["model"]
-    train(model, names["data"], valid, row.epochs)
-    if problem == "overconfident":
-        chances = kh.uncertainty.mc_predict(
-            model, test[0], batch_size=100, verbose=0
-        ).mean
-    else:
-        chances = model.predict(test[0], 1000, verbose=0)
+    # Calibration is for the trained model. The other lines are run on a new one.
+    if problem != "overconfident":
+        model = build(row, x.shape[1:], y.max() + 1, seed)
+    names = {"kh": kh, "keras": keras, "model": model}
+    names |= {"data": data, "validation_data": valid}
+    exec(finding.fix, names)
+    if problem != "overconfident":
+        train(names["model"], names["data"], valid, row.epochs)
+    chances = names["model"].predict(test[0], 1000, verbose=0)
     return f"| `{problem}` | {before} | {scores(chances, test[1])} |"
 
 

@@ -78,13 +78,20 @@ def test_a_line_changes_datasets_and_the_validation_data_alike():
     np.testing.assert_array_equal(labels, Y[:128])
 
 
-def test_a_loss_without_a_gradient_and_one_that_raises():
+def test_a_users_loss_that_broadcasts_has_no_gradient_or_raises():
     def wrong(y_true, y_pred):
         return ops.mean(ops.abs(y_true - ops.round(y_pred)))
 
     def broken(y_true, y_pred):
         return ops.reshape(y_pred, (7,))
 
+    def gaussian(y_true, y_pred):
+        mean, log_variance = y_pred[:, 0], y_pred[:, 1]
+        return (y_true - mean) ** 2 * ops.exp(-log_variance) + log_variance
+
+    assert problems(net(2, None, gaussian), (X, TARGET)) == []
+    column = X, TARGET[:, None]
+    assert "broadcast" in only("loss_mismatch", net(2, None, gaussian), column).message
     for loss, told in [(wrong, "gradient is 0"), (broken, "fails on these labels")]:
         assert told in only("loss_mismatch", net(1, None, loss), (X, TARGET)).message
 

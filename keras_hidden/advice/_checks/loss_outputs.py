@@ -1,7 +1,9 @@
 """Whether the last activation suits the loss, and the loss can be minimized."""
 
 import contextlib
+import math
 from collections.abc import Iterator
+from typing import Any
 
 import keras
 import numpy as np
@@ -121,30 +123,45 @@ def ending_does_not_fit(case: Evidence) -> Iterator[Finding]:
     return findings(case, _examine_ending)
 
 
+def _name(loss: Any) -> str:
+    return repr(getattr(loss, "__name__", type(loss).__name__))
+
+
+def _is_unpaired(output: Output, labels: np.ndarray) -> bool:
+    """Whether the loss stays the same when predictions go to other examples."""
+    values = np.random.default_rng(0).uniform(0.1, 0.9, output.values.shape)
+    if output.has_label_per_value:
+        values = labels.reshape(values.shape)
+    elif output.ending.name == "linear" and labels.dtype.kind == "f":
+        values = values * labels.std() + labels.mean()
+    first, *others = (output.loss_on(labels, np.roll(values, n, 0)) for n in range(3))
+    return math.isfinite(first) and np.allclose(others, first, rtol=1e-5, atol=0)
+
+
 def _examine_own_loss(case: Evidence, output: Output) -> Fault | None:
-    """Gives a loss of the user's the labels as predictions, in and out of order."""
-    if output.known or not (output.is_compared and output.has_label_per_value):
+    """Tries a loss of the user's on made-up predictions."""
+    if output.known or not output.is_compared:
         return None
-    labels = output.part_of(case.data.labels)[: len(output.values)]
-    exact = labels.reshape(output.values.shape).astype("float32")
-    if not np.ptp(exact, axis=0).any():
+    labels = output.part_of(case.data.labels)[: len(output.values)].astype("float32")
+    if len(labels) < 4 or not np.ptp(labels, axis=0).any():
+        return None
+    exact = labels.reshape(output.values.shape) if output.has_label_per_value else None
+    if _is_unpaired(output, labels):
+        message = (
+            f"The loss {_name(output.loss)} stays the same when the predictions are "
+            "shuffled. It does not compare each with its own label, as happens when "
+            "shapes (n,) and (n, 1) broadcast to (n, n)."
+        )
+        statement = None if exact is None else _aligned(case, output, labels, exact)
+        return Fault(message, statement, _SAME_SHAPE)
+    if exact is None:
         return None
     predictions = exact, np.roll(exact, 1, 0), exact + 1e2, exact + 1e4
     right, wrong, far, farther = (output.loss_on(labels, one) for one in predictions)
-    name = getattr(output.loss, "__name__", type(output.loss).__name__)
-    if np.isclose(right, wrong, rtol=1e-4, atol=0):
-        message = (
-            f"The loss {name!r} is {right:.3g} for exact predictions, and the same "
-            "when they are shuffled. It does not compare each with its own label, as "
-            "happens when shapes (n,) and (n, 1) broadcast to (n, n)."
-        )
-        return Fault(message, _aligned(case, output, labels, exact), _SAME_SHAPE)
     is_inverted = output.ending.name in _SQUASHING and right > wrong
     is_unbounded = output.ending.name == "linear" and farther < 10 * far < -100
     if is_inverted or is_unbounded:
-        message = (
-            f"The loss {name!r} is lower for wrong predictions than for exact ones."
-        )
+        message = f"The loss {_name(output.loss)} is lower for wrong predictions than for exact ones."
         statement = None
         if output.is_alone and right > wrong:
             negated = "lambda y_true, y_pred, loss=model.loss: -loss(y_true, y_pred)"
