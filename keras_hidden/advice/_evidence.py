@@ -23,7 +23,9 @@ from keras_hidden.advice._outputs import Output
 from keras_hidden.advice._report import Finding
 from keras_hidden.advice._scores import Score
 
-_MOST_PROBED, _MOST_SCORED = 256, 512
+_MOST_PROBED, _FEWEST_SCORED, _MOST_SCORED = 256, 16, 512
+# Input values times weights. ResNet50 at 224 px has 4e12, and takes 400 MB an image.
+_LARGE_MODEL = 2e12
 # A pass holds about ten arrays of its outputs' size, so those are kept to this many.
 _MOST_OUTPUTS = 2**22
 _MOST_MULTIPLICATIONS = 3e10
@@ -70,6 +72,9 @@ class Evidence:
     def probed(self) -> int:
         """The number of examples that the layers are measured on."""
         most = min(_MOST_PROBED, self.most_at_once)
+        values = sum(array[0].size for array in tree.flatten(self.data.inputs))
+        if values * self.model.count_params() > _LARGE_MODEL:
+            most = min(most, _FEWEST_SCORED // 2)
         wanted = self.samples or min(most, sampling.default_count(self.data.inputs))
         return min(
             walk.fixed_batch_size(self.model) or wanted, length(self.data.inputs)
@@ -156,7 +161,9 @@ class Evidence:
     @functools.cached_property
     def scored(self) -> int:
         """The number of examples whose predictions are worth their time."""
-        affordable = int(_MOST_MULTIPLICATIONS / self.multiplications)
+        affordable = max(
+            _FEWEST_SCORED, int(_MOST_MULTIPLICATIONS / self.multiplications)
+        )
         return max(self.probed, min(_MOST_SCORED, self.most_at_once, affordable))
 
     def score(self, examples: Examples, by_batch: Sequence[Layer] = ()) -> list[Score]:

@@ -161,7 +161,7 @@ def _examine_own_loss(case: Evidence, output: Output) -> Fault | None:
     is_inverted = output.ending.name in _SQUASHING and right > wrong
     is_unbounded = output.ending.name == "linear" and farther < 10 * far < -100
     if is_inverted or is_unbounded:
-        message = f"The loss {_name(output.loss)} is lower for wrong predictions than for exact ones."
+        message = f"The loss {_name(output.loss)} is lower for wrong predictions."
         statement = None
         if output.is_alone and right > wrong:
             negated = "lambda y_true, y_pred, loss=model.loss: -loss(y_true, y_pred)"
