@@ -63,6 +63,7 @@ class Data:
         is_files: Whether it is `ImageFiles`.
         is_tuple: Whether it has parts, and is not the inputs alone.
         column_names: Those of a frame of inputs.
+        has_frames: Whether any part is from pandas.
     """
 
     ordered: Examples
@@ -78,6 +79,7 @@ class Data:
     is_files: bool
     is_tuple: bool
     column_names: list[Any]
+    has_frames: bool
 
     @classmethod
     def read(
@@ -126,6 +128,8 @@ class Data:
             is_files=given.is_files,
             is_tuple=isinstance(data, tuple) or ordered.labels is not None,
             column_names=list(getattr(inputs, "columns", ())),
+            has_frames=isinstance(data, tuple)
+            and any(hasattr(x, "iloc") for x in data),
         )
 
     @property

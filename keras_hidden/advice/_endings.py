@@ -28,7 +28,8 @@ def last_layer(case: Evidence, output: Output) -> Layer | None:
 
 
 def set_activation(case: Evidence, layer: Layer | None, name: str) -> str | None:
-    if layer is None or not hasattr(layer, "activation"):
+    # A recurrent layer's activation is part of its memory.
+    if not hasattr(layer, "activation") or isinstance(layer, layers.RNN):
         return None
     found = _lines.reference(case.model, layer)
     return found and f"{found}.activation = keras.activations.{name}"

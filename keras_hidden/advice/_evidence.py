@@ -72,7 +72,7 @@ class Evidence:
     def probed(self) -> int:
         """The number of examples that the layers are measured on."""
         most = min(_MOST_PROBED, self.most_at_once)
-        values = sum(array[0].size for array in tree.flatten(self.data.inputs))
+        values = sum(array[:1].size for array in tree.flatten(self.data.inputs))
         if values * self.model.count_params() > _LARGE_MODEL:
             most = min(most, _FEWEST_SCORED // 2)
         wanted = self.samples or min(most, sampling.default_count(self.data.inputs))

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 from keras import tree
 
 from keras_hidden._core import compat, tensorflow_glue
@@ -24,7 +25,7 @@ def join(*statements: str | None, by_hand: str = "") -> str:
     if None in statements:
         return f"# {by_hand}"
     pieces = [statement.partition("  # ") for statement in statements if statement]
-    code = "; ".join(piece[0] for piece in pieces)
+    code = "; ".join(piece[0] for piece in pieces if piece[0])
     remarks = " ".join(piece[2] for piece in pieces if piece[2])
     return f"{code}  # {remarks}" if remarks else code
 
@@ -35,8 +36,14 @@ def reset(case: Evidence) -> str:
 
 
 def retrofit(case: Evidence, call: str) -> str | None:
-    """A statement that copies the model, for a model that is a graph of layers."""
-    return f"model = kh.retrofit.{call}" if walk.has_graph(case.model) else None
+    """A statement that copies the model, unless its own step may ignore that."""
+    has_own_step = tasks.has_own(case.model, "train_step")
+    return None if has_own_step else f"model = kh.retrofit.{call}"
+
+
+def taking(name: str) -> str:
+    """Keeps the `rows` of a tuple of arrays. Frames stay frames."""
+    return f"{name} = keras.tree.map_structure(lambda a: np.take(a, rows, 0), {name})"
 
 
 def see_also(problem: str) -> str:
@@ -216,10 +223,16 @@ def change_data(
     return None if None in statements else join(*statements)
 
 
+def rounded(values: Any) -> Any:
+    """A number, or a list of several, to four digits."""
+    numbers = [float(f"{value:.4g}") for value in np.ravel(values)]
+    return numbers if len(numbers) > 1 else numbers[0]
+
+
 def affine(scale: float, offset: float) -> str:
     """The template for `change_data` that scales and shifts."""
     shift = f" {'+' if offset > 0 else '-'} {abs(offset):.4g}" if offset else ""
-    return ("{0}" + f" * {float(f'{scale:.4g}')}" * (scale != 1)) + shift
+    return ("{0}" + f" * {rounded(scale)}" * (scale != 1)) + shift
 
 
 def resplit(case: Evidence) -> str | None:
@@ -231,11 +244,14 @@ def resplit(case: Evidence) -> str | None:
         if tree.is_nested(data.ordered.labels):
             return None
         axis = ", axis=0" if data.ordered.inputs.dtype != object else ""
+        cast = '.astype("float32")' * data.has_frames
         return join(
-            "pool = [np.concatenate(pair) for pair in zip(data, validation_data)]",
+            f"pool = [np.concatenate(two){cast} for two in zip(data, validation_data)]",
             f"rows = np.random.permutation(np.unique(pool[0], True{axis})[1])",
             "validation_data = tuple(part[rows[: len(rows) // 5]] for part in pool)",
             "data = tuple(part[rows[len(rows) // 5 :]] for part in pool)",
+            # A step that was traced for pandas fails on arrays.
+            recompile(case) if data.has_frames else "",
         )
     return None
 

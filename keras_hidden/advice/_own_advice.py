@@ -46,9 +46,10 @@ SHIFTS = Cell(
 NOISE = Cell(
     "Noise injection",
     "Measurements that differ a little should get the same answer, be it a class or a "
-    "forecast. Bring the features to one scale first.",
+    "forecast. The noise goes by the feature that varies least, so it does most "
+    "for features of one scale.",
     """
-    noise = kh.augment.GaussianNoise(0.5 * float(x.std()))
+    noise = kh.augment.GaussianNoise(0.5 * float(x.std((0, 1)).min()))
     model.fit(noise.stream((x, y), shuffle=True), shuffle=False)
     """,
 )

@@ -164,7 +164,7 @@ def find_learning_rate(
     if _parts.has_call(model):
         probe.build(model, batch.inputs)
     if reason := _trials.why_not_trainable(model):
-        raise ValueError(f"The steps of a range test {reason}, and `model` is none.")
+        raise ValueError(f"The steps of a range test {reason}.")
     is_own = any(tasks.has_own(model, name) for name in ("compute_loss", "train_step"))
     if batch.labels is None and model.loss and not is_own:
         raise ValueError("`data` has no labels, which the loss needs. Pass `(x, y)`.")

@@ -1,6 +1,7 @@
 """Trains a copy of a model for a few steps, to see what a learning rate does."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -67,6 +68,12 @@ def why_not_trainable(model: keras.Model) -> str | None:
     return None if model.trainable_weights else "need a model with trainable weights"
 
 
+def _as_in_fit(train_step: Callable[..., Any], *arguments: Any) -> Any:
+    """`train_on_batch` passes `(x, None, None)`, where `fit` passes `x` alone."""
+    *state, data = arguments
+    return train_step(*state, keras.utils.pack_x_y_sample_weight(*data))
+
+
 class Trainee:
     """A copy of a model, which takes the model's own training step at any rate."""
 
@@ -76,6 +83,8 @@ class Trainee:
         optimizer = copy.optimizer
         optimizer.build(copy.trainable_variables)
         copy.steps_per_execution = 1
+        if tasks.has_own(model, "train_step"):
+            vars(copy)["train_step"] = functools.partial(_as_in_fit, copy.train_step)
         # So few steps do not pay for compiling them with XLA.
         copy.jit_compile = keras.backend.backend() == "jax"
         self._unused = [variable.numpy() for variable in optimizer.variables]

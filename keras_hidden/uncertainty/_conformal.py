@@ -92,7 +92,9 @@ class Conformal:
         return mean, spread
 
 
-def conformal(y_true: Any, prediction: Any, *, coverage: float = 0.9) -> Conformal:
+def conformal(
+    y_true: Any, prediction: Any, *, coverage: float = 0.9, mask: Any = None
+) -> Conformal:
     """Finds how large sets or intervals must be to hold the truth as often as asked.
 
     Each of `n` held-out examples gets a score: 1 less the probability of its label, or
@@ -112,6 +114,8 @@ def conformal(y_true: Any, prediction: Any, *, coverage: float = 0.9) -> Conform
         prediction: A result of `mc_predict` or an ensemble, or an array: probabilities
             if the labels are classes, else values.
         coverage: Above 0 and below 1.
+        mask: For labels per token or pixel, false at padding. Without it, padding that
+            is easy to predict counts as covered, and the real positions get less.
 
     Returns:
         A `Conformal`, with `sets(prediction)` and `intervals(prediction)`.
@@ -129,6 +133,10 @@ def conformal(y_true: Any, prediction: Any, *, coverage: float = 0.9) -> Conform
         raise checks.invalid("coverage", "above 0 and below 1, such as 0.9", coverage)
     coverage, y = float(coverage), checked_labels(y_true)
     kind, mean, spread = _read(prediction)
+    examples = len(mean)
+    if mask is not None:
+        mask = _checked_mask(mask, y, mean)
+        y, mean, spread = y[mask], mean[mask], None if spread is None else spread[mask]
     kind, usual = kind or _guess_kind(y, mean), None
     if kind == "regression":
         if spread is not None:
@@ -145,17 +153,28 @@ def conformal(y_true: Any, prediction: Any, *, coverage: float = 0.9) -> Conform
             y = y.argmax(-1)
         # Minus the probability has the same order as 1 less it, and no rounding.
         scores = -np.take_along_axis(mean, class_ids(y, mean), -1)
-    threshold = _quantile(scores, coverage)
+    threshold = _quantile(scores, examples, coverage)
     if kind != "regression":
         threshold = np.maximum(-threshold, 0)
     plain = threshold.item() if threshold.size == 1 else threshold
     return Conformal(kind, coverage, plain, _columns(mean), usual)
 
 
-def _quantile(scores: np.ndarray, coverage: float) -> np.ndarray:
+def _checked_mask(mask: Any, y: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    values = as_array(mask)
+    fits = values.shape == y.shape[: values.ndim] == mean.shape[: values.ndim]
+    if not (
+        fits and 0 < values.ndim < mean.ndim and _is_binary(values) and values.any()
+    ):
+        rule = f"booleans of the shape {mean.shape[:-1]}, not all false"
+        raise checks.invalid("mask", rule, mask)
+    return values.astype(bool)
+
+
+def _quantile(scores: np.ndarray, examples: int, coverage: float) -> np.ndarray:
     """One for each column."""
-    examples, scores = len(scores), scores.reshape(-1, _columns(scores))
-    positions = len(scores) // examples
+    scores = scores.reshape(-1, _columns(scores))
+    positions = len(scores) / examples
     # Without the margin, a product that should be whole could be rounded up.
     rank = math.ceil((examples + 1) * positions * coverage * (1 - 1e-12))
     if rank <= len(scores):

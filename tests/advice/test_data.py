@@ -157,7 +157,7 @@ def classifier(*stages):
 @pytest.mark.parametrize(("scale", "offset"), [(255, 0), (2, -1), (1 / 255, 0)])
 def test_a_frozen_base_tells_the_range_that_it_was_trained_on(images, scale, offset):
     x, y = images
-    convolution = layers.Conv2D(8, 3, bias_initializer="normal")
+    convolution = layers.Conv2D(8, 3)
     base = keras.Sequential([convolution, layers.BatchNormalization(momentum=0.0)])
     base(x * scale + offset, training=True)
     base.trainable = False
@@ -165,6 +165,19 @@ def test_a_frozen_base_tells_the_range_that_it_was_trained_on(images, scale, off
     assert problems(model, (x * scale + offset, y)) == []
     (mended,) = run(only("unscaled_input", model, images), model=model)
     np.testing.assert_allclose(mended(x), model(x * scale + offset), atol=1e-2)
+
+
+def test_a_base_that_is_rescaled_twice_before_its_standardization(images):
+    x, mean = images[0] - images[0].min((0, 1, 2)), np.float32([0.49, 0.46, 0.41])
+    x = x / x.max((0, 1, 2))
+    base = keras.Sequential(
+        [layers.Conv2D(8, 3), layers.BatchNormalization(momentum=0.0)]
+    )
+    base(4.4 * x - 2, training=True)
+    base.trainable = False
+    model, twice = classifier(base, layers.ReLU()), (x / 255 - mean) / 0.23
+    (mended,) = run(only("unscaled_input", model, (twice, images[1])), model=model)
+    np.testing.assert_allclose(mended(twice), model(4.4 * x - 2), atol=0.1)
 
 
 def test_an_augmentation_after_rescaling(images):
@@ -218,3 +231,35 @@ def test_own_checks_get_the_sample_and_the_report():
         diagnose(model, X, checks=[lambda *_: "too small"])
     with pytest.raises(ValueError, match="a list of functions"):
         diagnose(model, X, checks=["leakage"])
+
+
+def test_frames_stay_fit_for_training_after_a_line():
+    frame = pd.DataFrame(SORTED[0], dtype=float, columns=list("abcdefgh")).assign(
+        h=SORTED[0][:, 7] > 0
+    )
+    labels, model = pd.Series(SORTED[1]), net()
+    history = model.fit(frame.astype(float), labels, validation_split=0.3, verbose=0)
+    gaps = [frame.assign(a=frame.a.where(frame.index % step > 0)) for step in (5, 99)]
+    cases = [("non_finite", one, {}) for one in gaps]
+    cases.append(("sorted_labels", frame, {"history": history}))
+    cases.append(("leakage", frame, {"validation_data": (frame[::3], labels[::3])}))
+    for problem, x, options in cases:
+        names = {"model": model, "data": (x, labels), **options}
+        findings = diagnose(**names).findings
+        assert [finding.problem for finding in findings] == [problem]
+        data = run(findings[0], **names)[1]
+        assert np.isfinite(model.fit(*data, verbose=0).history["loss"]).all()
+
+
+def test_texts_that_were_oversampled_before_the_split():
+    texts = np.array([f"word{i} class{y}" for i, y in enumerate(Y[:60])], object)
+    words = layers.TextVectorization(output_mode="multi_hot")
+    words.adapt(texts)
+    stages = [keras.Input((), dtype="string"), words, layers.Dense(4, "softmax")]
+    model = keras.Sequential(stages)
+    model.compile("adam", SPARSE)
+    parts = np.random.default_rng(0).integers(0, 60, (2, 150))
+    data, held_out = ((texts[rows], Y[rows]) for rows in parts)
+    finding = only("leakage", model, data, validation_data=held_out)
+    data, held_out = run(finding, data=data, validation_data=held_out)
+    assert not set(data[0]) & set(held_out[0])

@@ -124,7 +124,7 @@ def test_a_stateful_model_keeps_its_batch_size_throughout():
         keras.Input((30, 6), batch_size=4),
         layers.LSTM(2, stateful=True, name="lstm"),
     ]
-    model, data = keras.Sequential(stages), (100 * zoo.SERIES, TABLE[:, :2])
+    model, data = keras.Sequential(stages), (100 * zoo.SERIES, np.tanh(TABLE[:, :2]))
     model.compile("sgd", "mse")
     model, _ = mended(*kh.diagnose(model, data).findings, model, data)
     history = model.fit(

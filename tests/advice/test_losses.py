@@ -45,6 +45,7 @@ MISMATCHES = {
     "ids from 1": lambda: (net(), Y + 1),
     "ids with gaps": lambda: (net(), 10 * Y),
     "a marker": lambda: (net(), np.where(np.arange(600) % 9, Y, 255)),
+    "padding": lambda: (net(6), np.where(np.arange(600) % 9, Y, -100)),
     "too few units": lambda: (net(3), Y),
     "one-hot, sparse loss": lambda: (net(), HOT),
     "ids, one-hot loss": lambda: (net(loss="categorical_crossentropy"), Y),

@@ -9,6 +9,7 @@ from keras import layers, optimizers
 from matplotlib import pyplot
 
 import keras_hidden as kh
+from tests.advice import zoo
 from tests.advice.support import (
     SPARSE,
     TARGET,
@@ -216,3 +217,41 @@ def test_the_range_test_suggests_nothing_where_nothing_is_learned():
         net(), batches, rates=(1e-9, 1e-7), steps=50, verbose=0
     )
     assert found.learning_rate is None and len(found.losses) == 30
+
+
+@pytest.mark.parametrize("has_labels", [False, True])
+def test_a_users_step_gets_its_batch_as_in_fit(has_labels):
+    class Own(keras.Sequential):
+        def train_step(self, data):
+            x, y = data if has_labels else (data, data)
+            return super().train_step((x, y))
+
+    model = Own([keras.Input((8,)), layers.Dense(8)])
+    model.compile("sgd", "mse")
+    found = kh.find_learning_rate(model, (X, X) if has_labels else X, verbose=0)
+    assert found.losses.min() < 0.1 * found.losses[0]
+
+
+def test_units_that_died_of_a_faint_start_are_put_down_to_that():
+    faint = [
+        layers.Dense(16, "relu", kernel_initializer=zoo.noise(0.01)) for _ in range(4)
+    ]
+    model = net(hidden=faint)
+    faint[0].bias.assign(np.full(16, -9.0))
+    assert problems(model, TRAIN) == ["dead_units"]
+    assert problems(model, TRAIN, {"loss": [1.4]}) == ["vanishing_signal"]
+
+
+@pytest.mark.parametrize("second_scale", [1, 100])
+def test_noise_is_prescribed_only_for_features_of_one_scale(second_scale):
+    x = (X.reshape(600, 4, 2) * [3, 3 * second_scale] + [0, 1000]).astype("float32")
+    norm = layers.Normalization(mean=x.mean((0, 1)), variance=x.var((0, 1)))
+    stages = [norm, layers.Conv1D(4, 2), layers.Flatten(), layers.Dense(4, "softmax")]
+    model = keras.Sequential([keras.Input((4, 2)), *stages])
+    model.compile("adam", SPARSE)
+    history = {"loss": [1.4, 0.8, 0.5, 0.4], "val_loss": [1.0, 0.7, 1.1, 1.2]}
+    (model,) = run(only("overfitting", model, (x, Y), history), model=model)
+    first = model.layers[0]
+    assert isinstance(first, kh.augment.GaussianNoise) == (second_scale == 1)
+    if second_scale == 1:
+        assert np.std(first(x, training=True) - x) == pytest.approx(1.5, rel=0.1)

@@ -113,3 +113,16 @@ def test_one_hot_labels_are_ids():
 def test_mistakes_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_padding_is_left_out_by_a_mask():
+    chances = np.linspace(0.01, 0.99, 99)
+    real = np.stack([chances, 1 - chances], -1)
+    prediction = np.stack([real, np.tile([1.0, 0], (99, 1))], 1)
+    labels = np.tile([0, -100], (99, 1))
+    found = conformal(labels, prediction, mask=labels >= 0)
+    # The 90th of 99 scores belongs to the 10th lowest probability.
+    assert found.threshold == pytest.approx(0.10)
+    assert found.sets(prediction).shape == prediction.shape
+    with pytest.raises(ValueError, match=r"booleans of the shape \(99, 2\)"):
+        conformal(labels, prediction, mask=labels[:5] >= 0)

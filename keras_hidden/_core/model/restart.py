@@ -1,5 +1,6 @@
 """Gives layers the weights that they would have if they were built anew."""
 
+import math
 import random
 from typing import Any
 
@@ -58,6 +59,32 @@ def has_learned(layer: Layer) -> bool:
         len(np.unique(weight.numpy())) > 2
         for weight in compat.own_parameters(layer)
         if isinstance(getattr(layer, f"{weight.name}_initializer", None), _CONSTANT)
+    )
+
+
+def _is_another_draw(weights: np.ndarray, drawn: np.ndarray) -> bool:
+    """Whether both come from one distribution, by Kolmogorov and Smirnov's test."""
+    first, second = (np.sort(one.ravel()[:100_000]) for one in (weights, drawn))
+    if np.array_equal(first, second):
+        return False  # The user gave these values, or their seed.
+    gaps = np.searchsorted(second, first) - np.arange(len(first))
+    is_alike = abs(gaps).max() / len(first) < 3 / math.sqrt(len(first))
+    return is_alike and abs(first).max() < 1.5 * abs(second).max()
+
+
+def is_untrained(layer: Layer) -> bool:
+    """Whether it has random kernels, and all its weights are like a new layer's."""
+    with keeping_seeds():
+        drawn = initial_values(layer)
+    if drawn is None:
+        return False
+    pairs = list(zip((w.numpy() for w in learned_weights(layer)), drawn, strict=True))
+    matrices = [pair for pair in pairs if pair[1].ndim > 1 and np.ptp(pair[1])]
+    constants = [pair for pair in pairs if pair[1].ndim == 1]
+    return (
+        bool(matrices)
+        and all(np.array_equal(*pair) for pair in constants)
+        and all(_is_another_draw(*pair) for pair in matrices)
     )
 
 

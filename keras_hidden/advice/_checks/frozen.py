@@ -1,9 +1,6 @@
 """Finds weights that cannot train, though they have learned nothing yet."""
 
-import math
 from collections.abc import Iterator
-
-import numpy as np
 
 from keras_hidden._core import compat
 from keras_hidden._core.model import restart, tasks, walk
@@ -16,43 +13,14 @@ from keras_hidden.advice._report import Finding
 _MOST_TRIED = 8
 
 
-def _is_another_draw(weights: np.ndarray, drawn: np.ndarray) -> bool:
-    """Whether both come from one distribution, by Kolmogorov and Smirnov's test."""
-    first, second = (np.sort(one.ravel()[:100_000]) for one in (weights, drawn))
-    if np.array_equal(first, second):
-        return False  # The user gave these values, or their seed.
-    gaps = np.searchsorted(second, first) - np.arange(len(first))
-    is_alike = abs(gaps).max() / len(first) < 3 / math.sqrt(len(first))
-    return is_alike and abs(first).max() < 1.5 * abs(second).max()
-
-
-def _is_untrained(layer: Layer) -> bool:
-    with restart.keeping_seeds():
-        drawn = restart.initial_values(layer)
-    if drawn is None:
-        return False
-    pairs = list(
-        zip((w.numpy() for w in restart.learned_weights(layer)), drawn, strict=True)
-    )
-    matrices = [pair for pair in pairs if pair[1].ndim > 1 and np.ptp(pair[1])]
-    constants = [pair for pair in pairs if pair[1].ndim == 1]
-    return (
-        bool(matrices)
-        and all(np.array_equal(*pair) for pair in constants)
-        and all(_is_another_draw(*pair) for pair in matrices)
-    )
-
-
 def _untrained(frozen: list[Layer]) -> list[Layer]:
-    if any(map(restart.has_learned, frozen)):
-        # In a pretrained base, a kernel without a bias does not show its training.
-        frozen = [
-            layer
-            for layer in frozen
-            if getattr(layer, "bias", None) is not None and not layer.bias.numpy().any()
-        ]
+    if learned := [index for index, x in enumerate(frozen) if restart.has_learned(x)]:
+        # What comes before belongs to a pretrained base. A kernel without a bias may
+        # too, and does not show its training.
+        after = frozen[learned[-1] + 1 :]
+        frozen = [layer for layer in after if getattr(layer, "bias", None) is not None]
     with_kernels = [x for x in frozen if any(len(w.shape) > 1 for w in x.weights)]
-    return list(filter(_is_untrained, with_kernels[-_MOST_TRIED:]))
+    return list(filter(restart.is_untrained, with_kernels[-_MOST_TRIED:]))
 
 
 def _unfreezing(case: Evidence, layers: list[Layer]) -> str:

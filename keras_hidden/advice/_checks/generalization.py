@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import keras
 
+from keras_hidden._core.model import walk
 from keras_hidden.advice import _lines, _model_kinds
 from keras_hidden.advice._evidence import Evidence
 from keras_hidden.advice._report import Finding
@@ -17,7 +18,10 @@ def _augmentation(case: Evidence) -> str | None:
     if getattr(x, "ndim", 0) < 3 or case.outputs[0].values.ndim > 2:
         return None
     if kind == "series" and x.dtype.kind == "f":
-        return f"keras.layers.GaussianNoise({0.5 * x.std():.2g})"
+        # One size of noise suits only features of one scale.
+        spreads = x.std((0, 1))
+        is_even = spreads.max() < 2 * spreads.min()
+        return f"kh.augment.GaussianNoise({spreads.min() / 2:.2g})" if is_even else None
     is_last = keras.config.image_data_format() == "channels_last"
     is_image = kind == "images" and x.ndim == 4 and x.shape[-1] in (1, 3) and is_last
     if is_image and case.outputs[0].reading and x.shape[1] >= _SMALLEST_SHIFTED:
@@ -33,7 +37,7 @@ def _regularizing(case: Evidence) -> str:
     if (layer := _augmentation(case)) and (line := _lines.in_front(case, layer)):
         return line
     model, strength = "model", 1e-3
-    if _model_kinds.has_room_for_dropout(case.model):
+    if walk.has_graph(case.model) and _model_kinds.has_room_for_dropout(case.model):
         model, strength = "kh.retrofit.add_dropout(model, 0.5)", 3e-3
     penalty = f"add_regularizer({model}, keras.regularizers.L2({strength}))"
     by_hand = "In the model's class: add dropout and a `kernel_regularizer`."

@@ -14,10 +14,11 @@ from keras_hidden.advice._outputs import Output, ids_of
 from keras_hidden.advice._report import Finding
 
 _IMBALANCE, _MIXED, _WINDOW = 10, 0.7, 32
-_SHUFFLED = (
-    "order = np.random.permutation({count}); "
-    "data = keras.tree.map_structure(lambda part: np.asarray(part)[order], data)"
-)
+
+
+def _shuffling(case: Evidence) -> str:
+    rows = f"rows = np.random.permutation({case.data.count})"
+    return _lines.join(rows, _lines.taking("data"), _lines.reset(case))
 
 
 def _mixing(ids: np.ndarray) -> float:
@@ -103,7 +104,7 @@ def _sorted_arrays(
             "`validation_split` or `shuffle=False`."
         )
         return
-    fix = _lines.join(_SHUFFLED.format(count=len(ids)), _lines.reset(case))
+    fix = _shuffling(case)
     yield case.finding("sorted_labels", message, fix, mixing=mixing)
 
 
@@ -152,7 +153,7 @@ def _sorted_targets(case: Evidence, output: Output) -> Iterator[Finding]:
             "The targets are sorted, and `validation_split` takes the last rows before "
             "any shuffling. So it holds out a range that training never sees."
         )
-        fix = _lines.join(_SHUFFLED.format(count=len(labels)), _lines.reset(case))
+        fix = _shuffling(case)
         yield case.finding("sorted_labels", message, fix, mixing=0)
 
 
@@ -181,7 +182,8 @@ def _rebalancing(case: Evidence, output: Output, masses: np.ndarray) -> str:
     is_hot = not are_ids(data.labels.shape[1:])
     if data.is_arrays:
         ids = "np.argmax(data[1], 1)" if is_hot else "np.ravel(data[1]).astype(int)"
-        return f"data = (*data[:2], np.take({weights}, {ids}))  # Sample weights."
+        remark = "Give `fit` the third part as `sample_weight`."
+        return f"data = (*data[:2], np.take({weights}, {ids}))  # {remark}"
     if data.is_files:
         is_first = checks.data_format(None) == "channels_first"
         size = x.shape[2:] if is_first else x.shape[1:3]

@@ -79,7 +79,8 @@ def _guessing(case: Evidence, trials: Trials) -> float:
 def setting(case: Evidence, rate: float) -> str:
     if restart.schedule_of(case.model.optimizer) is None:
         return f"model.optimizer.learning_rate = {rate}"
-    return _lines.recompile(case, rate=rate)
+    remark = "  # In place of the schedule, or as its peak."
+    return _lines.join(_lines.recompile(case, rate=rate), remark)
 
 
 def _has_failed(case: Evidence) -> bool:

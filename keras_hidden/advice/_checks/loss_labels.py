@@ -48,13 +48,13 @@ def _ids_out_of_range(case: Evidence, output: Output, ids: np.ndarray) -> Fault 
         f"to {classes - 1}, but they {_shown(ids)}."
     )
     statement, name = None, "linear" if output.option("from_logits") else "softmax"
-    is_marker = len(outside) == 1 and (outside[0] == -1 or outside[0] > classes + 9)
+    is_marker = len(outside) == 1 and (outside[0] < 0 or outside[0] > classes + 9)
     if len(ids) <= classes and np.ptp(ids) == len(ids) - 1:
         statement = _lines.change_data(case, y=f"{{0}} - {ids[0]:g}")
     elif len(ids) == 2 == classes:
         scaled = _lines.affine(1, -ids[0])
         statement = _lines.change_data(case, y=f"({scaled}) / {np.ptp(ids):g}")
-    elif is_marker and len(ids) == classes + 1:
+    elif is_marker:
         ignoring = _lines.loss_like(output.loss, ignore_class=int(outside[0]))
         statement = with_loss(case, output, ignoring)
     elif len(ids) <= min(classes, 20) and case.data.is_arrays and _are_whole(ids):

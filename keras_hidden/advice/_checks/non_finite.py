@@ -41,14 +41,12 @@ def _cleaning(case: Evidence, name: str, data: Data, bad: BadValues) -> str | No
     if bad.part == "inputs" and (
         bad.rows > 0.05 * len(data.weights) or not data.is_tuple
     ):
-        means = "np.ma.masked_invalid(np.asarray({0}, float)).mean(0).filled(0)"
-        filled = "np.where(np.isfinite({0}), {0}, " + means + ")"
+        gaps = 'np.ma.masked_invalid(np.asarray({0}, "float32"))'
+        filled = f"(gaps := {gaps}).filled(gaps.mean(0))"
         return _lines.change_data(case, x=filled, names=(name,))
     array = f"np.asarray({name}[{PARTS.index(bad.part)}], float)"
-    return _lines.join(
-        f"keep = np.isfinite({array}).reshape(len({name}[0]), -1).all(1)",
-        f"{name} = tuple(np.asarray(part)[keep] for part in {name})",
-    )
+    is_finite = f"np.isfinite({array}).reshape(len({name}[0]), -1).all(1)"
+    return _lines.join(f"rows = np.flatnonzero({is_finite})", _lines.taking(name))
 
 
 def in_data(case: Evidence) -> Iterator[Finding]:

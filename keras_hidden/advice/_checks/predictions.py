@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from keras_hidden._core.model import restart
 from keras_hidden.advice import _scores
 from keras_hidden.advice._evidence import Evidence
 from keras_hidden.advice._report import Finding
@@ -56,13 +57,18 @@ def overconfident(case: Evidence) -> Iterator[Finding]:
     held_out = case.validation or case.data
     judged = [one for one in case.outputs if one.reading is not None]
     if not judged or len(held_out.weights) < _FEWEST_PREDICTIONS or not case.is_sound:
-        case.skipped.append("overconfident needs class outputs and 50 labels.")
+        case.skipped.append(
+            "overconfident needs 50 labels, and a softmax, a sigmoid or a stock loss."
+        )
         return
     for output in judged:
         # The rest of the sample is worth its time only for a model that is confident.
         first = _scores.probabilities(Score(output, None, output.values))
         if first.max(1).mean() < 1 / first.shape[1] + _OVERCONFIDENCE:
             continue
+        # Random weights may be sure, and right by luck.
+        if case.kernels and restart.is_untrained(case.kernels[-1].layer):
+            return
         score = (case.on_validation or case.at_inference)[output.index]
         if score.labels is None:
             continue

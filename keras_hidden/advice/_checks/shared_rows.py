@@ -31,20 +31,26 @@ def _fingerprints(inputs: Any) -> np.ndarray:
     return np.array([hash(tuple(map(of, parts))) for parts in rows])
 
 
+def _chance_of_repeats(inputs: Any) -> float:
+    """How often a row of values that are drawn column by column is a real one."""
+    first = tree.flatten(inputs)[0][:2048]
+    if is_text(first):
+        return 0
+    table = first.reshape(len(first), -1)[:, :_MOST_COLUMNS]
+    made_up = np.random.default_rng(0).permuted(table, axis=0)
+    return np.isin(_fingerprints(made_up), _fingerprints(table)).mean()
+
+
 def _can_repeat_by_chance(inputs: Any) -> bool:
     """Texts, tokens and a few categories can. Measurements and pictures cannot."""
-    some = rows_of(inputs, slice(2048))
     arrays = [
-        x for x in tree.flatten(some) if x.dtype.kind == "f" or x.dtype == "uint8"
+        x for x in tree.flatten(inputs) if x.dtype.kind == "f" or x.dtype == "uint8"
     ]
     if not arrays or len(np.unique(arrays[0][:64])) <= 2:
         return True
-    table = arrays[0].reshape(len(arrays[0]), -1)[:, :_MOST_COLUMNS]
-    is_tokens = arrays[0].ndim == 2 and not (table % 1).any() and table.max() > 255
-    made_up = np.random.default_rng(0).permuted(table, axis=0)
-    return (
-        is_tokens or np.isin(_fingerprints(made_up), _fingerprints(table)).mean() > 0.01
-    )
+    some = arrays[0][:256]
+    is_tokens = some.ndim == 2 and not (some % 1).any() and some.max() > 255
+    return is_tokens or _chance_of_repeats(arrays[0]) > 0.01
 
 
 def _repeated_share(trained: Examples, held_out: Examples, read: float) -> float:
@@ -58,6 +64,8 @@ def _repeated_share(trained: Examples, held_out: Examples, read: float) -> float
         return 0
     share = min(1.0, is_shared.mean() / read)
     if not _can_repeat_by_chance(trained.inputs):
+        return share
+    if share > 0.6 and _chance_of_repeats(trained.inputs) < 0.1:
         return share
     within = np.mean(
         [counts[key] > 1 and key not in defaults for key in first.tolist()]
@@ -100,8 +108,8 @@ def _without_repeats(case: Evidence) -> str | None:
         return _lines.resplit(case) or _lines.split_dataset(case, "data")
     if any(map(tree.is_nested, case.data.ordered)) or is_text(case.data.ordered.inputs):
         return None
-    rows = "np.random.permutation(np.unique(data[0], True, axis=0)[1])"
-    return f"rows = {rows}; data = tuple(np.asarray(part)[rows] for part in data)"
+    rows = "np.random.permutation(np.unique(np.float32(data[0]), True, axis=0)[1])"
+    return _lines.join(f"rows = {rows}", _lines.taking("data"))
 
 
 def leakage(case: Evidence) -> Iterator[Finding]:

@@ -40,12 +40,15 @@ def exploding_signal(case: Evidence) -> Iterator[Finding]:
         yield case.finding("exploding_signal", message, fix, rows, size=peak)
 
 
-def exploding_from_the_start(case: Evidence) -> Iterator[Finding]:
-    """In a trained model, it counts as a cause only if new weights have it too."""
-    found = list(exploding_signal(case))
-    anew = case.started_over() if found and case.has_own_fit else case
-    if anew is None or (found and any(exploding_signal(anew))):
-        yield from found
+def from_the_start(case: Evidence) -> Iterator[Finding]:
+    """In a trained model, a fault of scale is a cause if new weights have it too."""
+    if not case.has_own_fit:
+        yield from exploding_signal(case)
+        return
+    checks = exploding_signal, vanishing_signal, dead_units
+    anew = case.started_over() if any(any(check(case)) for check in checks) else None
+    if anew and not any(dead_units(anew)):
+        yield from (*exploding_signal(anew), *vanishing_signal(anew))
 
 
 def _has_vanished(row: Signals) -> bool:
@@ -83,6 +86,13 @@ def _feeders(case: Evidence, rows: list[Signals]) -> list[Signals]:
     return list(found.values())
 
 
+def _trainable(case: Evidence, rows: list[Signals]) -> list[Signals]:
+    """Without the units of a frozen base, which are as its own training left them."""
+    return [
+        row for row in rows if all(x.layer.trainable for x in _feeders(case, [row]))
+    ]
+
+
 def _recentring(case: Evidence, feeders: list[Signals]) -> str:
     """A line that sets the biases too, where it can."""
     if not feeders or not all(isinstance(unwrap(r.layer), LINEAR) for r in feeders):
@@ -98,7 +108,7 @@ def dead_units(case: Evidence) -> Iterator[Finding]:
         blocks = row.inactive == 1 and _has_vanished(case.kernels[-1])
         return blocks or (row.inactive or 0) >= max(_DEAD, by_chance)
 
-    rows = list(filter(is_dead, case.hidden))
+    rows = _trainable(case, list(filter(is_dead, case.hidden)))
     feeders = _feeders(case, rows)
     if feeders and not _has_vanished(feeders[0]) and not case.skill > _GOOD_FIT:
         worst = max(rows, key=lambda row: row.inactive or 0)
@@ -108,12 +118,17 @@ def dead_units(case: Evidence) -> Iterator[Finding]:
             "they get no gradient."
         )
         fix = _recentring(case, feeders)
+        if getattr(worst.layer, "threshold", 0) > 1:
+            message += " Was its `threshold` meant as `max_value`?"
+            found = _lines.reference(case.model, worst.layer)
+            setting = found and f"{found}.threshold = 0.0"
+            fix = _lines.join(setting, _lines.recompile(case), by_hand="Leave it out.")
         yield case.finding("dead_units", message, fix, rows, share=share)
 
 
 def saturated_units(case: Evidence) -> Iterator[Finding]:
     rows = [row for row in case.hidden if (row.saturated or 0) > _SATURATED]
-    if rows and not case.skill > _GOOD_FIT:
+    if (rows := _trainable(case, rows)) and not case.skill > _GOOD_FIT:
         share = rows[0].saturated or 0
         message = (
             f"{share:.0%} of the values of {rows[0].label} lie at the ends of its "

@@ -1,7 +1,6 @@
 """Whether a regression's targets are on the scale of the model's outputs."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -29,11 +28,6 @@ def _moments(output: Output) -> tuple[np.ndarray, np.ndarray]:
     return columns.mean(0), np.where(np.ptp(columns, axis=0), columns.std(0), 1)
 
 
-def _rounded(values: np.ndarray) -> Any:
-    numbers = [float(f"{value:.4g}") for value in values]
-    return numbers if len(numbers) > 1 else numbers[0]
-
-
 def _weight(output: Output, deviation: np.ndarray) -> float:
     """What gives the loss the size that it would have on standardized targets."""
     if output.known and output.known.class_name in _PROPORTIONAL:
@@ -47,7 +41,9 @@ def _weight(output: Output, deviation: np.ndarray) -> float:
 def _rescaled(case: Evidence, output: Output, loss: str | None = None) -> str | None:
     """Has the model give standardized values, and scale them to the targets itself."""
     mean, deviation = _moments(output)
-    layer = f"keras.layers.Rescaling({_rounded(deviation)}, {_rounded(mean)}"
+    layer = (
+        f"keras.layers.Rescaling({_lines.rounded(deviation)}, {_lines.rounded(mean)}"
+    )
     weight = (
         float(f"{deviation.mean() ** -2:.3g}") if loss else _weight(output, deviation)
     )
