@@ -107,6 +107,9 @@ class Data:
         first, ordered = length(kept[0]), concatenate(kept)
         sampling.check_has_values(ordered.inputs)
         order = np.random.default_rng(0).permutation(length(ordered))
+        # A row with a gap shows whether the model copes with it.
+        is_whole_row = ~np.isin(order, [one.index[0] for one in bad.values()])
+        order = order[np.argsort(is_whole_row, kind="stable")]
         raw = rows_of(ordered, order[: _count_to_keep(given, ordered)])
         sample = given.preprocessed(raw)
         weights, labels, _ = concatenate(targets)

@@ -94,7 +94,7 @@ def diagnose(
         batch_size = arguments.batch_size(batch_size)
     if samples is not None:
         samples = arguments.integer("samples", samples, 2, arguments.MOST_EXAMPLES)
-    steps, verbose = len(_checks.CHECKS) + 1, arguments.verbose(verbose)
+    steps, verbose = len(_checks.CHECKS) + 2, arguments.verbose(verbose)
     progress = keras.utils.Progbar(steps, verbose=verbose, unit_name="check")
     read, held_out = Data.read(data, model, check_class_weight(class_weight)), None
     if validation_data is not None:
@@ -109,13 +109,18 @@ def diagnose(
     if ruined := non_finite.ruined_layer(model):
         case = case.started_over() or case
     if _parts.has_call(model):
-        found = _checks.run(case, after_each=lambda: progress.add(1))
-        report = Report(
-            found, case.measured.layers, sorted(set(case.skipped), key=str.lower)
-        )
+        table: Sequence[_checks.Check] = _checks.CHECKS
+        if non_finite.copes_with_gaps(case):
+            case.skipped.append(
+                "All but the layers: the data has NaN, which the model takes."
+            )
+            table = _checks.OF_LAYERS
+        found = _checks.run(case, table, lambda: progress.add(1))
+        skipped = sorted(set(case.skipped), key=str.lower)
+        report = Report(found, case.measured.layers, skipped)
     else:
         report = _parts.diagnose(case)
-        progress.update(steps)
+    progress.update(steps)
     report.findings[:] = non_finite.after_the_causes(case, ruined, report.findings)
     for check in own_checks:
         _run_own(check, model, read, report)

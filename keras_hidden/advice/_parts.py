@@ -102,7 +102,7 @@ def diagnose(whole: Evidence) -> Report:
         case = dataclasses.replace(
             whole, model=part, data=found[0], validation=None, skipped=[]
         )
-        own = [] if whole.data.bad_values else _checks.run(case, _checks.FOR_PARTS)
+        own = [] if whole.data.bad_values else _checks.run(case, _checks.OF_LAYERS)
         if mismatch := list(_out_of_reach(whole, case, name)):
             findings = [one for one in findings if one.problem != "unscaled_input"]
         if not any(one.problem == "loss_mismatch" for one in findings):

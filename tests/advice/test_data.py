@@ -263,3 +263,19 @@ def test_texts_that_were_oversampled_before_the_split():
     finding = only("leakage", model, data, validation_data=held_out)
     data, held_out = run(finding, data=data, validation_data=held_out)
     assert not set(data[0]) & set(held_out[0])
+
+
+def test_nan_that_the_model_fills_in_is_no_fault():
+    x = np.where(np.arange(X.size).reshape(X.shape) == 4001, np.nan, X)
+    filling = layers.Lambda(keras.ops.nan_to_num)
+    model = keras.Sequential([keras.Input((8,)), filling, layers.Dense(4, "softmax")])
+    model.compile("adam", SPARSE)
+    assert problems(model, (x, Y)) == [] and problems(net(), (x, Y)) == ["non_finite"]
+
+
+def test_classes_that_were_appended_fall_into_the_validation_split():
+    order = np.argsort(np.bincount(Y).argmin() == Y, kind="stable")
+    history = keras.callbacks.History()
+    history.history, history.params = {"loss": [1], "val_loss": [3]}, {"steps": 15}
+    assert problems(net(), (X, Y), history) == []
+    assert problems(net(), (X[order], Y[order]), history) == ["sorted_labels"]

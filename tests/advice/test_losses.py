@@ -166,3 +166,15 @@ def test_penalties_and_a_loss_of_the_whole_batch_are_taken():
     model = net(1, None, root, hidden=[layers.Dense(4, kernel_regularizer="l2")])
     report = diagnose(model, (X, TARGET), {"loss": [1.0, 0.5, 0.2]})
     assert report.findings == [] and report.layers[0].gradient.size > 0
+
+
+def test_a_loss_of_which_one_term_broadcasts():
+    class Elastic(losses.Loss):
+        def call(self, y_true, y_pred):
+            squares = ops.square(ops.reshape(y_true, (-1, 1)) - y_pred)
+            return ops.mean(squares + ops.abs(y_true - y_pred), -1)
+
+    model = net(1, None, Elastic())
+    assert problems(model, (X, TARGET[:, None])) == []
+    run(only("loss_mismatch", model, (X, TARGET)), model=model)
+    assert model.loss(TARGET, TARGET[:, None]) == 0

@@ -5,6 +5,7 @@ import tensorflow as tf
 from keras import layers
 from scipy import special
 
+from keras_hidden import retrofit
 from keras_hidden.uncertainty import Ensemble
 from tests.support import python
 from tests.uncertainty.models import (
@@ -146,3 +147,16 @@ def test_subclassed_members_reload_with_the_options(tmp_path):
 def test_members_that_do_not_fit_are_refused_at_once(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_a_retrofit_keeps_the_losses_that_tell_what_the_members_put_out():
+    members = [
+        keras.Sequential([keras.Input((2,)), keras.layers.Dense(3)]) for _ in "ab"
+    ]
+    for member in members:
+        member.compile("sgd", keras.losses.CategoricalCrossentropy(from_logits=True))
+    ensemble, x = Ensemble(members), np.eye(2, dtype="float32")
+    ensemble(x)
+    copy = retrofit.add_regularizer(ensemble, "l2")
+    expected = np.mean([keras.ops.softmax(member(x)) for member in members], 0)
+    np.testing.assert_allclose(copy(x), expected, rtol=1e-5)

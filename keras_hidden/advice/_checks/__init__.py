@@ -74,9 +74,9 @@ CHECKS = (
     Check(generalization.overfitting, _VALIDATION),
     Check(predictions.overconfident, _VALIDATION),
 )
-# Those that make sense for a part of a GAN or a VAE, which has no loss of its own.
-_OF_LAYERS = {module.__name__ for module in (frozen, inputs, non_finite, signals)}
-FOR_PARTS = tuple(one for one in CHECKS if one.run.__module__ in _OF_LAYERS)
+# Those that need neither labels nor a loss, as for a part of a GAN.
+_MODULES = {module.__name__ for module in (frozen, inputs, non_finite, signals)}
+OF_LAYERS = tuple(one for one in CHECKS[1:] if one.run.__module__ in _MODULES)
 
 
 def run(

@@ -41,9 +41,17 @@ def _unfreezing(case: Evidence, layers: list[Layer]) -> str:
 
 
 def _frozen(case: Evidence) -> list[Layer]:
+    """In the order of their calls. One that holds layers too comes first."""
+    places = {
+        id(part): index
+        for index, row in enumerate(case.measured.layers)
+        for part in walk.all_layers(row.layer)
+    }
     return [
         layer
-        for layer in walk.all_layers(case.model)
+        for layer in sorted(
+            walk.all_layers(case.model), key=lambda x: places.get(id(x), -1)
+        )
         if (own := compat.own_parameters(layer)) and not any(w.trainable for w in own)
     ]
 

@@ -83,15 +83,27 @@ def _favours_last_class(case: Evidence, output: Output, ids: np.ndarray) -> bool
     return bool(has_forgotten or (recalled > 0.9 and share > true + max(0.1, true / 2)))
 
 
+def _has_new_classes(head: np.ndarray, tail: np.ndarray) -> bool:
+    """Whether much of the tail is of classes that the head has hardly any of."""
+    size = max(head.max(), tail.max()) + 1
+    before, after = (np.bincount(ids, minlength=size) for ids in (head, tail))
+    is_new = (after >= 10) & (before / len(head) < 0.1 * after / len(tail))
+    return after[is_new].sum() > 0.1 * len(tail)
+
+
 def _sorted_arrays(
     case: Evidence, output: Output, ids: np.ndarray
 ) -> Iterator[Finding]:
-    if (mixing := _mixing(ids)) >= _MIXED or len(ids) != case.data.count:
+    mixing, start = _mixing(ids), case.validation_start
+    if len(ids) != case.data.count or ids.min() < 0:
+        return
+    if mixing >= _MIXED and not (start and _has_new_classes(ids[:start], ids[start:])):
         return
     if case.validation_start or _is_held_out_tail(case, output):
         message = (
-            "The labels are sorted, and `validation_split` takes the last rows before "
-            "any shuffling. So training and validation have different classes."
+            "The labels are sorted, all or some, and `validation_split` takes the last "
+            "rows before any shuffling. So training and validation have different "
+            "classes."
         )
     elif _favours_last_class(case, output, ids):
         message = (

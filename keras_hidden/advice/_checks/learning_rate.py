@@ -78,7 +78,10 @@ def _guessing(case: Evidence, trials: Trials) -> float:
 
 def setting(case: Evidence, rate: float) -> str:
     if restart.schedule_of(case.model.optimizer) is None:
-        return f"model.optimizer.learning_rate = {rate}"
+        remark = "  # A callback changes the rate; see to that too."
+        return f"model.optimizer.learning_rate = {rate}" + remark * bool(
+            len(case.history.rates)
+        )
     remark = "  # In place of the schedule, or as its peak."
     return _lines.join(_lines.recompile(case, rate=rate), remark)
 

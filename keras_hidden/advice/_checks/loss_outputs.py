@@ -156,6 +156,17 @@ def _examine_own_loss(case: Evidence, output: Output) -> Fault | None:
         return Fault(message, statement, _SAME_SHAPE)
     if exact is None:
         return None
+    as_given = aligned = output.loss_on(labels, exact)
+    # The loss may take labels of their own shape only.
+    with contextlib.suppress(Exception):
+        aligned = output.loss_on(exact, exact)
+    if as_given > aligned + 1e-3 * abs(as_given):
+        message = (
+            f"For exact predictions the loss {_name(output.loss)} is {as_given:.3g}, "
+            f"but {aligned:.3g} if the labels have the outputs' shape. Part of it "
+            "broadcasts."
+        )
+        return Fault(message, _aligned(case, output, labels, exact), _SAME_SHAPE)
     predictions = exact, np.roll(exact, 1, 0), exact + 1e2, exact + 1e4
     right, wrong, far, farther = (output.loss_on(labels, one) for one in predictions)
     is_inverted = output.ending.name in _SQUASHING and right > wrong

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 from keras import tree
 
 from keras_hidden._core.model import walk
@@ -47,6 +48,20 @@ def _cleaning(case: Evidence, name: str, data: Data, bad: BadValues) -> str | No
     array = f"np.asarray({name}[{PARTS.index(bad.part)}], float)"
     is_finite = f"np.isfinite({array}).reshape(len({name}[0]), -1).all(1)"
     return _lines.join(f"rows = np.flatnonzero({is_finite})", _lines.taking(name))
+
+
+def copes_with_gaps(case: Evidence) -> bool:
+    """Whether the model or its loss takes NaN for a missing value."""
+    probed, parts = case.data.first(case.probed), {x.part for x in case.data.bad_values}
+    is_tried = all(count_non_finite(probed[PARTS.index(part)]) for part in parts)
+    is_judged = parts == {"inputs"} or getattr(case.model, "loss", None) is not None
+    if not (parts and is_tried and is_judged) or case.is_copy:
+        return False
+    measures = [
+        one for row in case.kernels for one in (row.output, row.gradient) if one
+    ]
+    sizes = [case.measured.loss, *(one.largest for one in measures)]
+    return bool(np.isfinite(sizes).all()) and case.loss_error is None
 
 
 def in_data(case: Evidence) -> Iterator[Finding]:

@@ -17,7 +17,7 @@ from keras_hidden.advice._report import Finding
 # Black and white, as the usual ways to prepare images leave them. The last two are
 # standardized and centred by ImageNet's statistics.
 _RANGES = ((0, 1), (0, 255), (-1, 1), (-2, 2.4), (-115, 140))
-_FAR, _VERY_FAR, _LARGE_FEATURES = 0.9, 1.8, 20
+_FAR, _VERY_FAR, _LARGE_FEATURES, _FAINT = 0.9, 1.8, 20, 0.1
 
 
 def _first_pretrained_norm(case: Evidence) -> Signals | None:
@@ -101,12 +101,22 @@ def _by_statistics(
         yield case.finding("unscaled_input", message, fix, [row], **numbers)
 
 
-def _by_features(case: Evidence) -> Iterator[Finding]:
-    """Without statistics, raw pixels show in the size of what the base passes on."""
+def _by_size(case: Evidence) -> Iterator[Finding]:
+    """Without statistics, only inputs that are far too large or too small show."""
     first = case.entries[0]
     head = next((row for row in case.kernels if row.layer.trainable), None)
     if first.layer.trainable or not (first.received and head and head.received):
         return
+    if (
+        0 < (largest := first.received.largest) < _FAINT
+        and first.received.columns is None
+    ):
+        message = (
+            f"The frozen {first.label} receives pixels of at most {largest:.2g}. Are "
+            "they rescaled twice? The line brings them up to about 1."
+        )
+        fix = _rescaling(case, 255 if 0.8 < 255 * largest < 1.2 else 1 / largest, 0)
+        yield case.finding("unscaled_input", message, fix, [first], largest=largest)
     is_raw = first.received.sample.min() >= 0 and 64 < first.received.largest <= 255
     if is_raw and head.received.size > _LARGE_FEATURES:
         message = (
@@ -128,4 +138,4 @@ def wrong_range(case: Evidence) -> Iterator[Finding]:
     if row := _first_pretrained_norm(case):
         yield from _by_statistics(case, row, inputs.astype("float32"))
     else:
-        yield from _by_features(case)
+        yield from _by_size(case)

@@ -9,7 +9,6 @@ from keras import tree
 
 from keras_hidden._core.arrays import is_text
 from keras_hidden._core.data.source import length, rows_of
-from keras_hidden.advice import _scores
 from keras_hidden.advice._checks import learning_rate
 from keras_hidden.advice._evidence import Evidence
 from keras_hidden.advice._outputs import Output, ids_of
@@ -98,13 +97,22 @@ def _as_table(output: Output, labels: np.ndarray) -> np.ndarray | None:
     return table if table.size else None
 
 
-def _has_generalized(case: Evidence) -> bool:
+def _has_generalized(case: Evidence, output: Output) -> bool:
     """Whether the model itself shows a relation, or may."""
     if case.has_own_fit and case.on_validation:
-        return _scores.skill(case.on_validation) > 0.03
-    if case.history.has_validation and case.is_sound and len(case.outputs) == 1:
+        return case.on_validation[output.index].skill > 0.03
+    if case.history.has_validation and output.is_alone:
         return case.history.validation_loss.min() < 0.97 * case.in_training[0].guessing
-    return case.skill > 0.5
+    return case.has_own_fit and case.in_training[output.index].skill > 0.5
+
+
+def _best_surprise(case: Evidence, labels: np.ndarray) -> float:
+    best = 0.0
+    for array in tree.flatten(case.data.raw_inputs):
+        for view in _views(array[:_MOST]):
+            if (best := max(best, _surprise(view, labels))) > _CLEAR:
+                return best
+    return best
 
 
 def no_signal(case: Evidence) -> Iterator[Finding]:
@@ -114,23 +122,20 @@ def no_signal(case: Evidence) -> Iterator[Finding]:
     if not judged or length(sample) < fewest or not case.is_sound:
         case.skipped.append(f"no_signal needs a compiled model and {fewest} labels.")
         return
-    tables = [_as_table(one, one.part_of(sample.labels)) for one in judged]
-    if any(table is None for table in tables) or _has_generalized(case):
-        return
-    best = 0.0
-    for array in tree.flatten(case.data.raw_inputs):
-        for view in _views(array[:_MOST]):
-            best = max(best, *(_surprise(view, y) for y in tables if y is not None))
-            if best > _CLEAR:
-                return
-    if not learning_rate.trials_learn(case):
-        message = (
-            f"In {length(sample)} rows the labels seem unrelated to the inputs: no "
-            "column and no near neighbour tells more of them than of shuffled labels, "
-            "and training gains nothing on other rows. Either they have come apart, or "
-            "the relation is too hard for these tests."
-        )
-        fix = (
-            "# Look at some rows with their labels. Was one shuffled without the other?"
-        )
-        yield case.finding("no_signal", message, fix, surprise=best)
+    for output in judged:
+        labels = _as_table(output, output.part_of(sample.labels))
+        if labels is None or _has_generalized(case, output):
+            continue
+        if (surprise := _best_surprise(case, labels)) > _CLEAR:
+            continue
+        # Trial steps judge all outputs together, so for one of several `fit` must tell.
+        is_tried = output.is_alone or not case.has_own_fit
+        if not (is_tried and learning_rate.trials_learn(case)):
+            message = (
+                f"{output.title}In {length(sample)} rows the labels seem unrelated to "
+                "the inputs: no column and no near neighbour tells more of them than "
+                "of shuffled labels, and the model is no better. Either they have come "
+                "apart, or the relation is too hard for these tests."
+            )
+            fix = "# Look at some rows with their labels. Was one shuffled alone?"
+            yield case.finding("no_signal", message, fix, surprise=surprise)

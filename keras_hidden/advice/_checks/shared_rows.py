@@ -65,7 +65,8 @@ def _repeated_share(trained: Examples, held_out: Examples, read: float) -> float
     share = min(1.0, is_shared.mean() / read)
     if not _can_repeat_by_chance(trained.inputs):
         return share
-    if share > 0.6 and _chance_of_repeats(trained.inputs) < 0.1:
+    is_varied = len(counts) > 0.15 * len(first)
+    if share > 0.6 and is_varied and _chance_of_repeats(trained.inputs) < 0.1:
         return share
     within = np.mean(
         [counts[key] > 1 and key not in defaults for key in first.tolist()]
