@@ -97,6 +97,8 @@ def diagnose(
     steps, verbose = len(_checks.CHECKS) + 2, arguments.verbose(verbose)
     progress = keras.utils.Progbar(steps, verbose=verbose, unit_name="check")
     read, held_out = Data.read(data, model, check_class_weight(class_weight)), None
+    if isinstance(validation_data, list) and len(validation_data) in (2, 3):
+        validation_data = tuple(validation_data)  # As in `fit`.
     if validation_data is not None:
         held_out = Data.read(validation_data, model, name="validation_data")
     if (available := length(read.inputs)) > 1:

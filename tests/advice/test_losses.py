@@ -178,3 +178,10 @@ def test_a_loss_of_which_one_term_broadcasts():
     assert problems(model, (X, TARGET[:, None])) == []
     run(only("loss_mismatch", model, (X, TARGET)), model=model)
     assert model.loss(TARGET, TARGET[:, None]) == 0
+
+
+@pytest.mark.parametrize("labels", [HOT, Y + 1])
+def test_validation_labels_in_another_form(labels):
+    held_out = [X[300:], labels[300:]]
+    finding = only("loss_mismatch", net(), (X[:300], Y[:300]), validation_data=held_out)
+    assert "`validation_data`" in finding.message

@@ -255,3 +255,14 @@ def test_noise_is_prescribed_only_for_features_of_one_scale(second_scale):
     assert isinstance(first, kh.augment.GaussianNoise) == (second_scale == 1)
     if second_scale == 1:
         assert np.std(first(x, training=True) - x) == pytest.approx(1.5, rel=0.1)
+
+
+def test_an_ensemble_of_members_that_are_not_compiled_is_measured():
+    members = [
+        keras.Sequential([keras.Input((8,)), layers.Dense(4, "softmax")]) for _ in "ab"
+    ]
+    report = diagnose(kh.uncertainty.Ensemble(members), X)
+    assert (
+        report.findings == []
+        and [row.gradient.size > 0 for row in report.layers] == [True] * 2
+    )

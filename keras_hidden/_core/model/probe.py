@@ -32,7 +32,12 @@ def tapped(layer: Layer, function: Callable[[Tensor], Tensor]) -> overrides.Over
     """Sends a layer's pre-activation through `function`, for the duration."""
 
     def tap(activation: Any) -> Callable[[Tensor], Tensor]:
-        return lambda z: activation(function(z)) if activation else function(z)
+        def tapping(z: Tensor) -> Tensor:
+            return activation(function(z)) if activation else function(z)
+
+        # An ensemble reads from it what a member puts out.
+        tapping.__name__ = getattr(activation, "__name__", "tapping")
+        return tapping
 
     return overrides.changed(layer, "activation", tap)
 

@@ -46,6 +46,7 @@ CHECKS = (
     Check(loss_labels.labels_do_not_fit, ("non_finite",)),
     Check(loss_outputs.ending_does_not_fit, _LOSS),
     Check(loss_outputs.cannot_be_minimized, _LOSS),
+    Check(loss_labels.validation_labels_do_not_fit, _LOSS),
     Check(frozen.frozen_model),
     Check(inputs.augmented_out_of_range),
     Check(pretrained_inputs.wrong_range, ("unscaled_input",)),

@@ -1,5 +1,6 @@
 """Whether the labels have the shape and the range that the loss takes."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -205,3 +206,24 @@ def _examine_labels(case: Evidence, output: Output) -> Fault | None:
 
 def labels_do_not_fit(case: Evidence) -> Iterator[Finding]:
     return findings(case, _examine_labels)
+
+
+def _examine_validation(case: Evidence, output: Output) -> Fault | None:
+    held_out = output.part_of(case.validation.all_labels) if case.validation else None
+    if not output.is_compared or held_out is None or held_out.dtype.kind not in "biuf":
+        return None
+    by_hand = "Encode the labels of `validation_data` as those of `data`."
+    # The length of a sequence may differ.
+    shapes = [labels.shape[1:] for labels in (output.all_labels, held_out)]
+    if output.values.ndim == 2 and math.prod(shapes[0]) != math.prod(shapes[1]):
+        message = "The labels have the shape {} in `data`, but {} in `validation_data`."
+        return Fault(message.format(*shapes), None, by_hand)
+    if output.takes_ids and (
+        fault := _ids_out_of_range(case, output, _distinct(held_out))
+    ):
+        return Fault(f"In `validation_data`: {fault.message}", None, by_hand)
+    return None
+
+
+def validation_labels_do_not_fit(case: Evidence) -> Iterator[Finding]:
+    return findings(case, _examine_validation)
