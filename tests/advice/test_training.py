@@ -124,7 +124,7 @@ def test_stale_statistics_and_overconfidence_are_mended_after_training():
     finding = only("stale_batch_statistics", model, TRAIN, history)
     run(finding, model=model, data=TRAIN)
     assert accuracy(model) > 0.85 and problems(model, TRAIN, history) == []
-    noisy = VALID[0], np.where(np.arange(120) % 3, VALID[1], 0)
+    noisy = VALID[0], (VALID[1] + (np.arange(120) % 5 < 2)) % 4
     finding = only("overconfident", model, TRAIN, validation_data=noisy)
     calibrated, _ = run(finding, model=model, validation_data=noisy)
     assert problems(calibrated, TRAIN, validation_data=noisy) == []

@@ -113,9 +113,9 @@ def too_high(case: Evidence) -> Iterator[Finding]:
         # A few steps at the lower rate must beat all the training so far.
         gain = min(gain, outcome.gain_over(now))
         fails_anew = outcome.gain_over(trials.run(rate, "new")) > 0.5 * learned
-        is_worse = (
-            gain > 0.2 * learned if is_high else gain > 0.5 * learned and fails_anew
-        )
+        is_worse = gain > 0.5 * learned and fails_anew
+        if is_high:
+            is_worse = gain > (0.1 if fails_anew else 0.2) * learned
     else:
         is_worse = gain > 0.6 * learned
     has_diverged = (

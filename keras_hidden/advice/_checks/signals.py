@@ -16,8 +16,8 @@ from keras_hidden.advice._report import Finding
 
 _VANISHED, _ALIKE, _EXPLODED = 1e-4, 1e-5, 100
 _DEAD, _SATURATED = 0.75, 0.5
-# A model that has learned this much may use its units as it likes.
-_GOOD_FIT = 0.7
+# A model that has learned this much may leave units dead, or may saturate them.
+_GOOD_FIT, _FAIR_FIT = 0.7, 0.3
 _REDRAW = "kh.prefit.reinitialize(model, data)"
 
 
@@ -128,7 +128,7 @@ def dead_units(case: Evidence) -> Iterator[Finding]:
 
 def saturated_units(case: Evidence) -> Iterator[Finding]:
     rows = [row for row in case.hidden if (row.saturated or 0) > _SATURATED]
-    if (rows := _trainable(case, rows)) and not case.skill > _GOOD_FIT:
+    if (rows := _trainable(case, rows)) and not case.skill > _FAIR_FIT:
         share = rows[0].saturated or 0
         message = (
             f"{share:.0%} of the values of {rows[0].label} lie at the ends of its "
