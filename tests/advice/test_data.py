@@ -233,6 +233,7 @@ def test_own_checks_get_the_sample_and_the_report():
         diagnose(model, X, checks=["leakage"])
 
 
+@pytest.mark.slow
 def test_frames_stay_fit_for_training_after_a_line():
     frame = pd.DataFrame(SORTED[0], dtype=float, columns=list("abcdefgh")).assign(
         h=SORTED[0][:, 7] > 0

@@ -119,6 +119,7 @@ def test_a_base_for_fine_tuning_gets_no_false_finding():
     assert "preprocess_input" in kh.diagnose(model, 100 * TABLE).skipped[-1]
 
 
+@pytest.mark.slow
 def test_a_stateful_model_keeps_its_batch_size_throughout():
     stages = [
         keras.Input((30, 6), batch_size=4),
@@ -168,6 +169,7 @@ def test_weights_and_sorted_datasets_give_no_false_imbalance():
         ([1.4, np.nan], [], 128, ["non_finite"]),
     ],
 )
+@pytest.mark.slow
 def test_the_curves_are_read_and_each_line_leaves_a_model_that_trains(
     loss, val_loss, count, expected
 ):

@@ -80,6 +80,7 @@ def test_a_model_that_has_converged_on_noisy_labels_is_not_slow():
     assert problems(model, (X, noisy), fit(model, (X, noisy))) == []
 
 
+@pytest.mark.slow
 def test_a_penalty_that_outweighs_the_loss_is_the_cause():
     dense = layers.Dense(16, "relu", kernel_regularizer=keras.regularizers.L2(5.0))
     model = net(optimizer=optimizers.Adam(0.005), hidden=[dense])
@@ -117,6 +118,7 @@ def test_frozen_vectors_that_were_given_are_no_mistake():
         assert problems(model, (np.c_[Y, Y[::-1]][:99], TARGET[:99])) == expected
 
 
+@pytest.mark.slow
 def test_stale_statistics_and_overconfidence_are_mended_after_training():
     norm = layers.BatchNormalization(momentum=0.9999)
     model = net(optimizer=optimizers.Adam(0.008), hidden=[layers.Rescaling(1, 3), norm])

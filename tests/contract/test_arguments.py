@@ -157,6 +157,8 @@ def test_a_quantized_model_is_served_or_called_so(name, change):
         return
     if isinstance(result, kh.advice.Report):
         assert result.layers[0].name == "first" and result.layers[0].gradient.size
+    elif name == "prefit.reset":
+        assert "quantized" in result["first"].skipped
     elif name.endswith("add_regularizer"):
         assert sum(result.losses) > 0
     elif name.endswith(("_dropout", "freeze_batch_norm")):

@@ -106,6 +106,7 @@ def behaviour(value):
 
 
 @pytest.mark.parametrize("name", OTHER_CLASSES)
+@pytest.mark.slow
 def test_any_other_object_behaves_alike(name):
     value = RESULTS[name]() if name in exports.RETURNED else exports.call(name)
     assert isinstance(value, exports.EXPORTS[name])

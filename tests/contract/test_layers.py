@@ -41,6 +41,7 @@ def test_1_matches_an_independent_reference(case):
 @pytest.mark.parametrize(
     "xla", [False, pytest.param(True, marks=SLOW_ON_TENSORFLOW)], ids=["graph", "xla"]
 )
+@pytest.mark.slow
 def test_2_5_traced_for_unknown_sizes_equals_eager(case, xla):
     shape = [None if i in case.free_axes else n for i, n in enumerate(case.shape)]
     larger = tuple(n + 3 * (i in case.free_axes) for i, n in enumerate(case.shape))
@@ -91,6 +92,7 @@ def test_4_float64_data_is_augmented_as_float32_is(case):
 
 
 @cases.each(kinds.LayerCase, lambda case: case.channels_first is not None)
+@pytest.mark.slow
 def test_5_channels_first_equals_channels_last(case):
     x = case.batch()
     first = np.moveaxis(x, -1, 1)
@@ -138,6 +140,7 @@ def test_6_inference_is_deterministic_and_changes_nothing(case):
 
 
 @cases.each(kinds.LayerCase, lambda case: case.random)
+@pytest.mark.slow
 def test_7_a_seed_repeats_a_run_and_nothing_else_shares_draws(case):
     x = case.batch(200) if case.mixes_examples else np.repeat(case.batch(1), 24, axis=0)
     weights = model_of(case).get_weights()

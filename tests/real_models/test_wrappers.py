@@ -45,6 +45,7 @@ QUICK = ("TiedModel", "AugMixConsistency")
     "name",
     [pytest.param(n, marks=[] if n in QUICK else pytest.mark.slow) for n in WRAPPERS],
 )
+@pytest.mark.slow
 def test_a_wrapper_fits_evaluates_predicts_and_reloads_on_raw_data(name, tmp_path):
     network = image_network()
     before = network.get_weights()[0]

@@ -35,6 +35,7 @@ def kernels(model):
 
 
 @pytest.mark.parametrize("make", [in_a_graph, Net, Backbone])
+@pytest.mark.slow
 def test_a_chain_of_retrofits_reaches_everything_trains_and_reloads(make, tmp_path):
     model = trained(make)
     before, expected = model.get_weights(), model(X)

@@ -60,6 +60,7 @@ def named(model):
         lambda model: retrofit.fold(retrofit.wrap(model, kh.layers.DropConnect)),
     ],
 )
+@pytest.mark.slow
 def test_the_copy_keeps_everything_and_trains_alone(change):
     model = tangled()
     before, copy = model.get_weights(), change(model)

@@ -252,6 +252,7 @@ def test_if_all_trials_fail_it_raises_and_they_can_run_again(tmp_path):
     assert not records(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_model_that_is_not_new_or_not_compiled_is_refused():
     model = build_model()
     with pytest.raises(ValueError, match="new layers and a new optimizer"):

@@ -153,6 +153,7 @@ seeds = given(seed=st.integers(0, 2**16))
 @pytest.mark.parametrize("name", FOR_IMAGES)
 @few
 @seeds
+@pytest.mark.slow
 def test_in_images(name, seed):
     size, layer = size_for(name, 2), make_layer(FOR_IMAGES[name], "image")
     batch = stacked([example(size, centre) for centre in centres(size, seed)])

@@ -104,6 +104,7 @@ def test_boxes_may_be_absent(targets):
     ("least", "labels"), [(None, [1, 2]), (0.25, [1, 2]), (0.3, [-1, 2])]
 )
 @pytest.mark.parametrize("way", ["lists", "any size"])
+@pytest.mark.slow
 def test_the_least_visible_share_counts_over_all_layers(way, least, labels):
     """The first box loses a half, and then half of the rest."""
     members = [shift(4), augment.Resize((10, 20)), shift(1)]
