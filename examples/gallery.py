@@ -91,7 +91,7 @@ def diagnosis() -> Any:
     hidden = [keras.layers.Dense(128, "relu", name=f"hidden_{i}") for i in range(1, 31)]
     model = keras.Sequential([*hidden, keras.layers.Dense(10, "softmax")])
     model.compile("sgd", "sparse_categorical_crossentropy")
-    return diagnose(model, (x / 16, y)).plot()
+    return diagnose(model, (x / 16, y), verbose=0).plot()
 
 
 def main() -> None:

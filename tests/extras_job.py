@@ -50,7 +50,7 @@ FEATURES = [
     ("kmeans", kmeans),
     ("plots", lambda: kh.uncertainty.plot_calibration([1, 0], [0.9, 0.6])),
     ("plots", lambda: kh.augment.RandomFlip().preview(IMAGES)),
-    ("plots", lambda: kh.diagnose(classifier(), (IMAGES, Y)).plot()),
+    ("plots", lambda: kh.diagnose(classifier(), (IMAGES, Y), verbose=0).plot()),
     (
         "ray",
         lambda: searched(

@@ -47,7 +47,7 @@ callbacks = [
 history = model.fit(x, y, epochs=2, callbacks=callbacks, verbose=0)
 assert history.history["regularized"] == [1, 0]
 assert kh.uncertainty.mc_predict(model, x, 2, verbose=0).variance.any()
-assert kh.diagnose(model, (x, y), history).layers
+assert kh.diagnose(model, (x, y), history, verbose=0).layers
 assert np.allclose(kh.retrofit.fold(model)(x), model(x), atol=1e-4)
 invert = kh.augment.RandAugment(1, ops=["Invert"])
 assert np.array_equal(invert(x.astype("uint8")), 255 - x)

@@ -53,7 +53,7 @@ recipe = kh.augment.Compose(
 )
 assert (ops.convert_to_numpy(recipe(images)) == 255 - images).all()
 try:
-    assert kh.diagnose(model, x).layers[1].gradient.size > 0
+    assert kh.diagnose(model, x, verbose=0).layers[1].gradient.size > 0
     kh.prefit.data_dependent(model, x, verbose=0)
 except NotImplementedError as error:
     assert not hasattr(ops, "grad") and "torch backend" in str(error)
