@@ -8,7 +8,7 @@ import keras
 from keras_hidden._core import checks as arguments
 from keras_hidden._core.data import sampling
 from keras_hidden._core.data.source import length
-from keras_hidden._core.model import walk
+from keras_hidden._core.model import probe, walk
 from keras_hidden.advice import _checks, _parts
 from keras_hidden.advice._checks import non_finite
 from keras_hidden.advice._data import Data, check_class_weight
@@ -109,8 +109,8 @@ def diagnose(
     case = Evidence(model, read, held_out, curves, batch_size, was_fitted, samples)
     # Ruined weights hide what ruined them, which a copy with new ones may show.
     if ruined := non_finite.ruined_layer(model):
-        case = case.started_over() or case
-    if _parts.has_call(model):
+        case = case.started_over or case
+    if probe.has_call(model):
         table: Sequence[_checks.Check] = _checks.CHECKS
         if non_finite.copes_with_gaps(case):
             case.skipped.append(

@@ -215,6 +215,7 @@ class Evidence:
         sample, cost = self.data.sample, self.multiplications
         return _trials.Trials.within_budget(self.model, sample, batch_size, cost)
 
+    @functools.cached_property
     def started_over(self) -> "Evidence | None":
         """The same for a copy with new weights, if the model can be copied."""
         copy = _trials.started_over(self.model)

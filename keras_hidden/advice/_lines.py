@@ -9,7 +9,13 @@ import numpy as np
 from keras import tree
 
 from keras_hidden._core import compat, tensorflow_glue
-from keras_hidden._core.model import model_outputs, parts, restart, tasks, walk
+from keras_hidden._core.model import (
+    model_outputs,
+    optimizers,
+    parts,
+    tasks,
+    walk,
+)
 from keras_hidden._core.model.losses import describe_loss
 from keras_hidden._core.model.signals import Signals
 from keras_hidden._core.typing import Layer
@@ -101,9 +107,9 @@ def loss_like(loss: Any, **changes: Any) -> str:
 
 def _optimizer(model: keras.Model, old: str, rate: float | None) -> str:
     """A new one, since an optimizer that has been used takes no other weights."""
-    optimizer = restart.inner_optimizer(model.optimizer)
+    optimizer = optimizers.inner(model.optimizer)
     kind, config = type(optimizer), compat.optimizer_config(optimizer)
-    schedule, remark = restart.schedule_of(optimizer), ""
+    schedule, remark = optimizers.schedule_of(optimizer), ""
     if rate or schedule is None:
         config = {
             "learning_rate": rate or float(f"{float(optimizer.learning_rate):.6g}"),
@@ -163,7 +169,7 @@ def _untracked(value: Any) -> Any:
 def in_front(case: Evidence, layer: str) -> str | None:
     """Puts a layer before a model that takes one array as it is, and gives one."""
     x, model = case.data.inputs, case.model
-    has_own = any(tasks.has_own(model, name) for name in ("train_step", "compute_loss"))
+    has_own = tasks.has_own_training(model)
     if tree.is_nested(x) or len(case.outputs) > 1 or has_own or tasks.is_task(model):
         return None
     shape = tuple((getattr(model, "input_shape", None) or x.shape)[1:])

@@ -10,7 +10,7 @@ from keras import tree
 
 from keras_hidden._core import checks
 from keras_hidden._core.data.source import Examples, length
-from keras_hidden._core.model import activations, parts
+from keras_hidden._core.model import activations, parts, probe
 from keras_hidden._core.model.signals import Signals
 from keras_hidden.advice import _checks, _lines
 from keras_hidden.advice._checks import non_finite
@@ -20,10 +20,6 @@ from keras_hidden.advice._outputs import REACH
 from keras_hidden.advice._report import Finding, Report
 
 _NOISE_ROWS = 256
-
-
-def has_call(model: keras.Layer) -> bool:
-    return type(model).call is not keras.Model.call
 
 
 def _input_shapes(part: keras.Model) -> list[tuple[int | None, ...]]:
@@ -94,7 +90,7 @@ def diagnose(whole: Evidence) -> Report:
         if not isinstance(part, keras.Model):
             continue
         name = _lines.reference(whole.model, part) or repr(part.name)
-        if not has_call(part) or not (found := _data_for(part, whole.data)):
+        if not probe.has_call(part) or not (found := _data_for(part, whole.data)):
             skipped.append(
                 f"{name} takes other inputs. Pass it as `model`, with those."
             )

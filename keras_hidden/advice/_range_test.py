@@ -13,7 +13,7 @@ from keras_hidden._core import checks, plots, seeds
 from keras_hidden._core.data import sampling
 from keras_hidden._core.data.source import Examples, Source, length, rows_of
 from keras_hidden._core.model import probe, tasks, walk
-from keras_hidden.advice import _parts, _trials
+from keras_hidden.advice import _trials
 from keras_hidden.advice._data import count_non_finite
 
 # The test ends when the smoothed loss has risen by this many times its whole size.
@@ -161,12 +161,11 @@ def find_learning_rate(
     size = walk.declared_batch_size(model) or batch_size or 32
     batches = map(source.preprocessed, _batches(source, size, seed))
     batch = next(batches)
-    if _parts.has_call(model):
+    if probe.has_call(model):
         probe.build(model, batch.inputs)
     if reason := _trials.why_not_trainable(model):
         raise ValueError(f"The steps of a range test {reason}.")
-    is_own = any(tasks.has_own(model, name) for name in ("compute_loss", "train_step"))
-    if batch.labels is None and model.loss and not is_own:
+    if batch.labels is None and model.loss and not tasks.has_own_training(model):
         raise ValueError("`data` has no labels, which the loss needs. Pass `(x, y)`.")
     trainee, tried = _trials.Trainee(model), np.geomspace(first, last, steps)
     progress, losses = keras.utils.Progbar(steps, verbose=verbose), []

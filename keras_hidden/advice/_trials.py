@@ -13,7 +13,14 @@ from keras import tree
 from keras_hidden._core import compat
 from keras_hidden._core.arrays import as_tensors, is_text
 from keras_hidden._core.data.source import Examples, length, rows_of
-from keras_hidden._core.model import copying, overrides, restart, tasks, walk
+from keras_hidden._core.model import (
+    copying,
+    optimizers,
+    overrides,
+    restart,
+    tasks,
+    walk,
+)
 
 _FEWEST_STEPS, _MOST_STEPS, _LARGEST_BATCH = 20, 100, 64
 # For one trial, counting the way forward only.
@@ -26,7 +33,7 @@ def _copy(model: keras.Model, rate: Any = None) -> keras.Model:
     if tasks.has_own(model, "compile") or not getattr(model, "optimizer", None):
         copy = copying.copy(model)
         if rate is not None and copy.optimizer is not None:
-            copy.optimizer = restart.optimizer_like(model.optimizer, rate)
+            copy.optimizer = optimizers.like(model.optimizer, rate)
         return copy
     # Schedules and metrics need no config this way.
     with overrides.replaced(model, "compiled", False):
@@ -35,10 +42,10 @@ def _copy(model: keras.Model, rate: Any = None) -> keras.Model:
     names = ["loss_weights", "run_eagerly"]
     if rate is None:
         names += ["metrics", "weighted_metrics"]
-        rate = restart.schedule_of(model.optimizer) or float(
+        rate = optimizers.schedule_of(model.optimizer) or float(
             model.optimizer.learning_rate
         )
-    optimizer = restart.optimizer_like(model.optimizer, rate)
+    optimizer = optimizers.like(model.optimizer, rate)
     copy.compile(optimizer, model.loss, **{name: given.get(name) for name in names})
     return copy
 
@@ -57,9 +64,7 @@ def started_over(model: keras.Model) -> keras.Model | None:
 def why_not_trainable(model: keras.Model) -> str | None:
     """What a model lacks for trial steps, as the end of a sentence."""
     optimizer = getattr(model, "optimizer", None)
-    has_step = any(
-        tasks.has_own(model, name) for name in ("compute_loss", "train_step")
-    )
+    has_step = tasks.has_own_training(model)
     if optimizer is None or not (has_step or model.loss or model.losses):
         return "need a compiled model"
     others = tree.flatten(list(compat.own_attributes(model).values()))
@@ -99,7 +104,7 @@ class Trainee:
             variable.assign(value)
 
     def set_rate(self, rate: float) -> None:
-        restart.inner_optimizer(self.model.optimizer).learning_rate = rate
+        optimizers.inner(self.model.optimizer).learning_rate = rate
 
     def step(self, batch: Examples) -> float:
         """Trains on examples that are preprocessed, and gives their loss."""

@@ -11,7 +11,7 @@ import keras
 from keras import ops
 
 from keras_hidden._core import checks, compat, tensorflow_glue
-from keras_hidden._core.model import overrides, walk
+from keras_hidden._core.model import optimizers, overrides, walk
 from keras_hidden._core.typing import Tensor
 from keras_hidden.callbacks._copying import Copyable
 from keras_hidden.layers import ContractivePenalty
@@ -107,7 +107,7 @@ class RegularizationWindow(Copyable):
     def _find_bounds(self, epoch: int) -> tuple[int, int]:
         """The window in the optimizer's own count."""
         model, updates = self.model, self._updates()
-        optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
+        optimizer = optimizers.inner(model.optimizer)
         steps = self.params.get("steps")
         if not steps and (self.unit == "epoch" or (epoch and not updates)):
             raise ValueError(

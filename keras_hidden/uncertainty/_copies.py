@@ -7,7 +7,7 @@ import keras
 from keras import losses, tree
 
 from keras_hidden._core import compat
-from keras_hidden._core.model import copying, model_outputs, overrides
+from keras_hidden._core.model import copying, model_outputs, optimizers, overrides
 from keras_hidden.uncertainty._calibrated import CalibratedModel
 from keras_hidden.uncertainty._ensemble import Ensemble
 from keras_hidden.uncertainty._temperature import Decisions
@@ -81,7 +81,7 @@ def _new_metric(metric: Any, had_logits: bool) -> Any:
 
 def _new_optimizer(model: keras.Model) -> Any:
     old = getattr(model, "optimizer", None)
-    if (old := getattr(old, "inner_optimizer", old)) is None:
+    if (old := optimizers.inner(old)) is None:
         return "adam"
     schedules = copying.custom_objects([compat.learning_rate_source(old)])
     try:

@@ -141,8 +141,13 @@ class MaskReader(Layer):
         return masks[0] if masks else None
 
 
+def has_call(model: Layer) -> bool:
+    """A GAN or a VAE often has only a `train_step`."""
+    return type(model).call is not keras.Model.call
+
+
 def _check_callable(model: Layer) -> None:
-    if type(model).call is keras.Model.call:
+    if not has_call(model):
         inner = [x.name for x in model.layers if isinstance(x, keras.Model)]
         raise TypeError(
             f"`model` must have a `call` method, and {type(model).__name__} has none. "

@@ -2,7 +2,6 @@
 
 import math
 import random
-from typing import Any
 
 import keras
 import numpy as np
@@ -12,6 +11,7 @@ from keras_hidden._core.model import (
     copying,
     kernel_layout,
     layer_kinds,
+    optimizers,
     overrides,
     walk,
 )
@@ -41,8 +41,7 @@ def initial_values(layer: Layer) -> list[np.ndarray] | None:
     """A new draw of its `learned_weights`, if the layer can be made again."""
     try:
         twin = copying.fresh(layer)
-        if not twin.built and (config := layer.get_build_config()):
-            twin.build_from_config(config)
+        copying.build_like(layer, twin)
     except ValueError:
         return None
     values = [weight.numpy() for weight in learned_weights(twin)]
@@ -106,44 +105,5 @@ def restart(model: Layer, selection: walk.Selection = None) -> list[tuple[Layer,
     for weight, value in changes:
         weight.assign(value)
     if changes and getattr(model, "optimizer", None) is not None:
-        _start_over(model.optimizer, model.trainable_variables)
+        optimizers.start_over(model.optimizer, model.trainable_variables)
     return outcomes
-
-
-def inner_optimizer(optimizer: keras.Optimizer) -> keras.Optimizer:
-    """Without the loss scaling that mixed precision puts around it."""
-    return getattr(optimizer, "inner_optimizer", optimizer)
-
-
-def optimizer_like(optimizer: keras.Optimizer, rate: Any) -> keras.Optimizer:
-    """An unused one with the same settings, but this learning rate or schedule."""
-    optimizer = inner_optimizer(optimizer)
-    return type(optimizer)(learning_rate=rate, **compat.optimizer_config(optimizer))
-
-
-def schedule_of(optimizer: keras.Optimizer) -> Any:
-    """What gives its learning rate for each step, or `None` if that is a variable."""
-    source = compat.learning_rate_source(inner_optimizer(optimizer))
-    return None if isinstance(source, keras.Variable) else source
-
-
-def _state(optimizer: keras.Optimizer) -> list[keras.Variable]:
-    rate = compat.learning_rate_source(optimizer)
-    return [variable for variable in optimizer.variables if variable is not rate]
-
-
-def _start_over(outer: keras.Optimizer, weights: list[keras.Variable]) -> None:
-    """Clears the steps and the moments, which may be NaN. The learning rate stays."""
-    optimizer = inner_optimizer(outer)
-    if not optimizer.built:
-        return
-    twin = optimizer_like(optimizer, 1.0)
-    twin.build(weights)
-    state, values = _state(optimizer), [one.numpy() for one in _state(twin)]
-    if [one.shape for one in values] != [tuple(one.shape) for one in state]:
-        # It was built while other layers were frozen.
-        values = [np.zeros(one.shape, one.dtype) for one in state]
-    for variable, value in zip(state, values, strict=True):
-        variable.assign(value)
-    if outer is not optimizer and outer.built:
-        outer.dynamic_scale.assign(outer.initial_scale)

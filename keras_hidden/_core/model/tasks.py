@@ -130,6 +130,11 @@ def has_own(model: Any, method: str) -> bool:
     return getattr(type(model), method, stock) is not stock
 
 
+def has_own_training(model: Any) -> bool:
+    """Whether its own code, and not the compiled loss alone, says how it trains."""
+    return has_own(model, "compute_loss") or has_own(model, "train_step")
+
+
 def compute_loss(
     model: keras.Model, x: Any, y: Any, y_pred: Any, weights: Any, training: bool
 ) -> Tensor:

@@ -8,6 +8,7 @@ from typing import Any
 import keras
 
 from keras_hidden._core import compat
+from keras_hidden._core.model import optimizers
 from keras_hidden._core.store import fingerprint
 
 # Sublayers are described one by one.
@@ -40,7 +41,7 @@ def of_model(model: keras.Model) -> dict[str, Any]:
     optimizer, describe = model.optimizer, _Describer().describe
     found = {"loss": describe(model.loss), "optimizer": describe(optimizer)}
     if optimizer is not None:
-        inner = getattr(optimizer, "inner_optimizer", optimizer)
+        inner = optimizers.inner(optimizer)
         if callable(schedule := compat.learning_rate_source(inner)):
             found["optimizer"].pop("learning_rate", None)
             found["schedule"] = describe(schedule)

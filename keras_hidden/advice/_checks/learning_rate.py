@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import keras
 import numpy as np
 
-from keras_hidden._core.model import restart
+from keras_hidden._core.model import optimizers
 from keras_hidden.advice import _lines
 from keras_hidden.advice._evidence import Evidence
 from keras_hidden.advice._report import Finding
@@ -24,7 +24,7 @@ def _rounded(rate: float) -> float:
 
 
 def _usual_rate(case: Evidence) -> float:
-    optimizer = restart.inner_optimizer(case.model.optimizer)
+    optimizer = optimizers.inner(case.model.optimizer)
     kinds = (kind.__name__ for kind in type(optimizer).__mro__)
     kind = next((name for name in kinds if name in _USUAL), None)
     rate = _USUAL[kind] if kind else 1e-3
@@ -33,8 +33,8 @@ def _usual_rate(case: Evidence) -> float:
 
 def _rates(case: Evidence) -> tuple[float, float]:
     """The rate that may be too low, and the one that may be too high."""
-    optimizer = restart.inner_optimizer(case.model.optimizer)
-    source, now = restart.schedule_of(optimizer), float(optimizer.learning_rate)
+    optimizer = optimizers.inner(case.model.optimizer)
+    source, now = optimizers.schedule_of(optimizer), float(optimizer.learning_rate)
     if not isinstance(source, keras.optimizers.schedules.LearningRateSchedule):
         return now, max([now, *case.history.rates])
     steps = int(optimizer.iterations.numpy()) if case.was_fitted else 0
@@ -77,11 +77,10 @@ def _guessing(case: Evidence, trials: Trials) -> float:
 
 
 def setting(case: Evidence, rate: float) -> str:
-    if restart.schedule_of(case.model.optimizer) is None:
+    if optimizers.schedule_of(case.model.optimizer) is None:
+        line = f"model.optimizer.learning_rate = {rate}"
         remark = "  # A callback changes the rate; see to that too."
-        return f"model.optimizer.learning_rate = {rate}" + remark * bool(
-            len(case.history.rates)
-        )
+        return line + remark if len(case.history.rates) else line
     remark = "  # In place of the schedule, or as its peak."
     return _lines.join(_lines.recompile(case, rate=rate), remark)
 
@@ -175,7 +174,7 @@ def too_low(case: Evidence) -> Iterator[Finding]:
             f"took the loss from {trials.run(0).loss:.3g} only to {own.loss:.3g}, and "
             f"{better:g} to {outcome.loss:.3g}."
         )
-        if restart.schedule_of(case.model.optimizer):
+        if optimizers.schedule_of(case.model.optimizer):
             message += " Does the schedule count epochs, where Keras counts steps?"
         numbers = {"rate": rate, "better": better, "loss": outcome.loss}
         yield case.finding(

@@ -46,7 +46,7 @@ def from_the_start(case: Evidence) -> Iterator[Finding]:
         yield from exploding_signal(case)
         return
     checks = exploding_signal, vanishing_signal, dead_units
-    anew = case.started_over() if any(any(check(case)) for check in checks) else None
+    anew = case.started_over if any(any(check(case)) for check in checks) else None
     if anew and not any(dead_units(anew)):
         yield from (*exploding_signal(anew), *vanishing_signal(anew))
 

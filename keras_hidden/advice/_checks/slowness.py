@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from keras_hidden._core.model import layer_kinds, restart, walk
+from keras_hidden._core.model import layer_kinds, optimizers, walk
 from keras_hidden.advice import _lines
 from keras_hidden.advice._checks import learning_rate
 from keras_hidden.advice._evidence import Evidence
@@ -45,7 +45,7 @@ def _heavy_penalty(case: Evidence) -> tuple[str, str] | None:
     """One that outweighs the loss of guessing, for weights of an ordinary size."""
     if not any(weight.regularizer for weight in case.model.trainable_weights):
         return None
-    anew, guessing = case.started_over(), sum(one.guessing for one in case.in_training)
+    anew, guessing = case.started_over, sum(one.guessing for one in case.in_training)
     weights = anew.model.trainable_weights if anew else []
     penalty = sum(float(w.regularizer(w)) for w in weights if w.regularizer)
     if not penalty > guessing:
@@ -71,7 +71,7 @@ def _tried_cure(case: Evidence) -> tuple[str, str] | None:
     trials, found = case.trials, learning_rate.room(case)
     if not isinstance(trials, Trials) or found is None:
         return None
-    rate = float(restart.inner_optimizer(case.model.optimizer).learning_rate)
+    rate = float(optimizers.inner(case.model.optimizer).learning_rate)
     own, cures = trials.run(rate), []
     if found[1] > 0:
         cures.append((trials.run(found[0]), learning_rate.setting(case, found[0])))

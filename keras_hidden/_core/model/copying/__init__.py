@@ -6,6 +6,7 @@ Those edits are saved with it; see `_edits.py`. One without a usable config is c
 attribute by attribute.
 """
 
+from keras_hidden._core.model.copying._comparing import build_like
 from keras_hidden._core.model.copying._copier import Swap, copy
 from keras_hidden._core.model.copying._edits import is_edited
 from keras_hidden._core.model.copying._remaking import (
@@ -20,6 +21,7 @@ from keras_hidden._core.model.copying._surrounded import Insertion
 __all__ = [
     "Insertion",
     "Swap",
+    "build_like",
     "copy",
     "custom_objects",
     "float_policy",

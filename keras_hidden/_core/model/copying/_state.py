@@ -8,7 +8,7 @@ import keras
 from keras import layers, tree
 
 from keras_hidden._core import compat
-from keras_hidden._core.model import parts, walk
+from keras_hidden._core.model import optimizers, parts, walk
 from keras_hidden._core.model.copying._remaking import (
     NO_CONFIG,
     custom_objects,
@@ -85,7 +85,7 @@ def transfer_settings(old: Layer, new: Layer) -> None:
 
 
 def compile_like(model: keras.Model, copy: keras.Model) -> None:
-    old = getattr(model.optimizer, "inner_optimizer", model.optimizer)
+    old = optimizers.inner(model.optimizer)
     rate = None if old is None else compat.learning_rate_source(old)
     metrics = [m for one in model.metrics for m in getattr(one, "metrics", [one])]
     own = custom_objects([model.optimizer, rate, *metrics, *tree.flatten(model.loss)])
@@ -102,7 +102,7 @@ def compile_like(model: keras.Model, copy: keras.Model) -> None:
     keras.Model.compile(copy, **{**options, "loss": model.loss})
     if old is None:
         return
-    new = getattr(copy.optimizer, "inner_optimizer", copy.optimizer)
+    new = optimizers.inner(copy.optimizer)
     pattern, has_list = compat.weight_decay_exclusions(old)
     if pattern:
         new.exclude_from_weight_decay(var_names=[pattern])
