@@ -18,6 +18,7 @@ from keras_hidden import (
     uncertainty,
 )
 from keras_hidden.advice import diagnose, find_learning_rate, recommend
+from keras_hidden.search import compare
 
 __version__ = "0.1.0"
 
@@ -25,6 +26,7 @@ __all__ = [
     "advice",
     "augment",
     "callbacks",
+    "compare",
     "diagnose",
     "find_learning_rate",
     "initializers",

@@ -3,6 +3,7 @@
 import difflib
 import math
 import numbers
+import os
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -168,6 +169,11 @@ def model_builder(value: Any) -> None:
     if isinstance(value, keras.Layer) or not callable(value):
         rule = "a function that returns a new, compiled model"
         raise invalid("build_model", rule, value)
+
+
+def directory(value: Any) -> None:
+    if not isinstance(value, str | os.PathLike | None):
+        raise invalid("directory", "a folder", value)
 
 
 def shapes_agree(first: Shape, second: Shape) -> bool:

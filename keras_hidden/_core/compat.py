@@ -153,6 +153,11 @@ def compile_arguments(model: Any) -> dict[str, Any]:
     return model._compile_config.config
 
 
+def metric_direction(metric: keras.Metric) -> str | None:
+    """`"up"` or `"down"`, if the metric says which way is better."""
+    return getattr(metric, "_direction", None)
+
+
 def is_rematerialized(layer: Layer) -> bool:
     return layer._remat_mode is not None
 

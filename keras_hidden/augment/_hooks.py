@@ -11,11 +11,20 @@ from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.augment._engine import Augmentation, Trait, _inputs
 from keras_hidden.augment._engine._element import UNAUGMENTED as UNAUGMENTED
 from keras_hidden.augment._layers._compose import Compose
+from keras_hidden.augment._layers._resize import Resize
+from keras_hidden.augment._layers._resized_crop import RandomResizedCrop
+from keras_hidden.augment._layers._scale_jitter import ScaleJitter
 
 
 def has_trait(layer: Augmentation, traits: Trait) -> bool:
     """Whether the layer, or one in it, has any of these."""
     return layer._find(traits) is not None
+
+
+def resizes(layer: Augmentation) -> bool:
+    """Whether the layer, or one in it, scales images of any size to one size."""
+    kinds = Resize | RandomResizedCrop | ScaleJitter
+    return any(isinstance(member, kinds) for member in layer._walk())
 
 
 def check_then(then: Any) -> list[Augmentation]:

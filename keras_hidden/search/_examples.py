@@ -10,6 +10,8 @@ from keras import tree
 from keras_hidden._core.data import ranges, source
 from keras_hidden._core.data.labels import are_ids, class_ids
 from keras_hidden._core.data.source import Source
+from keras_hidden._core.store import fingerprint
+from keras_hidden.search import _holding_out
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +51,7 @@ class LabeledImages:
         if data.is_arrays:
             return result
         # A dataset that shuffles must still give the same search.
-        return result.take(np.argsort(result._hashes()))
+        return result.take(np.argsort(fingerprint.of_rows(result.arrays)))
 
     def __len__(self) -> int:
         return len(self.arrays[0])
@@ -57,23 +59,10 @@ class LabeledImages:
     def take(self, rows: np.ndarray) -> Self:
         return type(self)(tuple(array[rows] for array in self.arrays))
 
-    def _hashes(self) -> list[bytes]:
-        rows = zip(*self.arrays, strict=True)
-        contents = (b"".join(part.tobytes() for part in row) for row in rows)
-        return [hashlib.sha256(content).digest() for content in contents]
-
     def fingerprint(self) -> str:
-        digest = hashlib.sha256(b"".join(self._hashes())).hexdigest()
+        digest = hashlib.sha256(b"".join(fingerprint.of_rows(self.arrays))).hexdigest()
         return f"images of shape {self.arrays[0].shape}, SHA-256 {digest[:16]}"
 
     def split(self, share: float, key: int) -> tuple[np.ndarray, np.ndarray]:
         """The rows to train on, and a `share` of each class to hold out."""
-        ids = np.asarray(class_ids(self.arrays[1]))
-        # This generator's sequence is frozen, so a directory outlives a NumPy upgrade.
-        random, held = np.random.RandomState(key), np.zeros(len(self), bool)
-        for rows in (np.flatnonzero(ids == one) for one in np.unique(ids)):
-            count = min(max(1, round(share * len(rows))), len(rows) - 1)
-            held[random.permutation(rows)[:count]] = True
-        if not held.any():
-            raise ValueError("No class has an image to spare. Pass `validation_data`.")
-        return np.flatnonzero(~held), np.flatnonzero(held)
+        return _holding_out.split(np.asarray(class_ids(self.arrays[1])), share, key)

@@ -1,6 +1,7 @@
 """What the searches share: their arguments, their directory, and running trials."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 import tempfile
@@ -23,13 +24,11 @@ from keras_hidden.augment import (
     hooks,
     search_space,
 )
-from keras_hidden.search import _records
+from keras_hidden.search import _holding_out, _ray, _records
 from keras_hidden.search._examples import LabeledImages
-from keras_hidden.search._ray import Cluster
 from keras_hidden.search._result import Result, State, Trial
 from keras_hidden.search._worker import Job, Setup, Worker
 
-_VALIDATION_SHARE = 0.2
 # Of the directory, which docs/search.md describes.
 _FORMAT_VERSION = 1
 # The limits of trials and epochs, and of what runs side by side: a round, the folds,
@@ -86,10 +85,8 @@ class Search:
         mapping: str = search_space.MAPPING,
     ) -> None:
         checks.model_builder(build_model)
-        if not isinstance(directory, str | os.PathLike | None):
-            raise checks.invalid("directory", "a folder", directory)
-        if not isinstance(ray, bool | Mapping):
-            raise checks.invalid("ray", "True, False or the options of a task", ray)
+        checks.directory(directory)
+        ray_options = _ray.check_options(ray)
         seed, self.ops = checks.seed(seed), search_space.check_names(ops)
         batch_size = checks.batch_size(batch_size)
         verbose = checks.verbose(verbose)
@@ -127,7 +124,7 @@ class Search:
             "method": method,
             "data": self._data.fingerprint(),
             "validation_data": validation and validation.fingerprint(),
-            "model": self._worker.child.description(),
+            "model": self._worker.description(),
             "seed": seed,
             "ops": self.ops,
             "batch_size": batch_size,
@@ -150,8 +147,8 @@ class Search:
             key = seeds.make_key(method, seed)
             manifest = self._store.claim(settings, _FORMAT_VERSION, details, key=key)
             self._cluster = None
-            if ray is not False:
-                self._cluster = Cluster(setup, {} if ray is True else ray)
+            if ray_options is not None:
+                self._cluster = _ray.Cluster(Worker, setup, ray_options)
             self._resources = stack.pop_all()
         self.key, self._records = manifest["key"], _records.Records(self._store)
         self._jobs: dict[str, Job] = {}
@@ -179,7 +176,7 @@ class Search:
         if share is None and self._has_validation:
             return np.arange(len(self._data)), None
         key = seeds.make_key("split", self.key, fold)
-        return self._data.split(share or _VALIDATION_SHARE, key)
+        return self._data.split(share or _holding_out.SHARE, key)
 
     def run(self, jobs: Sequence[Job]) -> list[Trial]:
         """The outcomes of jobs that do not depend on each other, in their order."""
@@ -205,7 +202,12 @@ class Search:
         self._store.require_writable()
         if self._cluster is None:
             return (self._worker.run(*one) for one in arguments)
-        return self._cluster.run(list(arguments))
+        return (
+            (dataclasses.replace(job.trial, error=result), None)
+            if isinstance(result, str)
+            else result
+            for job, result in self._cluster.run(list(arguments))
+        )
 
     def _weights(self, trial: Trial | None) -> State | None:
         """Those that are gone are trained again, from the last ancestor with any."""

@@ -1,12 +1,7 @@
-"""Runs trials in one process, all on one model.
-
-Tracing and compiling a new model would take longer than a small trial, and TensorFlow
-never gives all of that memory back. So a new model only lends its initial values.
-"""
+"""Runs a search's trials in one process, all on one model."""
 
 import dataclasses
 import time
-import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -23,17 +18,11 @@ from keras_hidden._core.model import model_outputs, probe, tasks, walk
 from keras_hidden._core.model.losses import example_losses
 from keras_hidden._core.store import repeatable
 from keras_hidden.augment import AutoAugment, Compose, Policy, hooks
+from keras_hidden.search import _child
+from keras_hidden.search._child import ArgumentError, Child
 from keras_hidden.search._examples import LabeledImages
 from keras_hidden.search._result import State, Trial
 from keras_hidden.training import TrainingModel
-
-
-class ArgumentError(ValueError):
-    """A fault of the search's arguments, not of one trial."""
-
-
-def _variables(model: keras.Model) -> list[keras.Variable]:
-    return [*model.variables, *model.optimizer.variables]
 
 
 def _signature(model: keras.Model) -> list[Any]:
@@ -46,68 +35,10 @@ def _signature(model: keras.Model) -> list[Any]:
         own = {k: v for k, v in items if isinstance(v, plain) and k[0] != "_"}
         return part if isinstance(part, str) else (type(part), own | {"name": None})
 
-    return [*map(settings, parts), *(variable.shape for variable in _variables(model))]
-
-
-class Child:
-    """Holds the `model` in use, from the first `renew` on."""
-
-    def __init__(
-        self, build_model: Callable[[], keras.Model], sample: np.ndarray
-    ) -> None:
-        self._build_model, self._sample = build_model, sample
-        self.model: Any = None
-        self._signature: list[Any] = []
-
-    def _new(self, key: int) -> keras.Model:
-        with repeatable.seeded(key):
-            model = self._build_model()
-            is_model = isinstance(model, keras.Model)
-            is_compiled = is_model and model.compiled and model.loss is not None
-            if not is_compiled or isinstance(model, TrainingModel):
-                raise ArgumentError(
-                    "`build_model` must return a plain Keras model, compiled with an "
-                    f"optimizer and a loss. Received: {model!r}"
-                )
-            probe.build(model, sampling.first_inputs(Source(self._sample, model), 2))
-        if self.model is not None:
-            used = set(map(id, [*self.model.trainable_weights, self.model.optimizer]))
-            if used & set(map(id, [*model.trainable_weights, model.optimizer])):
-                raise ArgumentError(
-                    "`build_model` must make new layers and a new optimizer on each "
-                    "call, or one trial would go on from the last. Frozen layers may "
-                    "be shared."
-                )
-        if not model.optimizer.built:
-            model.optimizer.build(model.trainable_variables)
-        return model
-
-    def renew(self, key: int) -> None:
-        """Starts again from what `build_model` gives."""
-        with tensorflow_glue.one_variable_name():
-            model = self._new(key)
-        if (signature := _signature(model)) == self._signature:
-            self.restore([variable.numpy() for variable in _variables(model)])
-        else:
-            self.model, self._signature = model, signature
-
-    @property
-    def variables(self) -> list[keras.Variable]:
-        return _variables(self.model)
-
-    def state(self) -> State:
-        return [variable.numpy() for variable in self.variables]
-
-    def restore(self, state: State) -> None:
-        for variable, value in zip(self.variables, state, strict=True):
-            variable.assign(value)
-
-    def description(self) -> str:
-        """Tells one search's model from another's, in any version of Keras."""
-        optimizer = self.model.optimizer
-        shapes = [tuple(weight.shape) for weight in self.model.weights]
-        rate = float(np.asarray(optimizer.learning_rate))
-        return f"{type(optimizer).__name__} at {rate:.4g} on weights of {shapes}"
+    return [
+        *map(settings, parts),
+        *(variable.shape for variable in _child.variables_of(model)),
+    ]
 
 
 _NO_POLICY = Policy([[]])
@@ -169,7 +100,7 @@ class Worker:
         # Eagerly, this can refuse the data or warn of its range.
         policy_alone(first)
         sample = self._stages(first, training=False)[0][:2]
-        self.child = Child(setup.build_model, np.asarray(sample, "float32"))
+        self._sample, self.child = np.asarray(sample, "float32"), Child()
 
         def plain(batch: Any, seed: Any) -> Any:
             return hooks.apply(self._stages, batch)
@@ -189,9 +120,34 @@ class Worker:
         self._plain = traced(plain, self._scored)
         self._under_policy = traced(under_policy, self._scored)
 
+    def _build(self) -> keras.Model:
+        model = self._setup.build_model()
+        is_model = isinstance(model, keras.Model)
+        is_compiled = is_model and model.compiled and model.loss is not None
+        if not is_compiled or isinstance(model, TrainingModel):
+            raise ArgumentError(
+                "`build_model` must return a plain Keras model, compiled with an "
+                f"optimizer and a loss. Received: {model!r}"
+            )
+        probe.build(model, sampling.first_inputs(Source(self._sample, model), 2))
+        _child.refuse_shared_state(model, self.child.model)
+        return model
+
+    def _renew(self, key: int) -> None:
+        """Starts again from what `build_model` gives."""
+        model = _child.new_model(self._build, key)
+        self.child.renew(model, _signature(model))
+
+    def description(self) -> str:
+        """Tells one search's model from another's, in any version of Keras."""
+        optimizer = self.child.model.optimizer
+        shapes = [tuple(weight.shape) for weight in self.child.model.weights]
+        rate = float(np.asarray(optimizer.learning_rate))
+        return f"{type(optimizer).__name__} at {rate:.4g} on weights of {shapes}"
+
     def check(self) -> None:
         """Lets a model that does not fit the data fail before the first trial."""
-        self.child.renew(0)
+        self._renew(0)
         tasks.warn_of_own_loss(self.child.model, "A search")
         self._score(np.arange(len(self._scored))[:2], 0, 0)
 
@@ -202,7 +158,7 @@ class Worker:
         key = seeds.make_key(job.trial.name, key)
         try:
             if state is None or self.child.model is None:
-                self.child.renew(key)
+                self._renew(key)
             if state is not None:
                 self.child.restore(state)
             self._layer.policy = job.trial.policy or _NO_POLICY
@@ -216,8 +172,7 @@ class Worker:
         except ArgumentError:
             raise
         except Exception as error:
-            message = "".join(traceback.format_exception_only(error)).strip()
-            outcome, state = {"error": message}, None
+            outcome, state = {"error": _child.error_text(error)}, None
         seconds = time.perf_counter() - started
         return dataclasses.replace(job.trial, seconds=seconds, **outcome), state
 

@@ -134,9 +134,10 @@ def _passes_within(data: tf.data.Dataset) -> tuple[tensorflow_glue.Counter, ...]
 
 
 @contextlib.contextmanager
-def uncounted(data: tf.data.Dataset) -> Iterator[None]:
+def uncounted(data: Any) -> Iterator[None]:
     """A look at the data in here leaves its streams in the epoch that they were in."""
-    before = [(count, int(count.next())) for count in _passes_within(data)]
+    counts = _passes_within(data) if tensorflow_glue.is_dataset(data) else ()
+    before = [(count, int(count.next())) for count in counts]
 
     def restore() -> None:
         for count, number in reversed(before):

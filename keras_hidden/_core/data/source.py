@@ -209,14 +209,26 @@ class Source:
                     )
         return Examples(inputs, **parts)
 
+    def all_batches(self) -> Iterator[Examples]:
+        """For a caller that keeps them. It raises if they would not fit into memory."""
+        self.require_end()
+        size = 0
+        for part in self.examples():
+            size += sum(array.nbytes for array in tree.flatten(part.inputs))
+            if size > MOST_BYTES and not self.is_arrays:
+                raise ValueError(
+                    f"`{self.name}` is read into memory, and has more than 16 GiB. "
+                    "Pass a part of it, as by `dataset.take(count)`."
+                )
+            yield part
+
     def in_memory(self) -> tuple[Examples, int | None]:
         """All of it, and the size of its batches.
 
         It must have labels, unless the model's preprocessor makes them.
         """
-        self.require_end()
-        parts, size = [], 0
-        for part in self.examples():
+        parts = []
+        for part in self.all_batches():
             if part.labels is None and not self._gets_labels(part):
                 raise TypeError(
                     f"`{self.name}` has no labels. It must be `(x, y)`, such as "
@@ -230,12 +242,6 @@ class Source:
                 raise ValueError(
                     f"The examples in `{self.name}` must have one shape, since they "
                     "are drawn across batches. Pad or resize them all to one size."
-                )
-            size += sum(array.nbytes for array in tree.flatten(part.inputs))
-            if size > MOST_BYTES and not self.is_arrays:
-                raise ValueError(
-                    f"`{self.name}` is read into memory, and has more than 16 GiB. "
-                    "Pass a part of it, as by `dataset.take(count)`."
                 )
         return concatenate(parts), None if self.is_arrays else length(parts[0])
 

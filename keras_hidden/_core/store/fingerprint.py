@@ -9,7 +9,7 @@ import inspect
 import json
 import sys
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -33,10 +33,20 @@ def of_array(value: Any) -> str:
     rows = np.atleast_1d(array)
     step = max(1, _CHUNK // max(1, rows[:1].size))
     for start in range(0, len(rows), step):
-        part = rows[start : start + step]
-        is_text = part.dtype.kind in "OT"
-        total.update(ascii(part.tolist()).encode() if is_text else part.tobytes())
+        total.update(_content(rows[start : start + step]))
     return f"{array.dtype.name} {array.shape}, SHA-256 {total.hexdigest()[:24]}"
+
+
+def of_rows(arrays: Sequence[np.ndarray]) -> list[bytes]:
+    """A hash for each example, which has a row in each of the arrays."""
+    rows = (slice(row, row + 1) for row in range(len(arrays[0])))
+    contents = (b"".join(_content(array[row]) for array in arrays) for row in rows)
+    return [hashlib.sha256(content).digest() for content in contents]
+
+
+def _content(array: np.ndarray) -> bytes:
+    is_text = array.dtype.kind in "OT"
+    return ascii(array.tolist()).encode() if is_text else array.tobytes()
 
 
 def _package(definition: Any) -> str:

@@ -1,0 +1,90 @@
+"""Holds one compiled model for many trials.
+
+Tracing and compiling a new model would take longer than a small trial, and TensorFlow
+never gives all of that memory back. So a new model only lends its initial values.
+"""
+
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import keras
+
+from keras_hidden._core import tensorflow_glue
+from keras_hidden._core.store import repeatable
+from keras_hidden.search._result import State
+
+
+class ArgumentError(ValueError):
+    """A fault of the call's arguments, not of one trial."""
+
+
+def error_text(error: BaseException) -> str:
+    return "".join(traceback.format_exception_only(error)).strip()
+
+
+def refuse_shared_state(model: keras.Model, earlier: keras.Model | None) -> None:
+    """For two results of the user's `build_model`."""
+
+    def state(one: keras.Model) -> set[int]:
+        parts = [*one.trainable_weights, one.optimizer]
+        return {id(part) for part in parts if part is not None}
+
+    if earlier is not None and state(model) & state(earlier):
+        raise ArgumentError(
+            "`build_model` must make new layers and a new optimizer on each call, or "
+            "one trial would go on from the last. Frozen layers may be shared."
+        )
+
+
+def variables_of(model: keras.Model) -> list[keras.Variable]:
+    return [*model.variables, *getattr(model.optimizer, "variables", ())]
+
+
+def assign(model: keras.Model, state: State) -> None:
+    for variable, value in zip(variables_of(model), state, strict=True):
+        variable.assign(value)
+
+
+def new_model(build: Callable[[], keras.Model], key: int) -> keras.Model:
+    """What `build` gives for this seed, with the variables of its optimizer."""
+    with tensorflow_glue.one_variable_name(), repeatable.seeded(key):
+        model = build()
+        if model.optimizer is not None and not model.optimizer.built:
+            model.optimizer.build(model.trainable_variables)
+    return model
+
+
+class Child:
+    """Holds the `model` in use, from the first `renew` on."""
+
+    def __init__(self) -> None:
+        self.model: Any = None
+        self._signature: Any = None
+
+    def renew(self, model: keras.Model, signature: Any) -> None:
+        """Starts again as this new model.
+
+        Args:
+            model: From `new_model`.
+            signature: What must be equal for one model's compiled step to serve
+                another; `None` if none can.
+        """
+        if signature is not None and signature == self._signature:
+            self.restore([variable.numpy() for variable in variables_of(model)])
+        else:
+            self.model, self._signature = model, signature
+
+    def forget(self) -> None:
+        """Has the next `renew` keep the model that it is given."""
+        self._signature = None
+
+    @property
+    def variables(self) -> list[keras.Variable]:
+        return variables_of(self.model)
+
+    def state(self) -> State:
+        return [variable.numpy() for variable in self.variables]
+
+    def restore(self, state: State) -> None:
+        assign(self.model, state)

@@ -1,0 +1,20 @@
+"""Trains a model with and without techniques, and judges the differences."""
+
+from keras_hidden.search._comparing._experiment import Experiment, Options
+from keras_hidden.search._comparing._runs import BASELINE, Hurdle, Job, Run
+from keras_hidden.search._comparing._split import Split, class_ids
+from keras_hidden.search._comparing._techniques import Technique
+from keras_hidden.search._comparing._worker import plain_model
+
+__all__ = [
+    "BASELINE",
+    "Experiment",
+    "Hurdle",
+    "Job",
+    "Options",
+    "Run",
+    "Split",
+    "Technique",
+    "class_ids",
+    "plain_model",
+]
