@@ -1,5 +1,3 @@
-import re
-
 import keras
 import numpy as np
 import pytest
@@ -8,7 +6,7 @@ from PIL import Image
 
 from examples import quickstart_data
 from tests.augment.files.making import exif, save
-from tests.support import pixels, python
+from tests.support import pixels
 
 
 def load(path, train_size=None):
@@ -77,24 +75,20 @@ def test_a_wrong_npz_is_refused(tmp_path, arrays, message):
 
 
 @pytest.mark.slow
-def test_it_prints_both_accuracies_and_saves_the_picture(tmp_path):
-    images, labels = dark_and_bright(60)
+def test_it_prints_the_comparison_and_saves_its_plot(tmp_path, monkeypatch, capsys):
+    # The classes are mirror images of each other, so flips leave nothing to learn.
+    labels = np.arange(200) % 2
+    is_lit = (np.arange(8) < 4)[:, None] == labels[:, None, None, None]
+    images = pixels(200, 8, 8, 1) // 4 + 190 * is_lit
     np.savez(tmp_path / "a.npz", x_train=images, y_train=labels)
-    output = python(
-        *("examples/quickstart.py", "--data", tmp_path / "a.npz"),
-        *("--steps", 60, "--output", tmp_path / "picture.png"),
-    )
-    assert re.findall(r"(Plain|With keras_hidden) +([\d.]+)%", output) == [
-        ("Plain", "100.0"),
-        ("With keras_hidden", "100.0"),
-    ]
-    assert "LSUV: initialized 4 layers." in output
-    assert np.ptp(Image.open(tmp_path / "picture.png")) == 255
-
-
-@pytest.mark.slow
-@pytest.mark.long
-def test_a_seed_repeats_the_run_with_the_techniques():
-    data, test = load(None)
-    runs = [quickstart.train(data, test, 50, 0, True)["loss"] for _ in range(4)]
-    assert runs[1:] == runs[:-1]
+    arguments = ["examples/quickstart.py", "--data", tmp_path / "a.npz", "--seed", 1]
+    arguments += ["--train-size", 40, "--steps", 40, "--output", tmp_path / "plot.png"]
+    monkeypatch.setattr("sys.argv", list(map(str, arguments)))
+    quickstart.main()
+    output = capsys.readouterr().out
+    assert "40 training images, 160 held out." in output
+    table = output[output.index("Technique") :].splitlines()[1:5]
+    scores = {row.split()[0]: float(row.split()[1]) for row in table}
+    assert scores.pop("Flip") < 0.9
+    assert scores == {"baseline": 1, "RandAugment": 1, "Dropout": 1}
+    assert np.ptp(Image.open(tmp_path / "plot.png")) == 255
