@@ -17,7 +17,7 @@ from keras_hidden import (
     training,
     uncertainty,
 )
-from keras_hidden.advice import diagnose, find_learning_rate, recommend
+from keras_hidden.advice import diagnose, find_learning_rate, improve, recommend
 from keras_hidden.search import compare
 
 __version__ = "0.1.0"
@@ -29,6 +29,7 @@ __all__ = [
     "compare",
     "diagnose",
     "find_learning_rate",
+    "improve",
     "initializers",
     "layers",
     "losses",

@@ -1,6 +1,8 @@
 """Writes the lines of Python that findings print. Names stand in them by `repr`."""
 
+import io
 import keyword
+import tokenize
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -26,13 +28,21 @@ from keras_hidden.advice._outputs import Output
 RESET = "kh.prefit.reset(model)"
 
 
+def _code_and_remark(line: str) -> tuple[str, str]:
+    """A name of the user's may have a `#` too."""
+    for token in tokenize.generate_tokens(io.StringIO(line).readline):
+        if token.type == tokenize.COMMENT:
+            return line[: token.start[1]].rstrip(), token.string.removeprefix("# ")
+    return line, ""
+
+
 def join(*statements: str | None, by_hand: str = "") -> str:
     """One line. If a statement is `None`, a comment says what to do `by_hand`."""
     if None in statements:
         return f"# {by_hand}"
-    pieces = [statement.partition("  # ") for statement in statements if statement]
+    pieces = [_code_and_remark(statement) for statement in statements if statement]
     code = "; ".join(piece[0] for piece in pieces if piece[0])
-    remarks = " ".join(piece[2] for piece in pieces if piece[2])
+    remarks = " ".join(piece[1] for piece in pieces if piece[1])
     return f"{code}  # {remarks}" if remarks else code
 
 
@@ -86,6 +96,17 @@ def selection(case: Evidence, rows: Sequence[Signals]) -> str:
 def _is_plain(value: Any) -> bool:
     leaves = tree.flatten(value)
     return all(isinstance(x, str | int | float | None) for x in leaves)
+
+
+def _can_load(value: Any) -> bool:
+    """Whether Keras can make these objects again from their configs."""
+    try:
+        keras.saving.deserialize_keras_object(
+            keras.saving.serialize_keras_object(value)
+        )
+    except (NotImplementedError, TypeError, ValueError):
+        return False
+    return True
 
 
 def _call(name: str, config: dict[str, Any], usual: dict[str, Any]) -> str:
@@ -149,10 +170,17 @@ def recompile(
     if getattr(model, "optimizer", None) is None:
         return ""
     given = compat.compile_arguments(model)
-    optimizer, _, remark = _optimizer(model, old, rate).partition("  # ")
+    optimizer, remark = _code_and_remark(_optimizer(model, old, rate))
     arguments = [optimizer, loss or f"{old}.loss"]
     options = {name: given.get(name) for name in ("metrics", "weighted_metrics")}
-    if not _is_plain(options):
+    if not _is_plain(options) and _can_load(options):
+        load = "keras.saving.deserialize_keras_object"
+        options = {
+            name: _Code(f"{load}({old}.get_compile_config()[{name!r}])")
+            for name, metrics in options.items()
+            if metrics is not None
+        }
+    elif not _is_plain(options):
         options, remark = {}, f"{remark} Add your metrics.".strip()
     options["loss_weights"] = loss_weights or given.get("loss_weights")
     arguments += [f"{k}={_untracked(v)!r}" for k, v in options.items() if v is not None]

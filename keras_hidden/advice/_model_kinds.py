@@ -6,7 +6,13 @@ from typing import Any
 import keras
 from keras import layers, tree
 
-from keras_hidden._core.model import kernel_layout, layer_kinds, tasks, walk
+from keras_hidden._core.model import (
+    kernel_layout,
+    layer_kinds,
+    model_outputs,
+    tasks,
+    walk,
+)
 
 # A transformer may have a few convolutions, and a convolutional net some attention.
 _CONVOLUTIONS_PER_ATTENTION = 3
@@ -92,6 +98,15 @@ def _takes_strings(model: keras.Layer) -> bool:
         if getattr(getattr(task, "preprocessor", None), "tokenizer", None) is not None:
             return True
     return any(isinstance(x, layers.TextVectorization) for x in walk.all_layers(model))
+
+
+def may_be_classifier(model: keras.Layer) -> bool:
+    """Whether it may give one class for each example."""
+    outputs = tree.flatten(getattr(model, "outputs", None) or [])
+    if len(outputs) > 1 or any(len(output.shape) != 2 for output in outputs):
+        return False
+    reading = model_outputs.reading_by_loss(getattr(model, "loss", None))
+    return reading is None or reading.kind != "regression"
 
 
 def has_dropout(model: keras.Layer) -> bool:

@@ -5,10 +5,8 @@ import html
 import textwrap
 
 import keras
-from keras import tree
 
 from keras_hidden._core import checks
-from keras_hidden._core.model import model_outputs
 from keras_hidden.advice import _model_kinds, _own_advice, _stand_ins
 from keras_hidden.advice._guideline import CELLS, SOLUTIONS, Cell
 from keras_hidden.advice._report import Finding
@@ -120,16 +118,8 @@ class _Subject:
             has_dropout=_model_kinds.has_dropout(model),
             adds_dropout=_model_kinds.has_room_for_dropout(model),
             can_augment=is_picture if kind == "images" else bool(shape),
-            is_classifier=_may_be_classifier(model),
+            is_classifier=_model_kinds.may_be_classifier(model),
         )
-
-
-def _may_be_classifier(model: keras.Layer) -> bool:
-    outputs = tree.flatten(getattr(model, "outputs", None) or [])
-    if len(outputs) > 1 or any(len(output.shape) != 2 for output in outputs):
-        return False
-    reading = model_outputs.reading_by_loss(getattr(model, "loss", None))
-    return reading is None or reading.kind != "regression"
 
 
 def _against_overfitting(subject: _Subject) -> tuple[str, Cell]:

@@ -9,7 +9,7 @@ from keras_hidden._core.model import copying, kernel_layout, walk
 from keras_hidden._core.model.copying import Swap
 from keras_hidden._core.model.layer_kinds import WrapsKernels, nest, unwrap
 from keras_hidden._core.typing import Layer
-from keras_hidden.layers import ContractivePenalty, DropConnect, Shakeout
+from keras_hidden.layers import ContractivePenalty, DropConnect, Shakeout, WordDropout
 from keras_hidden.retrofit import _idle, _selection
 
 
@@ -33,7 +33,8 @@ def wrap(
     Args:
         model: As for `replace_dropout`.
         wrapper: `kh.layers.WeightNormalization`, `SpectralNormalization`, `DropConnect`
-            or `Shakeout`, or a function that gives one of them around a layer.
+            or `Shakeout`, or a function that gives one of them around a layer, or
+            `WordDropout` around an embedding.
         layers: By default, the dense and convolution layers that are not frozen, also
             those in attention. It can also select recurrent layers and embeddings.
         where: Another name for `layers`.
@@ -56,7 +57,9 @@ def wrap(
         inner = copying.copy(layer)
         inner.name = f"{layer.name}_wrapped"
         new = wrapper(inner)
-        if not isinstance(new, WrapsKernels) or unwrap(new) is not unwrap(inner):
+        drops_words = isinstance(new, WordDropout) and new.layer is inner
+        wraps_kernels = isinstance(new, WrapsKernels) and unwrap(new) is unwrap(inner)
+        if not (drops_words or wraps_kernels):
             raise checks.invalid("wrapper", rule, wrapper)
         if type(new) in map(type, nest(inner)):
             raise ValueError(
@@ -77,7 +80,7 @@ def wrap(
         is_closed=_works_on_kernel,
     )
     result = copying.copy(model, chosen, wrapped)
-    noisy = (DropConnect, Shakeout)
+    noisy = (DropConnect, Shakeout, WordDropout)
     if any(isinstance(layer, noisy) for layer in walk.all_layers(result)):
         _idle.warn_if_never_training(model, chosen)
     return result

@@ -1,15 +1,13 @@
 """Fast AutoAugment: policies under which held-out images look like training images."""
 
-import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
 
-from keras_hidden._core import checks, lazy
+from keras_hidden._core import checks, lazy, studies
 from keras_hidden._core.data.ranges import ValueRange
-from keras_hidden._core.model import overrides
 from keras_hidden.augment import Augmentation, Policy, search_space
 from keras_hidden.search import _search
 from keras_hidden.search._result import Result, Trial
@@ -55,10 +53,7 @@ class _Study:
     ) -> None:
         self._optuna, self._random_trials = optuna, random_trials
         self._mapping, self._metric = mapping, metric
-        # Optuna announces each new study, and its verbosity is that of all threads.
-        logger = logging.getLogger(optuna.storages.InMemoryStorage.__module__)
-        with overrides.replaced(logger, "disabled", True):
-            self._study = optuna.create_study()
+        self._study = studies.create(optuna)
         kinds = optuna.distributions
         ranges = (
             kinds.CategoricalDistribution(names),

@@ -31,12 +31,15 @@ EXPORTS = {
 # The types of results, which the cases of these functions and classes cover.
 RETURNED = {
     "advice.Finding": "advice.Report",
+    "advice.Improvement": "improve",
     "advice.RangeTest": "find_learning_rate",
     "advice.Recommendation": "recommend",
     "advice.Report": "diagnose",
     "augment.Augmentation": "training.CycleGAN.augmenter",
     "prefit.Report": "prefit.lsuv",
     "prefit.Row": "prefit.Report.__getitem__",
+    "search.Comparison": "compare",
+    "search.Outcome": "search.Comparison.__getitem__",
     "search.Result": "search.auto_augment",
     "search.Trial": "search.Result",
     "uncertainty.Conformal": "uncertainty.conformal",
@@ -118,6 +121,7 @@ REQUIRED = {
     "schedule": lambda: kh.augment.PolicySchedule([INVERT]),
     "source": kh.augment.RandomFlip,
     "sub_policies": lambda: INVERT.sub_policies,
+    "techniques": dict,
     "transformations": lambda: [kh.augment.RandomFlip(), kh.augment.Cutout(2)],
     "wrapper": lambda: kh.layers.DropConnect,
     "x": lambda: X[:, 0],

@@ -52,29 +52,39 @@ def test_a_value_still_matches_its_reference(case):
     case.reference(copied(case.make()))
 
 
+def linear_model():
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
+    model.compile("sgd", "mse", run_eagerly=True)
+    return model
+
+
 @functools.cache
 def bagged():
-    def build_model():
-        model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
-        model.compile("sgd", "mse", run_eagerly=True)
-        return model
-
-    return kh.uncertainty.bagging(build_model, (X[:, 0], Y), 2, verbose=0)
+    return kh.uncertainty.bagging(linear_model, (X[:, 0], Y), 2, verbose=0)
 
 
 def trial():
     return kh.search.Trial(0, 0, INVERT, accuracy=0.5)
 
 
+@functools.cache
+def improved():
+    options = {"epochs": 1, "trials": 6, "seed": 0, "verbose": 0}
+    return kh.improve(linear_model, (X[:, 0], Y), **options)
+
+
 # Gives an object of each type that is only returned.
 RESULTS = {
     "advice.Finding": lambda: exports.call("diagnose", data=X + 99).findings[0],
+    "advice.Improvement": improved,
     "advice.RangeTest": lambda: exports.call("find_learning_rate"),
     "advice.Recommendation": lambda: exports.call("recommend"),
     "advice.Report": lambda: exports.call("diagnose"),
     "augment.Augmentation": kh.augment.RandomFlip,
     "prefit.Report": lambda: exports.call("prefit.lsuv"),
     "prefit.Row": lambda: exports.call("prefit.reinitialize")[0],
+    "search.Comparison": lambda: improved().comparison,
+    "search.Outcome": lambda: improved().comparison["baseline"],
     "search.Result": lambda: kh.search.Result(INVERT, (trial(),), "auto_augment"),
     "search.Trial": trial,
     "uncertainty.Conformal": lambda: exports.call("uncertainty.conformal"),

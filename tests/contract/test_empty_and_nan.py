@@ -133,6 +133,8 @@ def with_data(name, data):
     """Calls a function, or starts a callback."""
     if name == "uncertainty.bagging":
         return call(name, data=data, build_model=exports.model, seed=0, verbose=0)
+    if name in ("compare", "improve"):
+        return call(name, data=data, build_model=exports.model, epochs=1, verbose=0)
     result = call(name, data=data)
     if isinstance(result, keras.callbacks.Callback):
         result.set_model(exports.shared_model())
@@ -158,6 +160,8 @@ def test_empty_data_is_refused(name):
 
 @exports.taking("data")
 def test_nan_in_data_is_named(name):
+    if name == "improve":
+        pytest.skip("It drops or fills them, as tests/advice/test_improve.py shows.")
     x = inputs_for(name)
     x[-1, 0, 0] = np.nan
     with or_our_error(NAN):

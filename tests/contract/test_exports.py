@@ -43,6 +43,7 @@ def test_case_is_of_the_kind_that_fits(name):
 
 
 SEARCHES = {name for name in CALLED if name.startswith("search.")}
+SEARCHES |= {"compare", "improve", "search.Comparison"}
 
 
 @pytest.mark.parametrize(

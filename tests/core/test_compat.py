@@ -353,3 +353,9 @@ def test_unknown_to_optimizer_are_the_weights_unfrozen_since_its_build():
     model.optimizer.build(model.layers[1].weights)
     found = compat.unknown_to_optimizer(model)
     assert list(map(id, found)) == list(map(id, model.layers[0].weights))
+
+
+def test_metric_direction_says_which_way_is_better():
+    assert compat.metric_direction(keras.metrics.AUC()) == "up"
+    assert compat.metric_direction(keras.metrics.MeanAbsoluteError()) == "down"
+    assert compat.metric_direction(keras.metrics.Mean()) is None

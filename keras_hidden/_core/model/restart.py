@@ -1,7 +1,7 @@
 """Gives layers the weights that they would have if they were built anew."""
 
+import contextlib
 import math
-import random
 
 import keras
 import numpy as np
@@ -12,22 +12,21 @@ from keras_hidden._core.model import (
     kernel_layout,
     layer_kinds,
     optimizers,
-    overrides,
     walk,
 )
+from keras_hidden._core.store import repeatable
 from keras_hidden._core.typing import Layer
 
 _CONSTANT = (keras.initializers.Zeros, keras.initializers.Ones)
 
 
-def keeping_seeds() -> overrides.Override:
+def keeping_seeds() -> contextlib.AbstractContextManager[None]:
     """Has the layers that this thread makes take their seeds from a fixed series.
 
     Keras asks `random.randint` for them, which would shift the user's own draws.
     """
-    shared = random.randint.__self__  # type: ignore[attr-defined]
     # A seed that no user picks, since equal seeds would give equal weights.
-    return overrides.replaced(shared, "randrange", random.Random("copy").randrange)
+    return repeatable.seeded("copy")
 
 
 def learned_weights(layer: Layer) -> list[keras.Variable]:

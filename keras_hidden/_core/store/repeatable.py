@@ -10,6 +10,7 @@ import contextvars
 import random
 import threading
 import types
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -50,11 +51,12 @@ def _count_users(change: int) -> None:
 
 
 @contextlib.contextmanager
-def seeded(seed: int) -> Iterator[None]:
+def seeded(seed: int | str) -> Iterator[None]:
     """In here, `random` and `np.random` start from this seed in the calling thread."""
+    number = seed if isinstance(seed, int) else zlib.crc32(seed.encode())
     generators = {
         "random": random.Random(seed),
-        "numpy.random": np.random.RandomState(seed % 2**32),
+        "numpy.random": np.random.RandomState(number % 2**32),
     }
     _count_users(1)
     token = _GENERATORS.set(generators)

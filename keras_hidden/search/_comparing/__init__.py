@@ -2,7 +2,7 @@
 
 from keras_hidden.search._comparing._experiment import Experiment, Options
 from keras_hidden.search._comparing._runs import BASELINE, Hurdle, Job, Run
-from keras_hidden.search._comparing._split import Split, class_ids
+from keras_hidden.search._comparing._split import Split, class_ids, rereadable
 from keras_hidden.search._comparing._techniques import Technique
 from keras_hidden.search._comparing._worker import plain_model
 
@@ -17,4 +17,5 @@ __all__ = [
     "Technique",
     "class_ids",
     "plain_model",
+    "rereadable",
 ]

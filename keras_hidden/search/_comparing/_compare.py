@@ -121,6 +121,5 @@ def compare(
         measure,
     ) as experiment:
         experiment.expect(seeds * len(jobs))
-        runs = experiment.run([job for own in jobs.values() for job in own])
-    by_name = {name: runs[i * seeds : (i + 1) * seeds] for i, name in enumerate(jobs)}
-    return Comparison(by_name, experiment.metric, experiment.modes)
+        runs = experiment.run_groups(jobs)
+    return Comparison(runs, experiment.metric, experiment.modes)

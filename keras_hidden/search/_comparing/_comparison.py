@@ -242,7 +242,9 @@ class Comparison(Mapping[str, Outcome]):
         notes = (textwrap.fill(note, 88, subsequent_indent="  ") for note in notes)
         return "\n".join([*(form.format(*row) for row in rows), "", *notes])
 
-    def _repr_html_(self) -> str:
+    def to_html(self) -> str:
+        """The table, as a notebook shows it."""
+
         def line(tag: str, cells: Sequence[str]) -> str:
             inner = "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells)
             return f"<tr>{inner}</tr>"
@@ -251,6 +253,8 @@ class Comparison(Mapping[str, Outcome]):
         table = line("th", header) + "".join(line("td", row) for row in rows)
         notes = "".join(f"<p>{html.escape(note)}</p>" for note in self._notes())
         return f"<table>{table}</table>{notes}"
+
+    _repr_html_ = to_html
 
     def plot(self, ax: plots.Axes | None = None) -> plots.Axes:
         """Draws each technique's difference with its interval, and a dot per seed."""

@@ -186,6 +186,10 @@ class Experiment:
             runs[job.file_name("")] = run
         return [runs[job.file_name("")] for job in jobs]  # type: ignore[misc]
 
+    def run_groups(self, groups: Mapping[str, Sequence[Job]]) -> dict[str, list[Run]]:
+        runs = iter(self.run([job for jobs in groups.values() for job in jobs]))
+        return {name: [next(runs) for _ in jobs] for name, jobs in groups.items()}
+
     def _outcomes(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Run, State | None]]:
         self._store.require_writable()
         self._advance(0)

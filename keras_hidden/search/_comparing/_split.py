@@ -15,11 +15,11 @@ import numpy as np
 from keras import tree
 
 from keras_hidden._core import checks, seeds
-from keras_hidden._core.data import epochs, source
+from keras_hidden._core.data import epochs, sampling, source
 from keras_hidden._core.data.labels import are_ids
 from keras_hidden._core.data.source import Examples, Source, length, rows_of
 from keras_hidden._core.lazy import tf
-from keras_hidden._core.model import tasks, walk
+from keras_hidden._core.model import walk
 from keras_hidden._core.store import fingerprint
 from keras_hidden.augment import ImageFiles
 from keras_hidden.search import _holding_out
@@ -55,6 +55,7 @@ def _read(data: Source, keeps_order: bool) -> list[Examples]:
     Data that shuffles itself gives the same each time, unless it `keeps_order`.
     """
     batches = list(map(_as_fit_reads, data.all_batches()))
+    sampling.check_has_values(batches[0].inputs)
     if len({str(source.example_shapes(batch)) for batch in batches}) > 1:
         if keeps_order:
             return batches
@@ -111,6 +112,10 @@ class Validation:
     @classmethod
     def read(cls, data: Source, keeps_order: bool) -> Validation:
         return cls(_read(data, keeps_order))
+
+    def image_size(self) -> tuple[int, int]:
+        shape = self.batches[0].inputs.shape
+        return shape[1:3] if checks.data_format(None) == "channels_last" else shape[2:]
 
     def dataset(self, batch_size: int, is_fixed: bool) -> tf.data.Dataset:
         """Shuffled once, as classes may be sorted. Small sets get small batches."""
@@ -178,22 +183,19 @@ class Split:
         seed: int | None,
         is_for_ray: bool,
     ) -> Split:
+        data = rereadable(data)
         given, key = Source(data, model), seeds.make_key("split", seed or 0)
         declared = walk.declared_batch_size(model)
         if not (given.is_arrays or given.is_files):
             if batch_size is not None:
                 fix = "`data` has batches of its own."
                 raise checks.invalid("batch_size", "left out", batch_size, fix)
-            if not given.can_repeat:
-                data = _Batches(_read_generator(given))
-                given = Source(data, model)
             with epochs.uncounted(data):
                 batch_size = length(next(given.inputs()))
         batch_size = batch_size or declared or _BATCH_SIZE
 
-        train, size = data, None
+        train = data
         if given.is_files:
-            size = tasks.image_size(model, data.channels)
             if validation_data is None:
                 train, validation_data = data.split(_holding_out.SHARE, seed=key)
         elif validation_data is None:
@@ -211,7 +213,7 @@ class Split:
             train,
             validation,
             validation_data if held_out.is_files else None,
-            size,
+            validation.image_size() if given.is_files else None,
             batch_size,
             declared is not None,
             steps or count,
@@ -222,6 +224,21 @@ class Split:
     def training_data(self) -> Any:
         """In a form that the package's functions take as `data`."""
         return self.train.for_fit() if isinstance(self.train, Examples) else self.train
+
+    def rows_with_gaps(self) -> dict[str, Examples]:
+        """An example with NaN or infinity from each set that has any."""
+        found = {}
+        train = [self.train] if isinstance(self.train, Examples) else []
+        for name, batches in (
+            ("data", train),
+            ("validation_data", self.validation.batches),
+        ):
+            for batch in batches:
+                for array in (one for one in _arrays(batch) if one.dtype.kind == "f"):
+                    sums = array.sum(tuple(range(1, array.ndim)), "float64")
+                    if len(rows := np.flatnonzero(~np.isfinite(sums))):
+                        found[name] = rows_of(batch, rows[:1])
+        return found
 
     def settings(self) -> dict[str, Any]:
         """What tells a directory's data from other data."""
@@ -245,15 +262,17 @@ class Split:
         }
 
 
-def _read_generator(data: Source) -> list[Examples]:
-    """All runs need its batches, but it gives them only once."""
-    batches = list(itertools.islice(data.all_batches(), _MOST_GENERATED + 1))
+def rereadable(data: Any) -> Any:
+    """All runs need the batches, which a generator gives only once."""
+    if not isinstance(data, Iterator):
+        return data
+    batches = list(itertools.islice(Source(data).all_batches(), _MOST_GENERATED + 1))
     if len(batches) > _MOST_GENERATED:
         raise ValueError(
             f"`data` is a generator of more than {_MOST_GENERATED:,} batches, and "
             "cannot start again for each run. Pass a `PyDataset` or a dataset."
         )
-    return batches
+    return _Batches(batches)
 
 
 def _count_batches(train: Any, batch_size: int, steps: int | None) -> int:

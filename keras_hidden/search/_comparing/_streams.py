@@ -24,13 +24,12 @@ def _composed(layers: list[keras.Layer], seed: int) -> Compose:
     return Compose(sorted(layers, key=rescales), seed=seed)
 
 
-def _for_files(technique: Technique, split: Split, seed: int) -> Compose | None:
+def _for_files(technique: Technique, size: Any, seed: int) -> Compose:
     """Files are stretched to the model's size first, unless a layer sizes them."""
     layers = list(technique.layers)
-    is_sized = bool(layers) and hooks.resizes(Compose(layers))
-    if split.image_size and not is_sized:
-        layers.insert(0, Resize(split.image_size))
-    return _composed(layers, seed) if layers else None
+    if not (layers and hooks.resizes(Compose(layers))):
+        layers.insert(0, Resize(size))
+    return _composed(layers, seed)
 
 
 def mixes_labels(technique: Technique) -> bool:
@@ -64,9 +63,8 @@ def training(
     """One pass. For one `key`, all techniques get the examples in one order."""
     train, size = _resampled(technique, split, model), split.batch_size
     if isinstance(train, ImageFiles):
-        if augment := _for_files(technique, split, key):
-            return augment.stream(train, batch_size=size, shuffle=True)
-        return Source(train, model, batch_size=size, seed=key).dataset()
+        augment = _for_files(technique, split.image_size, key)
+        return augment.stream(train, batch_size=size, shuffle=True)
     if isinstance(train, Examples):
         batches = _split.batches_of(train, size, key)
     else:
@@ -90,9 +88,8 @@ def validation(technique: Technique, split: Split) -> tf.data.Dataset:
     sizes = split.batch_size, split.has_fixed_batch
     if not acts_on_validation(technique):
         return split.validation.dataset(*sizes)
-    if (files := split.validation_files) and (
-        augment := _for_files(technique, split, 0)
-    ):
+    if (files := split.validation_files) is not None:
+        augment = _for_files(technique, split.validation.image_size(), 0)
         stream = Source(augment.stream(files, training=False), name="validation_data")
         return Validation.read(stream, True).dataset(*sizes)
     augment = _composed(list(technique.layers), 0)

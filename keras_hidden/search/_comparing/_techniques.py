@@ -73,10 +73,12 @@ def _is_augmentation(layer: keras.Layer) -> bool:
     """Whether it belongs in front of a model, and not within one."""
     if isinstance(layer, keras.Sequential):
         return bool(layer.layers) and all(map(_is_augmentation, layer.layers))
-    is_inner = _is_ours(type(layer)) or "Dropout" in type(layer).__name__
-    is_inner = is_inner or type(layer).__name__.endswith("Normalization")
-    is_inner = is_inner or isinstance(layer, keras.Model) or bool(layer.weights)
-    return isinstance(layer, Augmentation) or not is_inner
+    kind = type(layer)
+    if isinstance(layer, Augmentation | keras.layers.GaussianNoise):
+        return True
+    if kind.__module__.startswith("keras."):
+        return "preprocessing" in kind.__module__ and not layer.weights
+    return not (_is_ours(kind) or isinstance(layer, keras.Model) or layer.weights)
 
 
 def _misuse(part: Any) -> str | None:
@@ -172,13 +174,25 @@ def read(argument: str, value: Any) -> Technique:
     """`argument` is what errors call it."""
     fields: dict[str, Any] = {}
     described, shaping = [], []
-    for part in _flat(value):
-        field, form = _sort(argument, part)
-        fields[field] = (*fields.get(field, ()), form)
+    parts = _flat(value)
+    if len(parts) == 1 and isinstance(parts[0], Technique):
+        return parts[0]
+    for part in parts:
+        if isinstance(part, Technique):  # The result of `improve` has one.
+            for field in dataclasses.fields(part):
+                if isinstance(own := getattr(part, field.name), tuple):
+                    fields[field.name] = (*fields.get(field.name, ()), *own)
+            if part.class_weight is not None:
+                fields["class_weight"] = (part.class_weight,)
+            described.append(part.description)
+            shaping.append(id(part))
+            continue
+        name, form = _sort(argument, part)
+        fields[name] = (*fields.get(name, ()), form)
         described.append(_describe(part))
         module = str(getattr(getattr(part, "func", part), "__module__", ""))
         sets_only_weights = module.startswith("keras_hidden.prefit")
-        if field in ("changes", "callbacks") and not sets_only_weights:
+        if name in ("changes", "callbacks") and not sets_only_weights:
             shaping.append(id(part))
     if "class_weight" in fields:
         fields["class_weight"] = fields["class_weight"][-1]

@@ -24,7 +24,7 @@ from keras_hidden.search import _child
 from keras_hidden.search._child import ArgumentError, Child
 from keras_hidden.search._comparing import _models, _scoring, _streams, _techniques
 from keras_hidden.search._comparing._runs import Job, Run
-from keras_hidden.search._comparing._split import Split
+from keras_hidden.search._comparing._split import Split, batches_of
 from keras_hidden.search._comparing._techniques import Technique
 from keras_hidden.search._result import State
 
@@ -161,6 +161,15 @@ class Worker:
             The baseline's model, and the names of its scores.
         """
         model = self._renew(common, 0)[0].model
+        for name, rows in self.setup.split.rows_with_gaps().items():
+            logs = model.evaluate(
+                batches_of(rows, 1, None), return_dict=True, verbose=0
+            )
+            if not math.isfinite(logs.get("loss", 0)):
+                raise ValueError(
+                    f"`{name}` contains NaN or infinity, which makes the loss NaN. "
+                    "Drop or impute those values; `kh.diagnose` finds them."
+                )
         first = self._validation_for(common).take(1)
         return model, list(_scoring.score(model, first).whole)
 

@@ -3,7 +3,7 @@ import functools
 import keras
 import numpy as np
 
-from keras_hidden import augment, callbacks, search, training
+from keras_hidden import advice, augment, callbacks, search, training
 from tests.contract.kinds import CallbackCase, Case, WrapperCase
 
 OFF, ON = (augment.Policy([[("Invert", p, None)]]) for p in (0.0, 1.0))
@@ -164,7 +164,24 @@ CASES = [
         refusals=[(lambda: callbacks.PolicyReplay(ON), "needs no callback")],
     ),
 ]
-# A search takes too long to run twice here; tests/search has their results.
+# These take too long to run twice here; tests/search and tests/advice have results.
+CASES += [
+    Case(
+        export="compare",
+        refusals=[
+            (lambda: search.compare(classifier(), None, {}), "a function that"),
+            (lambda: search.compare(classifier, None, [ON]), "a dict by name"),
+            (lambda: search.compare(classifier, None, {}, seeds=0), "seeds=0"),
+        ],
+    ),
+    Case(
+        export="improve",
+        refusals=[
+            (lambda: advice.improve(classifier(), None), "a function that"),
+            (lambda: advice.improve(classifier, None, trials=5), "trials=5"),
+        ],
+    ),
+]
 CASES += [
     Case(
         export=f"search.{function.__name__}",
@@ -175,5 +192,9 @@ CASES += [
             (lambda f=function: f(classifier, None, trials=10**12), "trials=10+"),
         ],
     )
-    for function in (getattr(search, name) for name in search.__all__ if name.islower())
+    for function in (
+        search.auto_augment,
+        search.fast_auto_augment,
+        search.population_based_augment,
+    )
 ]

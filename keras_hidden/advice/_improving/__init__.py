@@ -1,0 +1,1 @@
+"""Searches for the techniques that help a model, and confirms them."""
