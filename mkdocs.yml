@@ -41,6 +41,8 @@ nav:
   - Start:
       - guideline.md
       - diagnosis.md
+      - comparing.md
+      - improving.md
       - retrofit.md
       - migration.md
   - Optimization:

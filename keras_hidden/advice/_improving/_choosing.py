@@ -37,6 +37,12 @@ def _standard_error(run: comparing.Run, metric: str) -> float:
     return float(np.sqrt(np.var(parts) * (len(parts) - 1)))
 
 
+def _near(optuna: Any, strengths: dict[str, float]) -> dict[str, Any]:
+    """With a few trials TPE knows little, and would range far from the best."""
+    reach, span = _STRIDE / 2, optuna.distributions.FloatDistribution
+    return {k: span(max(v - reach, 0), min(v + reach, 1)) for k, v in strengths.items()}
+
+
 class Chooser:
     """Finds the recipe to confirm, in at most `budget` trainings.
 
@@ -219,7 +225,9 @@ class Chooser:
             return
         space: Any = dict.fromkeys(tuned, optuna.distributions.FloatDistribution(0, 1))
         sampler = optuna.samplers.TPESampler(
-            n_startup_trials=1, seed=seeds.make_key("strengths", self._experiment.key)
+            n_startup_trials=1,
+            multivariate=False,
+            seed=seeds.make_key("strengths", self._experiment.key),
         )
         study = studies.create(optuna, direction="maximize", sampler=sampler)
 
@@ -243,5 +251,5 @@ class Chooser:
         # Strengths are rounded, so a proposal may repeat a recipe and cost no trial.
         for _ in range(3 * self.trials_left):
             if self.trials_left:
-                trial = study.ask(space)
+                trial = study.ask(_near(optuna, study.best_params))
                 study.tell(trial, score(trial.params))

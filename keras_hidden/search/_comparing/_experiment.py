@@ -101,7 +101,10 @@ class Experiment:
             raise checks.invalid("mode", rule, options.mode)
         self.mode = self.modes[self.metric]
         self._worker.setup = setup = dataclasses.replace(
-            self._worker.setup, metric=self.metric, mode=self.mode
+            self._worker.setup,
+            metric=self.metric,
+            mode=self.mode,
+            loss_kind=_scoring.loss_kind(model),
         )
 
         settings = {"epochs": options.epochs, "seed": options.seed}

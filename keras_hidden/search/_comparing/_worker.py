@@ -48,6 +48,7 @@ class Setup:
     measure: Callable[[keras.Model], Mapping[str, Any]] | None = None
     metric: str = ""
     mode: str = ""
+    loss_kind: Any = None
 
 
 class _Watcher(keras.callbacks.Callback):
@@ -119,16 +120,10 @@ class Worker:
 
         def build() -> keras.Model:
             model = self._plain()
-            loss = _scoring.loss_kind(model)
             for change in technique.changes:
                 model = _models.changed(model, change, self.setup.split.training_data)
             if _streams.mixes_labels(technique):
                 _models.compile_for_mixed_labels(model)
-            if self.setup.metric == "loss" and _scoring.loss_kind(model) != loss:
-                raise ValueError(
-                    "It changes the loss, so the two losses cannot be compared. "
-                    "Compile the model with a metric, and compare by that."
-                )
             if not model.built:
                 inputs = sampling.first_inputs(Source(self._raw_sample, model), 2)
                 probe.build(model, inputs)
@@ -198,6 +193,12 @@ class Worker:
         self, model: keras.Model, job: Job, key: int, after_epoch: Callable[[], None]
     ) -> dict[str, Any]:
         setup, technique = self.setup, job.technique
+        keeps_loss = _scoring.loss_kind(model) == setup.loss_kind
+        if setup.metric == "loss" and not keeps_loss:
+            raise ValueError(
+                "It changes the loss, so the two losses cannot be compared. Compile "
+                "the model with a metric, and compare by that."
+            )
         validation = self._validation_for(technique)
         watcher = _Watcher(job, setup, after_epoch)
         frequency: Any = job.validation_freq
@@ -227,6 +228,8 @@ class Worker:
             )
         if not np.isfinite([score, outcome["scores"].get("loss", 0)]).all():
             outcome.setdefault("error", "The validation scores are not finite.")
+        if not keeps_loss:
+            outcome["scores"].pop("loss", None)
         outcome["history"] = {
             name: list(map(float, values))
             for name, values in history.history.items()
