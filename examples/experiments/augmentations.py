@@ -11,12 +11,14 @@ the baseline's padded crop and flip. docs/evidence.md has the results.
 import argparse
 import functools
 
+import command_line
+import corruptions
 import keras
 import numpy as np
-from harness import corruptions, recipes, report
-from harness.data import CIFAR_10, Data
-from harness.learner import Learner
-from harness.study import Record, Setting, Study
+import protocol
+import recipes
+import report
+from data_sets import CIFAR_10, Data, Split
 from keras import layers
 
 import keras_hidden as kh
@@ -25,19 +27,15 @@ METHODS = (
     *(recipes.BASELINE, "Cutout", "CutMix", "AutoAugment", "RandAugment"),
     *("UncertaintySampling", "AugMixConsistency"),
 )
-CLAIMED = [
-    ("CutMix", "Cutout"),
-    ("CutMix", "MixUp"),
-    ("SamplePairing", "MixUp"),
-    ("AutoAugment", "Cutout"),
-    ("AdversarialAutoAugment", "AutoAugment"),
-    ("RandAugment", "AutoAugment"),
-    ("UncertaintySampling", "AutoAugment"),
-    ("UncertaintySampling", "RandAugment"),
-    ("AugMixConsistency", "Cutout"),
-    ("AugMixConsistency", "CutMix"),
-    ("AugMixConsistency", "AugMix"),
-]
+# By method, those that the survey measures against it.
+CLAIMED = {
+    "Cutout": ["CutMix", "AutoAugment", "AugMixConsistency"],
+    "MixUp": ["CutMix", "SamplePairing"],
+    "AutoAugment": ["AdversarialAutoAugment", "RandAugment", "UncertaintySampling"],
+    "RandAugment": ["UncertaintySampling"],
+    "CutMix": ["AugMixConsistency"],
+    "AugMix": ["AugMixConsistency"],
+}
 
 
 def network(data: Data, width: int) -> keras.Model:
@@ -52,15 +50,15 @@ def network(data: Data, width: int) -> keras.Model:
     return keras.Sequential([*stages, layers.Flatten(), layers.Dense(data.classes)])
 
 
-def robustness(learner: Learner, damaged: dict[str, np.ndarray]) -> Record:
+def robustness(test: Split, damaged: dict[str, np.ndarray], model: keras.Model) -> dict:
     """The accuracy on each kind of damage, their mean, and the calibration errors."""
-    x, y = learner.data.test
+    x, y = test
 
     def scores(images: np.ndarray) -> tuple[float, float]:
-        chances = np.asarray(keras.ops.softmax(learner.logits(images)))
+        chances = np.asarray(keras.ops.softmax(protocol.logits(model, images)))
         finite = np.isfinite(chances).all()
         error = kh.uncertainty.calibration_error(y, chances) if finite else np.nan
-        return 100 * float(np.mean(chances.argmax(1) == y)), 100 * error
+        return np.mean(chances.argmax(1) == y), error
 
     accuracies, errors = zip(*map(scores, damaged.values()), strict=True)
     return {
@@ -81,8 +79,8 @@ def check(options: argparse.Namespace, data: Data) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    study = Study(
-        *("augmentations", __doc__, arguments, CIFAR_10, METHODS, check),
+    options, data = command_line.parse(
+        *(__doc__, arguments, CIFAR_10, METHODS, check),
         any_method=True,
         seeds=3,
         examples=1000,
@@ -91,53 +89,47 @@ def main(arguments: list[str] | None = None) -> None:
         width=16,
         learning_rates=[0.003, 0.01],
     )
-    options, data = study.options, study.data
     damaged = corruptions.corrupt(data.test.x)
+    build = functools.partial(network, data, options.width)
 
     def child() -> keras.Model:
-        model = network(data, options.width)
+        model = build()
         loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
         model.compile("adam", loss, jit_compile=False)
         return model
 
-    def train(method: str, setting: Setting, seed: int) -> Record:
+    def technique(method: str) -> list:
         recipe = recipes.Recipe(recipes.parse(method), data, options.epochs)
-        plain = functools.partial(network, data, options.width)
-        # The adversary learns once per epoch of `fit`, which is once per point.
-        points = options.epochs if "AdversarialAutoAugment" in method else 10
-        # A new one for each run: some wrappers have optimizers of their own.
-        learner = Learner(
-            lambda: recipe.wrap(plain()), data, options.epochs, 50, points=points
-        )
-        augment = recipe.augmentation(child, seed)
-        learner.restart(setting["learning_rate"], seed)
-        stream = augment.stream(
-            learner.examples(), batch_size=learner.batch_size, shuffle=True
-        )
-        return learner.fit(seed, stream.repeat()) | robustness(learner, damaged)
+        return recipe.technique(child, options.directory)
 
-    outcomes = study.compare(dict.fromkeys(options.methods, study.grid()), train)
+    results = protocol.run(
+        *(options, data, lambda method: build()),
+        batch_size=50,
+        techniques={method: technique(method) for method in options.methods},
+        common=technique("RandomCrop+RandomFlip"),
+        measure=functools.partial(robustness, data.test, damaged),
+        curves=False,
+    )
+    clean = results.comparison
+    corrupted = clean.by("corrupted", "max")
     figure, (left, right) = report.panels(2)
-    report.dots(left, outcomes)
-    report.dots(right, outcomes, "corrupted", "On corrupted images, %")
-    right.set_yticklabels([])
-    pairs = [(method, recipes.BASELINE) for method in outcomes] + CLAIMED
+    clean.plot(left).set_title("Clean images, against the baseline")
+    corrupted.plot(right).set(title="Corrupted images", yticklabels=[])
+    rivals = {recipes.BASELINE: options.methods, **CLAIMED}
     calibration = {
-        "calibration": "Calibration error, %",
-        "corrupted_calibration": "When corrupted, %",
+        "calibration": "Calibration error",
+        "corrupted_calibration": "When corrupted",
     }
     report.publish(
         options.directory,
         figure,
-        report.summary(outcomes, {**report.ACCURACIES, "corrupted": "Corrupted, %"}),
-        report.summary(outcomes, calibration),
-        report.summary(outcomes, {name: name for name in damaged}),
-        report.differences(outcomes, pairs),
-        report.differences(outcomes, pairs, "corrupted", "Corrupted, points"),
-        report.differences(
-            outcomes, pairs, "corrupted_calibration", "Calibration error, corrupted"
-        ),
-        report.tuning(outcomes),
+        report.summary(results, {**report.ACCURACIES, "corrupted": "Corrupted"}),
+        report.summary(results, calibration),
+        report.summary(results, {name: name for name in damaged}),
+        report.differences(clean, rivals),
+        report.differences(corrupted, rivals),
+        report.differences(clean.by("corrupted_calibration", "min"), rivals),
+        report.tuning(results),
     )
 
 

@@ -10,11 +10,11 @@ docs/evidence.md has the results.
 import argparse
 import functools
 
+import command_line
 import keras
-from harness import report
-from harness.data import CIFAR_10, Data
-from harness.learner import Learner, momentum_sgd
-from harness.study import Record, Setting, Study
+import protocol
+import report
+from data_sets import CIFAR_10, Data
 from keras import layers
 
 import keras_hidden as kh
@@ -39,7 +39,7 @@ NORMALIZATIONS = {
 }
 
 
-def network(data: Data, width: int, method: str, batch: int, steps: int) -> keras.Model:
+def network(data: Data, width: int, batch: int, steps: int, method: str) -> keras.Model:
     # The moving statistics span as many images at every batch size.
     keep = 0.9 ** (batch / 32)
     stages = [keras.Input(data.shape), layers.Rescaling(1 / 64, -2)]
@@ -60,9 +60,22 @@ def check(options: argparse.Namespace, data: Data) -> None:
         raise ValueError(f"--width must be a multiple of the {GROUPS} groups.")
 
 
+def compare(options: argparse.Namespace, data: Data, batch: int) -> protocol.Results:
+    steps = protocol.count_steps(options, batch)
+    return protocol.run(
+        *(options, data, functools.partial(network, data, options.width, batch, steps)),
+        batch_size=batch,
+        optimizer=lambda rate, steps: protocol.momentum_sgd(rate * batch / 32, steps),
+        # On tiny batches the cost of each op outweighs XLA's slower convolutions.
+        xla=batch < 8,
+        curves=False,
+        folder=f"batch-{batch}",
+    )
+
+
 def main(arguments: list[str] | None = None) -> None:
-    study = Study(
-        *("batch_size", __doc__, arguments, CIFAR_10, list(NORMALIZATIONS), check),
+    options, data = command_line.parse(
+        *(__doc__, arguments, CIFAR_10, list(NORMALIZATIONS), check),
         seeds=8,
         examples=2000,
         held_out=1000,
@@ -71,43 +84,21 @@ def main(arguments: list[str] | None = None) -> None:
         learning_rates=[0.03, 0.1],
         batch_sizes=[32, 2],
     )
-    options, data = study.options, study.data
-
-    @functools.lru_cache(1)
-    def learner(name: str) -> Learner:
-        method, batch = name.split()[0], int(name.split()[1])
-        steps = options.epochs * options.examples // batch
-        build = functools.partial(network, data, options.width, method, batch, steps)
-        # On tiny batches the cost of each op outweighs XLA's slower convolutions.
-        xla = batch < 8
-        return Learner(
-            build, data, options.epochs, batch, optimizer=momentum_sgd, xla=xla
-        )
-
-    def train(name: str, setting: Setting, seed: int) -> Record:
-        one = learner(name)
-        return one.run(setting["learning_rate"] * one.batch_size / 32, seed)
-
-    sizes, methods = options.batch_sizes, options.methods
-    names = [f"{method} {size}" for size in sizes for method in methods]
-    outcomes = study.compare(dict.fromkeys(names, study.grid()), train)
-    figure, axes = report.panels(len(sizes))
-    for ax, size in zip(axes, sizes, strict=True):
-        report.dots(ax, {method: outcomes[f"{method} {size}"] for method in methods})
-        ax.set_title(f"Batch of {size}")
-        if ax is not axes[0]:
-            ax.sharex(axes[0])
-    axes[0].autoscale(axis="x")
-    pairs = [(f"Group {n}", f"{other} {n}") for n in sizes for other in methods[:4]]
-    pairs += [(f"{method} {n}", f"Batch {n}") for n in sizes for method in methods]
-    pairs += [(f"{m} {n}", f"{m} {sizes[0]}") for n in sizes for m in methods]
-    report.publish(
-        options.directory,
-        figure,
-        report.summary(outcomes),
-        report.differences(outcomes, pairs),
-        report.tuning(outcomes),
-    )
+    by_size = {size: compare(options, data, size) for size in options.batch_sizes}
+    figure, axes = report.panels(len(by_size))
+    rivals = {"Batch": options.methods, "Group": ["Layer", "Instance"]}
+    parts = []
+    for ax, (size, results) in zip(axes, by_size.items(), strict=True):
+        results.comparison.plot(ax).set_title(f"Against batch norm, at batch {size}")
+        parts += [f"## Batch of {size}", report.summary(results)]
+        parts += [report.differences(results.comparison, rivals)]
+        parts += [report.tuning(results)]
+    parts.append("## By batch size")
+    for method in options.methods:
+        runs = {f"{method} {n}": r.comparison[method].runs for n, r in by_size.items()}
+        sizes = protocol.named(runs)
+        parts.append(report.differences(sizes, {sizes.baseline: runs}))
+    report.publish(options.directory, figure, *parts)
 
 
 if __name__ == "__main__":

@@ -8,35 +8,26 @@ docs/evidence.md has the results.
 import functools
 import math
 
+import command_line
+import dropout_net
 import keras
 import numpy as np
-from harness import report
-from harness.data import CIFAR_10
-from harness.dropout_net import network
-from harness.learner import Learner
-from harness.study import Record, Setting, Study
+import protocol
+import report
+from data_sets import CIFAR_10, Data
 
 import keras_hidden as kh
 
 METHODS = ("None", "Dropout", "Anti-curriculum", "Curriculum")
 
 
-def schedule(method: str, steps: int) -> list[keras.callbacks.Callback]:
-    """The anti-curriculum has the curriculum's rates in reverse order."""
-    if method == "Curriculum":
-        return [kh.callbacks.CurriculumDropout()]
-
-    def falling(step: int, rate: float) -> float:
-        return rate * -math.expm1(-10 * (steps - 1 - step) / steps)
-
-    # A fixed rate has a scheduler too, which logs it.
-    curve = falling if method == "Anti-curriculum" else lambda step, rate: rate
-    return [kh.callbacks.DropoutScheduler(curve)]
+def network(data: Data, width: int, method: str, rate: float = 0) -> keras.Model:
+    return dropout_net.network(data, width, rate, everywhere=True)
 
 
 def main(arguments: list[str] | None = None) -> None:
-    study = Study(
-        *("curriculum_dropout", __doc__, arguments, CIFAR_10, METHODS),
+    options, data = command_line.parse(
+        *(__doc__, arguments, CIFAR_10, METHODS),
         seeds=8,
         examples=2000,
         held_out=2000,
@@ -45,35 +36,37 @@ def main(arguments: list[str] | None = None) -> None:
         learning_rates=[0.001, 0.003],
         rates=[0.3, 0.5, 0.7],
     )
-    options, data = study.options, study.data
+    steps = protocol.count_steps(options, 50)
 
-    @functools.cache
-    def learner(rate: float) -> Learner:
-        build = functools.partial(network, data, options.width, rate, everywhere=True)
-        return Learner(build, data, options.epochs, 50, points=20, stepwise=True)
+    def falling(step: int, rate: float) -> float:
+        """The curriculum's rates in reverse order."""
+        return rate * -math.expm1(-10 * (steps - 1 - step) / steps)
 
-    def train(method: str, setting: Setting, seed: int) -> Record:
-        one = learner(setting.get("rate", 0))
-        one.restart(setting["learning_rate"], seed)
-        return one.fit(seed, callbacks=schedule(method, one.steps))
-
-    grids = {method: study.grid(drops=method != "None") for method in options.methods}
-    outcomes = study.compare(grids, train)
+    results = protocol.run(
+        *(options, data, functools.partial(network, data, options.width)),
+        batch_size=50,
+        stepwise=True,
+        techniques={
+            # A fixed rate has a scheduler too, which logs it.
+            "Dropout": kh.callbacks.DropoutScheduler(lambda step, rate: rate),
+            "Anti-curriculum": kh.callbacks.DropoutScheduler(falling),
+            "Curriculum": kh.callbacks.CurriculumDropout(),
+        },
+    )
     figure, (left, middle, right) = report.panels(3)
-    for outcome in outcomes.values():
-        rates = outcome.runs[0]["history"]["dropout_rate"]
-        left.plot(np.linspace(0, options.epochs, len(rates) + 1)[1:], rates)
+    for outcome in results.comparison.values():
+        rates = outcome.runs[0].history.get("dropout_rate", [0] * options.epochs)
+        left.plot(np.arange(len(rates)) + 1, rates)
     left.set(xlabel="Epoch", ylabel="Drop rate")
-    report.curves(middle, outcomes, options.epochs)
-    report.dots(right, outcomes)
-    pairs = [(method, "None") for method in outcomes]
-    pairs += [("Curriculum", "Dropout"), ("Anti-curriculum", "Dropout")]
+    report.curves(middle, results.comparison)
+    results.comparison.plot(right)
+    rivals = {"None": METHODS, "Curriculum": ["Dropout", "Anti-curriculum"]}
     report.publish(
         options.directory,
         figure,
-        report.summary(outcomes),
-        report.differences(outcomes, [*pairs, ("Curriculum", "Anti-curriculum")]),
-        report.tuning(outcomes),
+        report.summary(results),
+        report.differences(results.comparison, rivals),
+        report.tuning(results),
     )
 
 

@@ -2,7 +2,6 @@
 
 import collections
 import gzip
-import hashlib
 import pathlib
 import runpy
 import struct
@@ -34,13 +33,6 @@ class Data(NamedTuple):
     @property
     def classes(self) -> int:
         return 1 + max(int(split.y.max()) for split in self)
-
-    def digest(self) -> str:
-        digest = hashlib.sha256()
-        for split in self:
-            for array in split:
-                digest.update(np.ascontiguousarray(array))
-        return digest.hexdigest()[:16]
 
 
 class Source(NamedTuple):

@@ -7,11 +7,12 @@ docs/evidence.md has the results.
 
 import functools
 
+import command_line
 import keras
-from harness import report
-from harness.data import FASHION_MNIST, Data
-from harness.learner import Learner, momentum_sgd
-from harness.study import Record, Setting, Study
+import numpy as np
+import protocol
+import report
+from data_sets import FASHION_MNIST, Data
 from keras import layers
 
 import keras_hidden as kh
@@ -35,8 +36,8 @@ def network(data: Data, depth: int, width: int, method: str) -> keras.Model:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    study = Study(
-        *("init_deep", __doc__, arguments, FASHION_MNIST, METHODS),
+    options, data = command_line.parse(
+        *(__doc__, arguments, FASHION_MNIST, METHODS),
         seeds=5,
         examples=10_000,
         held_out=2000,
@@ -45,35 +46,36 @@ def main(arguments: list[str] | None = None) -> None:
         width=64,
         learning_rates=[0.001, 0.003, 0.01, 0.03, 0.1],
     )
-    options, data = study.options, study.data
     build = functools.partial(network, data, options.depth, options.width)
-    learner = Learner(
-        *(lambda: build("He"), data, options.epochs, 100),
-        optimizer=momentum_sgd,
+    results = protocol.run(
+        *(options, data, build),
+        batch_size=100,
+        optimizer=protocol.momentum_sgd,
         xla=True,
+        techniques={"LSUV": kh.prefit.lsuv},
     )
 
-    def train(method: str, setting: Setting, seed: int) -> Record:
-        learner.build = lambda: build(method)
-        learner.restart(setting["learning_rate"], seed)
+    def first_deviation(method: str, seed: int) -> float:
+        keras.utils.set_random_seed(seed)
+        model = build(method)
         if method == "LSUV":
-            kh.prefit.lsuv(learner.model, data.train.x, seed=seed, verbose=0)
-        scale = float(learner.logits(data.validation.x).std())
-        return learner.fit(seed) | {"scale": scale}
+            kh.prefit.lsuv(model, data.train.x, seed=seed, verbose=0)
+        return np.std(np.asarray(model(data.validation.x)))
 
-    outcomes = study.compare(dict.fromkeys(options.methods, study.grid()), train)
+    rows = [
+        [m, report.spread([first_deviation(m, s) for s in range(options.seeds)], ".2g")]
+        for m in options.methods
+    ]
     figure, (left, right) = report.panels(2)
-    report.curves(left, outcomes, options.epochs)
-    report.dots(right, outcomes)
-    columns = {"scale": "Deviation of the first logits", **report.ACCURACIES}
+    report.curves(left, results.comparison)
+    results.comparison.plot(right)
     report.publish(
         options.directory,
         figure,
-        report.summary(outcomes, columns, scale=".2g"),
-        report.differences(
-            outcomes, [("He", "Xavier"), ("LSUV", "Xavier"), ("LSUV", "He")]
-        ),
-        report.tuning(outcomes),
+        report.summary(results),
+        report.table(["Method", "Deviation of the first logits"], rows),
+        report.differences(results.comparison, {"Xavier": METHODS, "He": ["LSUV"]}),
+        report.tuning(results),
     )
 
 

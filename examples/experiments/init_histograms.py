@@ -6,12 +6,12 @@ Nothing is trained: one batch of Fashion-MNIST goes forwards and backwards.
 docs/evidence.md has the results.
 """
 
+import command_line
 import keras
 import numpy as np
+import report
 import tensorflow as tf
-from harness import report
-from harness.data import FASHION_MNIST, Split
-from harness.study import Record, Setting, Study
+from data_sets import FASHION_MNIST, Split
 from keras import layers, ops
 
 import keras_hidden as kh
@@ -55,28 +55,31 @@ def signals(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    study = Study(
-        *("init_histograms", __doc__, arguments, FASHION_MNIST, list(INITIALIZERS)),
+    options, data = command_line.parse(
+        *(__doc__, arguments, FASHION_MNIST, list(INITIALIZERS)),
         seeds=5,
         examples=300,
         held_out=1,
         depth=5,
         width=1000,
     )
-    options, data = study.options, study.data
 
-    def measure(method: str, setting: Setting, seed: int) -> Record:
+    def measure(method: str, seed: int) -> dict:
+        keras.utils.set_random_seed(seed)
         found = signals(method, data.train, data.classes, options.depth, options.width)
         result = {}
         for kind, by_layer in found.items():
             bins = BINS[kind]
             counts = [np.histogram(one, bins)[0] / one.size for one in by_layer]
-            result[f"{kind}_density"] = (counts / np.diff(bins)).tolist()
+            result[f"{kind}_density"] = counts / np.diff(bins)
             result[kind] = [float(one.std()) for one in by_layer]
         result["saturated"] = 100 * float(np.mean(np.abs(found["activation"]) > 0.99))
         return result
 
-    outcomes = study.compare(dict.fromkeys(options.methods, ({},)), measure)
+    outcomes = {}
+    for method in options.methods:
+        runs = [measure(method, seed) for seed in range(options.seeds)]
+        outcomes[method] = {key: np.array([r[key] for r in runs]) for key in runs[0]}
     figure, axes = report.panels(len(outcomes), 2)
     rows = []
     for row, (kind, bins) in enumerate(BINS.items()):

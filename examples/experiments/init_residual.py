@@ -6,12 +6,14 @@ Both have the same layers and scalars. Only the first values of the kernels diff
 docs/evidence.md has the results.
 """
 
+import functools
+
+import command_line
 import keras
 import numpy as np
-from harness import report
-from harness.data import FASHION_MNIST, Data
-from harness.learner import Learner, momentum_sgd
-from harness.study import Record, Setting, Study
+import protocol
+import report
+from data_sets import FASHION_MNIST, Data
 from keras import layers
 
 import keras_hidden as kh
@@ -19,10 +21,10 @@ import keras_hidden as kh
 METHODS = ("He", "Fixup")
 
 
-def network(data: Data, blocks: int, width: int) -> keras.Model:
+def network(data: Data, blocks: int, width: int, method: str) -> keras.Model:
     he, zero = kh.initializers.He(), kh.initializers.Fixup(zero=True)
     mean, deviation = float(data.train.x.mean()), float(data.train.x.std())
-    return keras.Sequential(
+    model = keras.Sequential(
         [
             keras.Input(data.shape),
             layers.Rescaling(1 / deviation, -mean / deviation),
@@ -35,11 +37,16 @@ def network(data: Data, blocks: int, width: int) -> keras.Model:
             layers.Dense(data.classes, kernel_initializer=zero),
         ]
     )
+    if method == "He":
+        for weight in model.weights:
+            if weight.ndim > 1:
+                weight.assign(kh.initializers.He()(weight.shape))
+    return model
 
 
 def main(arguments: list[str] | None = None) -> None:
-    study = Study(
-        *("init_residual", __doc__, arguments, FASHION_MNIST, METHODS),
+    options, data = command_line.parse(
+        *(__doc__, arguments, FASHION_MNIST, METHODS),
         seeds=3,
         examples=10_000,
         held_out=2000,
@@ -48,37 +55,35 @@ def main(arguments: list[str] | None = None) -> None:
         width=32,
         learning_rates=[1e-10, 1e-8, 1e-6, 1e-4, 0.01, 0.03],
     )
-    options, data = study.options, study.data
-    learner = Learner(
-        lambda: network(data, options.depth, options.width),
-        *(data, options.epochs, 100),
-        optimizer=momentum_sgd,
+    build = functools.partial(network, data, options.depth, options.width)
+    results = protocol.run(
+        options, data, build, batch_size=100, optimizer=protocol.momentum_sgd
     )
 
-    def train(method: str, setting: Setting, seed: int) -> Record:
-        learner.restart(setting["learning_rate"], seed)
-        if method == "He":
-            for weight in learner.model.weights:
-                if weight.ndim > 1:
-                    weight.assign(kh.initializers.He()(weight.shape))
+    def first_loss(method: str, seed: int) -> float:
+        keras.utils.set_random_seed(seed)
         x, y = data.validation
-        losses = keras.ops.sparse_categorical_crossentropy(y, learner.logits(x), True)
-        return learner.fit(seed) | {"first_loss": float(np.mean(losses))}
+        losses = keras.ops.sparse_categorical_crossentropy(y, build(method)(x), True)
+        return np.mean(np.asarray(losses))
 
-    outcomes = study.compare(dict.fromkeys(options.methods, study.grid()), train)
+    rows = [
+        [m, report.spread([first_loss(m, s) for s in range(options.seeds)], ".3g")]
+        for m in options.methods
+    ]
     figure, (left, right) = report.panels(2)
-    report.curves(left, outcomes, options.epochs)
-    for method, outcome in outcomes.items():
-        points = [(s["learning_rate"], run["validation"]) for s, run in outcome.tried]
-        right.semilogx(*zip(*sorted(points), strict=True), "o-", label=method)
-    right.set(xlabel="Learning rate", ylabel="Validation accuracy of seed 0, %")
-    columns = {"first_loss": "Loss before training", **report.ACCURACIES}
+    report.curves(left, results.comparison)
+    for method, tried in results.tried.items():
+        points = sorted((one["learning_rate"], 100 * score) for one, score in tried)
+        if points:  # A single learning rate is not tuned.
+            right.semilogx(*zip(*points, strict=True), "o-", label=method)
+    right.set(xlabel="Learning rate", ylabel="Validation accuracy in tuning, %")
     report.publish(
         options.directory,
         figure,
-        report.summary(outcomes, columns, first_loss=".3g"),
-        report.differences(outcomes, [("Fixup", "He")]),
-        report.tuning(outcomes),
+        report.summary(results),
+        report.table(["Method", "Loss before training"], rows),
+        report.differences(results.comparison, {"He": METHODS}),
+        report.tuning(results),
     )
 
 

@@ -3,27 +3,28 @@
     python examples/experiments/learned_augmentation.py --directory runs
 
 It uses CIFAR-10 from `keras.datasets`, or with `--data` an .npz file with `x_train`,
-`y_train`, `x_test` and `y_test`. The searches resume from the directory.
+`y_train`, `x_test` and `y_test`. Each seed draws its own training images, and has
+searches of its own. Runs and searches resume from the directory.
 docs/search.md has the results.
 """
 
 import argparse
 import functools
+import math
 import pathlib
-import time
+from collections.abc import Callable
 
 import keras
 import numpy as np
+import protocol
+import tensorflow as tf
+from command_line import count
 from keras import layers
 
 import keras_hidden as kh
 
 METHODS = ("none", "RandAugment", "FastAutoAugment", "PBA", "UncertaintySampling")
 BATCH_SIZE, LOSS = 50, "sparse_categorical_crossentropy"
-
-
-def adam(steps: int) -> keras.Optimizer:
-    return keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(3e-3, steps))
 
 
 def build_model(shape: tuple[int, ...], classes: int, steps: int) -> keras.Model:
@@ -33,47 +34,32 @@ def build_model(shape: tuple[int, ...], classes: int, steps: int) -> keras.Model
     model = keras.Sequential(
         [*stages, layers.Flatten(), layers.Dense(classes, "softmax")]
     )
-    model.compile(adam(steps), LOSS)
+    model.compile(protocol.adam(3e-3, steps), LOSS, metrics=["accuracy"])
     return model
 
 
-def train(
-    method: str, data: tuple, seed: int, options: argparse.Namespace
-) -> keras.Model:
-    keras.utils.set_random_seed(seed)
-    x, y = data
-    steps = options.epochs * -(-len(x) // BATCH_SIZE)
-    build = functools.partial(build_model, x.shape[1:], y.max() + 1, steps)
-    search = {
-        "seed": seed,
-        "batch_size": BATCH_SIZE,
-        "epochs": options.search_epochs,
-        "directory": options.directory and options.directory / f"{method}-{seed}",
-        "verbose": 0,
-    }
-    model, augment = build(), None
-    if method == "RandAugment":
-        augment = kh.augment.RandAugment()
-    elif method == "FastAutoAugment":
-        found = kh.search.fast_auto_augment(
-            build, data, trials=options.trials, folds=2, **search
-        )
-        augment = kh.augment.AutoAugment(found.policy)
-    elif method == "PBA":
-        found = kh.search.population_based_augment(
-            build, data, trials=4, interval=2, **search
-        )
-        augment = kh.augment.AutoAugment(found.policy.stretch(options.epochs))
-    elif method == "UncertaintySampling":
-        model = kh.training.UncertaintySampling(model)
-        model.compile(adam(steps), LOSS)
-    if augment is None:
-        model.fit(x, y, BATCH_SIZE, options.epochs, verbose=0)
-    else:
-        stream = augment.stream(data, batch_size=BATCH_SIZE, shuffle=True)
-        per_epoch = {"steps_per_epoch": len(stream), "shuffle": False}
-        model.fit(stream.repeat(), epochs=options.epochs, verbose=0, **per_epoch)
-    return model
+def some_images(size: int, x: np.ndarray, y: np.ndarray) -> tuple:
+    """`compare` seeds `np.random`, so all methods get the same images for a seed."""
+    rows = np.random.permutation(len(x))[:size]
+    return x[rows], y[rows]
+
+
+def searched(
+    search: Callable[..., kh.search.Result],
+    epochs: int,
+    directory: pathlib.Path | None,
+    x: np.ndarray,
+    y: np.ndarray,
+) -> tf.data.Dataset:
+    """Searches on a run's images, and streams them through the policy that it found."""
+    seed = np.random.randint(2**31)
+    policy = search(
+        (x, y), seed=seed, directory=directory and directory / str(seed)
+    ).policy
+    if isinstance(policy, kh.augment.PolicySchedule):
+        policy = policy.stretch(epochs)
+    augment = kh.augment.AutoAugment(policy, seed=seed)
+    return augment.stream((x, y), batch_size=BATCH_SIZE, shuffle=True)
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -84,11 +70,11 @@ def main(arguments: list[str] | None = None) -> None:
     add("--data", type=pathlib.Path)
     add("--directory", type=pathlib.Path)
     add("--methods", nargs="+", choices=METHODS, default=METHODS)
-    add("--images", type=int, default=1000, help="how many to train on")
-    add("--epochs", type=int, default=60)
-    add("--search-epochs", type=int, default=20)
-    add("--trials", type=int, default=30, help="those of Fast AutoAugment, per fold")
-    add("--seeds", type=int, default=3)
+    add("--images", type=count, default=1000, help="how many to train on")
+    add("--epochs", type=count, default=60)
+    add("--search-epochs", type=count, default=20)
+    add("--trials", type=count, default=30, help="those of Fast AutoAugment, per fold")
+    add("--seeds", type=count, default=3)
     options = parser.parse_args(arguments)
 
     if options.data:
@@ -97,21 +83,41 @@ def main(arguments: list[str] | None = None) -> None:
     else:
         parts = keras.datasets.cifar10.load_data()
     (x, y), (test_x, test_y) = ((x, y.ravel().astype(int)) for x, y in parts)
-    print(
-        "| Method | Test accuracy, % | By seed | Seconds per seed |\n|---|--:|---|--:|"
+    per_epoch = math.ceil(min(options.images, len(x)) / BATCH_SIZE)
+    steps, directory = options.epochs * per_epoch, options.directory
+    build = functools.partial(build_model, x.shape[1:], int(y.max()) + 1, steps)
+
+    def after(function: Callable[..., kh.search.Result], **keywords: int) -> Callable:
+        keywords.update(batch_size=BATCH_SIZE, epochs=options.search_epochs, verbose=0)
+        search = functools.partial(function, build, **keywords)
+        folder = directory and directory / function.__name__
+        return functools.partial(searched, search, options.epochs, folder)
+
+    techniques = {
+        "RandAugment": kh.augment.RandAugment(),
+        "FastAutoAugment": after(
+            kh.search.fast_auto_augment, trials=options.trials, folds=2
+        ),
+        "PBA": after(kh.search.population_based_augment, trials=4, interval=2),
+        "UncertaintySampling": kh.training.UncertaintySampling,
+    }
+    result = kh.compare(
+        build,
+        (x, y),
+        {name: one for name, one in techniques.items() if name in options.methods},
+        validation_data=(test_x, test_y),
+        epochs=options.epochs,
+        seeds=options.seeds,
+        batch_size=BATCH_SIZE,
+        steps_per_epoch=per_epoch,
+        common=functools.partial(some_images, options.images),
+        seed=0,
+        directory=directory and directory / "comparison",
     )
-    for method in options.methods:
-        scores, start = [], time.perf_counter()
-        for seed in range(options.seeds):
-            rows = np.random.default_rng(seed).permutation(len(x))[: options.images]
-            model = train(method, (x[rows], y[rows]), seed, options)
-            guesses = model.predict(test_x, 500, verbose=0).argmax(1)
-            scores.append(100 * np.mean(guesses == test_y))
-        each = ", ".join(f"{score:.1f}" for score in scores)
-        seconds = (time.perf_counter() - start) / options.seeds
-        print(
-            f"| {method} | {np.mean(scores):.1f} | {each} | {seconds:.0f} |", flush=True
-        )
+    print(result)
+    print("\nBy seed")
+    for name, outcome in result.items():
+        print(f"  {name}:", ", ".join(f"{score:.1%}" for score in outcome.scores))
 
 
 if __name__ == "__main__":

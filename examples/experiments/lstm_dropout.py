@@ -7,12 +7,11 @@ docs/evidence.md has the results.
 
 import functools
 
+import command_line
 import keras
-import numpy as np
-from harness import report
-from harness.data import TREC, Data
-from harness.learner import Learner
-from harness.study import Record, Setting, Study
+import protocol
+import report
+from data_sets import TREC, Data
 from keras import layers
 
 import keras_hidden as kh
@@ -20,7 +19,7 @@ import keras_hidden as kh
 METHODS = ("none", "rnndrop", "variational", "semeniuta")
 
 
-def network(data: Data, width: int, method: str, rate: float) -> keras.Model:
+def network(data: Data, width: int, method: str, rate: float = 0) -> keras.Model:
     drop = {"recurrent_dropout": rate, "recurrent_dropout_method": method}
     words = max(2, 1 + int(data.train.x.max()))
     return keras.Sequential(
@@ -34,8 +33,8 @@ def network(data: Data, width: int, method: str, rate: float) -> keras.Model:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    study = Study(
-        *("lstm_dropout", __doc__, arguments, TREC, METHODS),
+    options, data = command_line.parse(
+        *(__doc__, arguments, TREC, METHODS),
         seeds=8,
         examples=2000,
         held_out=2000,
@@ -44,38 +43,19 @@ def main(arguments: list[str] | None = None) -> None:
         learning_rates=[0.003, 0.01, 0.03],
         rates=[0.25, 0.5],
     )
-    options, data = study.options, study.data
-
-    @functools.cache
-    def learner(method: str) -> Learner:
-        # The rate is a weight, so one compiled model serves all.
-        rate = 0 if method == "none" else 0.5
-        build = functools.partial(network, data, options.width, method, rate)
-        return Learner(build, data, options.epochs, 50, xla=True)
-
-    def train(method: str, setting: Setting, seed: int) -> Record:
-        one, rate = learner(method), setting.get("rate", 0)
-        one.build = functools.partial(network, data, options.width, method, rate)
-        result = one.run(setting["learning_rate"], seed)
-        x, y = data.test
-        losses = keras.ops.sparse_categorical_crossentropy(y, one.logits(x), True)
-        return result | {"test_loss": float(np.mean(losses))}
-
-    grids = {method: study.grid(drops=method != "none") for method in options.methods}
-    outcomes = study.compare(grids, train)
+    build = functools.partial(network, data, options.width)
+    results = protocol.run(options, data, build, batch_size=50, xla=True)
     figure, (left, right) = report.panels(2)
-    report.curves(left, outcomes, options.epochs)
-    report.dots(right, outcomes)
-    pairs = [(method, "none") for method in outcomes]
-    pairs += [("semeniuta", "rnndrop"), ("semeniuta", "variational")]
-    columns = {**report.ACCURACIES, "test_loss": "Test loss"}
+    report.curves(left, results.comparison)
+    results.comparison.plot(right)
+    rivals = {"none": METHODS, "semeniuta": ["rnndrop", "variational"]}
     report.publish(
         options.directory,
         figure,
-        report.summary(outcomes, columns, test_loss=".2f"),
-        report.differences(outcomes, pairs),
-        report.differences(outcomes, pairs, "test_loss", "Test loss", ".2f"),
-        report.tuning(outcomes),
+        report.summary(results, {**report.ACCURACIES, "loss": "Test loss"}, loss=".2f"),
+        report.differences(results.comparison, rivals),
+        report.differences(results.comparison.by("loss", "min"), rivals),
+        report.tuning(results),
     )
 
 

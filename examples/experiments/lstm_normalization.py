@@ -7,12 +7,12 @@ docs/evidence.md has the results.
 
 import functools
 
+import command_line
 import keras
 import numpy as np
-from harness import report
-from harness.data import FASHION_MNIST, Data
-from harness.learner import Learner
-from harness.study import Record, Setting, Study
+import protocol
+import report
+from data_sets import FASHION_MNIST, Data
 from keras import layers
 
 import keras_hidden as kh
@@ -34,9 +34,15 @@ def network(data: Data, width: int, method: str) -> keras.Model:
     )
 
 
+def speed(model: keras.Model) -> dict[str, float]:
+    # An early score alone would also measure how far moving statistics lag.
+    losses, scores = (model.history.history[key] for key in ("loss", "val_accuracy"))
+    return {"mean_loss": np.mean(losses), "early": scores[(len(scores) - 1) // 5]}
+
+
 def main(arguments: list[str] | None = None) -> None:
-    study = Study(
-        *("lstm_normalization", __doc__, arguments, FASHION_MNIST, [*NORMALIZATIONS]),
+    options, data = command_line.parse(
+        *(__doc__, arguments, FASHION_MNIST, list(NORMALIZATIONS)),
         seeds=5,
         examples=10_000,
         held_out=2000,
@@ -44,44 +50,26 @@ def main(arguments: list[str] | None = None) -> None:
         width=48,
         learning_rates=[0.003, 0.01, 0.03],
     )
-    options, data = study.options, study.data
-
-    @functools.cache
-    def learner(method: str) -> Learner:
-        return Learner(
-            lambda: network(data, options.width, method),
-            *(data, options.epochs, 50),
-            optimizer=functools.partial(keras.optimizers.Adam, global_clipnorm=1.0),
-            xla=True,
-        )
-
-    def train(method: str, setting: Setting, seed: int) -> Record:
-        result = learner(method).run(setting["learning_rate"], seed)
-        # Validation in mid-run would also measure how far moving statistics lag.
-        losses = result["history"]["loss"]
-        return result | {
-            "early": result["curve"][(len(losses) - 1) // 5],
-            "mean_loss": np.mean(losses),
-        }
-
-    outcomes = study.compare(dict.fromkeys(options.methods, study.grid()), train)
+    results = protocol.run(
+        *(options, data, functools.partial(network, data, options.width)),
+        batch_size=50,
+        optimizer=functools.partial(protocol.adam, global_clipnorm=1.0),
+        xla=True,
+        measure=speed,
+    )
     figure, (left, right) = report.panels(2)
-    report.curves(left, outcomes, options.epochs)
-    report.dots(right, outcomes)
-    columns = {
-        "mean_loss": "Mean training loss",
-        "early": "Validation a fifth of the way in, %",
-        **report.ACCURACIES,
-    }
-    pairs = [("Layer", "Batch"), ("Layer", "None"), ("Batch", "None")]
+    report.curves(left, results.comparison)
+    results.comparison.plot(right)
+    columns = {"mean_loss": "Mean training loss", "early": "Test a fifth of the way in"}
+    rivals = {"None": NORMALIZATIONS, "Batch": ["Layer"]}
     report.publish(
         options.directory,
         figure,
-        report.summary(outcomes, columns, mean_loss=".3f"),
-        report.differences(outcomes, pairs),
-        report.differences(outcomes, pairs, "early", "Early validation, points"),
-        report.differences(outcomes, pairs, "mean_loss", "Mean training loss", ".3f"),
-        report.tuning(outcomes),
+        report.summary(results, columns | report.ACCURACIES, mean_loss=".3f"),
+        report.differences(results.comparison, rivals),
+        report.differences(results.comparison.by("early", "max"), rivals),
+        report.differences(results.comparison.by("mean_loss", "min"), rivals),
+        report.tuning(results),
     )
 
 

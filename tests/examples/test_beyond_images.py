@@ -49,14 +49,16 @@ def test_the_text_example_runs_all_three_methods(tmp_path):
     assert figures(output) == [100] * 3
 
 
-def test_the_experiment_runs_a_few_steps_of_each_method(tmp_path, capsys):
+def test_the_experiment_runs_a_few_steps_of_each_method(tmp_path, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT / "examples/experiments")
     x, y = pixels(20, 8, 8, 3), np.arange(20) % 2
     np.savez(tmp_path / "data.npz", x_train=x, y_train=y, x_test=x, y_test=y)
     options = ["--epochs", 2, "--search-epochs", 3, "--trials", 2, "--seeds", 1]
     run(
         "experiments/learned_augmentation.py", "--data", tmp_path / "data.npz", *options
     )
-    assert len(figures(capsys.readouterr().out)) == 5
+    table, by_seed = capsys.readouterr().out.split("By seed")
+    assert by_seed.count("%") == 5 and "failed" not in table
 
 
 def test_the_benchmarks_run_and_diagonal_isda_stays_under_2_gb(capsys):

@@ -1,14 +1,17 @@
-"""Turns a name such as `RandAugment(magnitude=5)+Cutout` into an augmentation."""
+"""Turns a name such as `RandAugment(magnitude=5)+Cutout` into a technique."""
 
 import ast
 import dataclasses
+import functools
+import pathlib
+import re
 from collections.abc import Callable
 from typing import Any
 
 import keras
+from data_sets import Data
 
 import keras_hidden as kh
-from harness.data import Data
 
 BASELINE = "Baseline"
 LAYERS = sorted(
@@ -68,7 +71,7 @@ def parse(text: str) -> list[Part]:
 
 @dataclasses.dataclass
 class Recipe:
-    """A method on top of the padded crop and the flip that all papers start from."""
+    """The terms of a method, with what their defaults depend on."""
 
     parts: list[Part]
     data: Data
@@ -95,13 +98,20 @@ class Recipe:
             "SamplePairing": {"epochs": pairing},
         }.get(name, {})
 
+    def _layer(self, name: str, keywords: dict[str, Any]) -> keras.Layer:
+        return getattr(kh.augment, name)(**self._defaults(name) | keywords)
+
     def check(self, model: keras.Model) -> None:
         """Raises as training `model` would. A search checks its own keywords."""
         if any(name == BASELINE and keywords for name, keywords in self.parts):
             raise ValueError(f"{BASELINE} takes no keywords.")
-        self.wrap(model)
-        layers = [part for part in self.parts if part[0] in LAYERS]
-        layer = dataclasses.replace(self, parts=layers).augmentation(lambda: model, 0)
+        layers = [kh.augment.RandomFlip()]
+        for name, keywords in self.parts:
+            if name in WRAPPERS:
+                getattr(kh.training, name)(model, **keywords)
+            elif name in LAYERS:
+                layers.append(self._layer(name, keywords))
+        layer = kh.augment.Compose(layers)
         labels = keras.KerasTensor((None, self.data.classes))
         given = keras.KerasTensor((None, *self.data.shape), "uint8"), labels
         if (shape := layer(given)[0].shape[1:]) != self.data.shape:
@@ -110,25 +120,24 @@ class Recipe:
                 f"{self.data.shape}."
             )
 
-    def wrap(self, model: keras.Model) -> keras.Model:
+    def technique(
+        self, child: Callable[[], keras.Model], directory: pathlib.Path
+    ) -> list[Any]:
+        """A search runs here, once for all seeds, on the models that `child` makes."""
+        found = []
         for name, keywords in self.parts:
-            if name in WRAPPERS:
-                model = getattr(kh.training, name)(model, **keywords)
-        return model
-
-    def augmentation(self, child: Callable[[], keras.Model], seed: int) -> Any:
-        """The layer for the stream. A search trains the models that `child` makes."""
-        layers = []
-        for name, keywords in [("RandomCrop", {}), ("RandomFlip", {}), *self.parts]:
             if name in LAYERS:
-                make = getattr(kh.augment, name)
-                layers.append(make(**{**self._defaults(name), **keywords}))
+                found.append(self._layer(name, keywords))
+            elif name in WRAPPERS:
+                found.append(functools.partial(getattr(kh.training, name), **keywords))
             elif name in SEARCHES:
-                search, examples = getattr(kh.search, name), tuple(self.data.train)
+                folder = re.sub(r"[^\w.]+", "-", f"{name} {keywords}").strip("-")
+                usual = {"seed": 0, "directory": directory / folder}
+                search = getattr(kh.search, name)
                 policy = search(
-                    child, examples, seed=seed, verbose=0, **keywords
+                    child, tuple(self.data.train), **usual | keywords
                 ).policy
                 if isinstance(policy, kh.augment.PolicySchedule):
                     policy = policy.stretch(self.epochs)
-                layers.append(kh.augment.AutoAugment(policy))
-        return kh.augment.Compose(layers, seed=seed)
+                found.append(kh.augment.AutoAugment(policy))
+        return found

@@ -1,10 +1,10 @@
 """The net of the dropout experiments, with most of its weights in dense layers."""
 
 import keras
+from data_sets import Data
 from keras import layers
 
 import keras_hidden as kh
-from harness.data import Data
 
 
 def network(

@@ -1,1 +1,0 @@
-"""What the experiments share: data, training, tuning, resuming and reporting."""
