@@ -81,8 +81,9 @@ def test_boxes_diagnosis_retrofitting_and_a_search_pass_on_jax():
         "tests/advice/test_diagnose.py::test_it_changes_nothing",
         "tests/retrofit/test_retrofit.py::test_nested_wrappers_fold_to_the_same_predictions",
         "tests/search/test_running.py::test_a_directory_serves_the_same_search_alone",
+        "tests/search/test_compare.py::test_the_jackknife_is_that_of_the_metric_itself_also_with_several_steps_at_once",
     ]
-    assert "5 passed" in python("-m", "pytest", "-m", "", *tests, KERAS_BACKEND="jax")
+    assert "6 passed" in python("-m", "pytest", "-m", "", *tests, KERAS_BACKEND="jax")
 
 
 def test_files_and_the_native_kernels_serve_jax():

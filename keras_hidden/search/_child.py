@@ -4,6 +4,7 @@ Tracing and compiling a new model would take longer than a small trial, and Tens
 never gives all of that memory back. So a new model only lends its initial values.
 """
 
+import contextlib
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -51,7 +52,9 @@ def new_model(build: Callable[[], keras.Model], key: int) -> keras.Model:
     with tensorflow_glue.one_variable_name(), repeatable.seeded(key):
         model = build()
         if model.optimizer is not None and not model.optimizer.built:
-            model.optimizer.build(model.trainable_variables)
+            strategy = getattr(model, "distribute_strategy", None)
+            with strategy.scope() if strategy else contextlib.nullcontext():
+                model.optimizer.build(model.trainable_variables)
     return model
 
 

@@ -384,3 +384,29 @@ compare(techniques, seeds=1, epochs=1, directory={str(tmp_path)!r})
     before = files_in(tmp_path)
     python("-c", script)
     assert files_in(tmp_path) == before and len(before) == 4
+
+
+@pytest.mark.slow
+def test_among_real_runs_of_one_model_at_most_5_percent_of_comparisons_have_a_winner():
+    result = compare({}, seeds=36, epochs=1, measure=None)
+    runs, random, winners = result["baseline"].runs, np.random.default_rng(0), 0
+    for _ in range(200):
+        groups = random.permutation(36)[:18].reshape(6, 3)
+        by_name = {str(i): [runs[j] for j in group] for i, group in enumerate(groups)}
+        shuffled = kh.search.Comparison(by_name, "accuracy", {"accuracy": "max"}, "0")
+        winners += any(one.verdict == "better" for one in shuffled.values())
+    assert np.std(result["baseline"].scores) > 0.01 and winners <= 10
+
+
+@pytest.mark.slow
+def test_a_builder_may_use_two_replicas(strategy):
+    def build():
+        with strategy.scope():
+            return build_model()
+
+    result = compare({"noise": A.GaussianNoise(0.5)}, build)
+    assert measured(result, "noise", "steps") == [6, 6]
+    for run in result["noise"].runs:
+        left_out = run.left_out["accuracy"]
+        assert np.mean(left_out) == pytest.approx(run.scores["accuracy"], abs=0.01)
+        assert np.std(left_out) > 0

@@ -47,20 +47,21 @@ def _jobs(name: str, recipe: Recipe, seeds: int) -> list[comparing.Job]:
     return [comparing.Job(name, technique, one, is_kept=one == 1) for one in numbers]
 
 
-def _summary(task: Task, best: Recipe | None, comparison: Comparison) -> str:
+def _summary(task: Task, chooser: Chooser, best: Recipe | None, helps: bool) -> str:
     sentences = []
     if task.repaired:
         problems = ", ".join(dict.fromkeys(one.problem for one in task.repaired))
         sentences.append(
-            f"The model could not be judged as it was, so all runs have the fix for "
+            "The model could not be judged as it was, so all runs have the fix for "
             f"{problems}, which the code starts with."
         )
-    if best is not None and comparison[RECIPE].verdict == "better":
-        sentences.append(f"This helps: {_recipe.title(best)}.")
-        return " ".join(sentences)
-    sentences.append("Nothing was shown to help, so this is the plain model.")
+    if not helps:
+        sentences.append("Nothing was shown to help, so this is the plain model.")
     if best is not None:
-        sentences.append(f"The best recipe was: {_recipe.title(best)}.")
+        start = "This helps" if helps else "The best recipe was"
+        sentences.append(f"{start}: {_recipe.title(best)}.")
+    if failed := sum(run.has_failed for run in chooser.runs.values()):
+        sentences.append(f"{failed} of the trials failed, and `.trials` says why.")
     return " ".join(sentences)
 
 
@@ -95,7 +96,7 @@ def choose_and_confirm(
         model,
         _recipe.code(recipes[winner], task.repairs, training),
         comparison,
-        _summary(task, best, comparison),
+        _summary(task, chooser, best, helps),
         jobs[winner][0].technique,
         {
             _recipe.title(k): _outcome(run, lab.metric)

@@ -79,10 +79,11 @@ class Task:
         return list(map(_code, self.repaired))
 
     def _after(self, finding: Finding) -> "Task":
-        on_model, on_data = [], []
-        for statement in _statements.split(_code(finding)):
-            is_on_model = _statements.names(statement) & {"model", "old"}
-            (on_model if is_on_model else on_data).append(statement)
+        statements = _statements.split(_code(finding))
+        on_model = [
+            one for one in statements if _statements.names(one) & {"model", "old"}
+        ]
+        on_data = [one for one in statements if one not in on_model]
         given = {"data": self.data, "validation_data": self.validation_data}
         changed = _statements.run("\n".join(on_data), **given)
         code, data = "\n".join(on_model), changed["data"]

@@ -61,7 +61,7 @@ def _differences(
 ) -> _statistics.Differences:
     """For the seeds with which both have a score."""
     whole = _scores(runs, metric) - _scores(baseline, metric)
-    seeds = np.flatnonzero(np.isfinite(whole))
+    seeds = np.flatnonzero(np.isfinite(whole)).tolist()
     pairs = [
         [one[i].left_out.get(metric, []) for one in (runs, baseline)] for i in seeds
     ]
@@ -197,7 +197,7 @@ class Comparison(Mapping[str, Outcome]):
         def number(value: float, sign: str = "") -> str:
             return "" if math.isnan(value) else f"{value:{sign}.{digits}f}"
 
-        rows = [
+        rows: list[tuple[str, ...]] = [
             ("Technique", self.metric, "Difference", "95% interval", "Verdict", "Time")
         ]
         for name, one in self.items():

@@ -107,7 +107,7 @@ class Experiment:
             loss_kind=_scoring.loss_kind(model),
         )
 
-        settings = {"epochs": options.epochs, "seed": options.seed}
+        settings: dict[str, Any] = {"epochs": options.epochs, "seed": options.seed}
         if options.directory:
             settings |= self.split.settings() | {
                 "scores": names,

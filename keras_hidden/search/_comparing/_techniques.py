@@ -105,6 +105,14 @@ def _misuse(part: Any) -> str | None:
     return None
 
 
+def _parameters(function: Any) -> list[inspect.Parameter]:
+    """A Keras class shows those of its `__new__`, which takes anything."""
+    if inspect.isclass(function):
+        start = inspect.getattr_static(function, "__init__")
+        return list(inspect.signature(start).parameters.values())[1:]
+    return list(inspect.signature(function).parameters.values())
+
+
 def _change(function: Any, names: list[str], required: int) -> Change:
     """Has it take `(model, data)`, and keeps the package's own functions quiet."""
     is_talkative = "verbose" in names and _is_ours(function)
@@ -135,8 +143,7 @@ def _sort(argument: str, part: Any) -> tuple[str, Any]:
         return "text_augmenters", part
     if not callable(part):
         raise checks.invalid(argument, _FORMS, part)
-    signature = inspect.signature(part.__init__ if isinstance(part, type) else part)
-    parameters = list(signature.parameters.values())[isinstance(part, type) :]
+    parameters = _parameters(part)
     names = [one.name for one in parameters]
     if [name.lower() for name in names[:2]] == ["x", "y"]:
         return "resamplers", part
