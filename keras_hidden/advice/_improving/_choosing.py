@@ -173,13 +173,15 @@ class Chooser:
         overfits = self._overfits(best)
         problem = _candidates.OVERFITTING if overfits else _candidates.UNDERFITTING
 
+        def was_tried(one: Candidate) -> bool:
+            return waiting[one] != (one.strength or 0)
+
         def turn(one: Candidate) -> tuple[bool, bool, int]:
-            was_tried = waiting[one] != (one.strength or 0)
-            return was_tried, one.against not in (problem, None), one.turn
+            return was_tried(one), one.against not in (problem, None), one.turn
 
         def strength(one: Candidate) -> float:
             is_needless = one.against == _candidates.OVERFITTING and not overfits
-            return waiting[one] / (2 if is_needless else 1)
+            return waiting[one] / (2 if is_needless and not was_tried(one) else 1)
 
         useful = (one for one in waiting if overfits or not one.is_harsh)
         return [(one, strength(one)) for one in sorted(useful, key=turn)[:_ROUND]]
