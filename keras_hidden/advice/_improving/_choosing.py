@@ -172,6 +172,8 @@ class Chooser:
         """Those against the problem that the best run's curves show come first."""
         overfits = self._overfits(best)
         problem = _candidates.OVERFITTING if overfits else _candidates.UNDERFITTING
+        # Augmentation and dropout raise the training loss, and so hide the rest of it.
+        overfits = overfits or self._overfits({})
 
         def was_tried(one: Candidate) -> bool:
             return waiting[one] != (one.strength or 0)
