@@ -113,7 +113,6 @@ def main(arguments: list[str] | None = None) -> None:
         figure,
         report.summary(results, accuracies),
         report.summary(results, columns, wrong=".3f", right=".3f"),
-        report.differences(results.comparison, {"None": METHODS}),
         *(
             report.differences(
                 results.comparison.by(name, "min" if name == "right" else "max"),
