@@ -99,7 +99,7 @@ def test_init_histograms(experiment):
 
 @pytest.mark.slow
 def test_init_deep(experiment):
-    results, text = experiment("init_deep", f"{TRAINING} --depth 4 --width 32")
+    results, text = experiment("init_deep", f"{TRAINING} --depth 6 --width 32")
     assert figure(text, "LSUV") == pytest.approx(1, abs=0.15)
     assert figure(text, "He") > 2 * figure(text, "Xavier")
     assert results.comparison["LSUV"].mean == pytest.approx(0.9)
@@ -141,7 +141,7 @@ def test_batch_size(experiment):
 
 @pytest.mark.slow
 def test_mc_uncertainty(experiment):
-    results, _ = experiment("mc_uncertainty", f"{TRAINING} --samples 4 --examples 200")
+    results, _ = experiment("mc_uncertainty", f"{TRAINING} --samples 4 --examples 500")
     assert_all_learned(results, "None MC-Dropout MC-DropConnect")
     plain, *sampled = (run.measures for run in last_runs(results).values())
     assert plain["wrong"] == 0
