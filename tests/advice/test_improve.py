@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 from keras import layers
@@ -14,11 +15,13 @@ from PIL import Image
 
 import keras_hidden as kh
 from keras_hidden.advice import _lines
-from keras_hidden.advice._improving import _candidates, _improve, _recipe
+from keras_hidden.advice._improving import _candidates, _recipe, _training
 from keras_hidden.advice._improving._choosing import Chooser
 from keras_hidden.advice._improving._subject import Subject
 from keras_hidden.search import comparing
 from tests.support import normal, pixels
+
+pytestmark = pytest.mark.filterwarnings("ignore:`validation_data` is the training")
 
 X = normal(600, 4)
 Y = (X[:, 0] + X[:, 1] > 0).astype("int32")
@@ -101,6 +104,7 @@ def test_gaps_and_labels_from_1_are_repaired_for_all_runs():
     data, held_out = (x, Y[:300] + 1), (HELD_OUT[0], HELD_OUT[1] + 1)
     found = improve(build, data, validation_data=held_out, trials=6)
     assert "all runs have the fix for non_finite, loss_mismatch" in found.summary
+    assert "treat new inputs and labels alike" in found.summary
     assert accuracy(found.model) > 0.8 and np.isnan(x[7, 2])
     assert accuracy(pasted(found.code, build, data, validation_data=held_out)) > 0.8
 
@@ -139,8 +143,7 @@ def test_a_remark_is_told_from_a_name_that_looks_like_one():
 def subject_of(model, data, **options):
     unset = {"batch_size": None, "steps": None, "seed": 0, "is_for_ray": False}
     split = comparing.Split.read(data, data, model, **unset | options)
-    lab = types.SimpleNamespace(split=split, options=types.SimpleNamespace(epochs=3))
-    return Subject(model, split, _improve._training(data, lab))
+    return Subject(model, split, _training.describe(lambda: model, data, split, 3))
 
 
 def convolutional(shape=(8, 8, 3), **options):
@@ -233,6 +236,27 @@ def test_the_code_takes_as_many_steps_for_every_form_of_data(tmp_path):
         assert model.optimizer.iterations.numpy() == expected
 
 
+@pytest.mark.slow
+def test_the_code_builds_a_subclassed_model_and_reads_lists_and_frames():
+    class Texts(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.words = layers.TextVectorization(output_mode="count", vocabulary=["a"])
+            self.head = layers.Dense(1)
+
+        def call(self, texts):
+            return self.head(keras.ops.cast(self.words(texts), "float32"))
+
+    def build():
+        (model := Texts()).compile("sgd", "mse")
+        return model
+
+    data = pd.Series(["a b", "b b"] * 20), [1.0, 0.0] * 20
+    reset = (_recipe.Step("reset", "kh.prefit.reset(model)"),)
+    code = _recipe.code(reset, [], subject_of(build(), data).training)
+    assert pasted(code, build, data).optimizer.iterations.numpy() == 3 * 2
+
+
 class Simulated:
     """Stands for the trainings, with a score that is a known function of the titles."""
 
@@ -293,7 +317,7 @@ def test_a_run_that_is_far_behind_stops_halfway():
     options = comparing.Options(4, None, None, None, "auto", 0, None, False, 0)
     plain = comparing.Technique()
     build = functools.partial(classifier, (4,))
-    with comparing.Experiment("test", build, DATA, HELD_OUT, options, plain) as lab:
+    with comparing.Experiment(build, DATA, HELD_OUT, options, plain) as lab:
         lab.expect(2)
         hurdles = comparing.Hurdle(2, 1.1), comparing.Hurdle(2, 0.0)
         runs = lab.run([comparing.Job("a", plain, 0, (2,), one) for one in hurdles])

@@ -171,10 +171,15 @@ def test_mistakes_in_the_other_arguments_are_named():
         ({"build": keras.Sequential}, "must return a compiled"),
         ({"data": dataset.repeat()}, "never ends. Pass `steps_per_epoch`"),
         ({"data": dataset, "batch_size": 8}, "batches of its own"),
+        ({"data": list(DATA)}, "`data` has no labels"),
+        ({"data": (DATA[0], DATA[1].astype(str))}, "labels of `data` are texts"),
+        ({"data": dataset.unbatch()}, "Is it batched"),
         ({"measure": lambda model: 0.5}, "must return a dict"),
     ]:
         with pytest.raises(ValueError, match=message):
             compare({}, **options)
+    with pytest.warns(UserWarning, match="is the training data"):
+        compare({}, validation_data=DATA, seeds=1)
     with pytest.raises(ValueError, match="goes into `common`"):
         compare({"baseline": []})
     with pytest.raises(RuntimeError, match="The plain model failed"):
@@ -203,7 +208,7 @@ def test_augmentations_callbacks_and_wrappers_train_as_they_do_elsewhere():
         },
         image_model,
         IMAGES,
-        validation_data=IMAGES,
+        validation_data=squares(48, seed=1),
         epochs=3,
         measure=steps_and_kind,
     )
@@ -410,3 +415,85 @@ def test_a_builder_may_use_two_replicas(strategy):
         left_out = run.left_out["accuracy"]
         assert np.mean(left_out) == pytest.approx(run.scores["accuracy"], abs=0.01)
         assert np.std(left_out) > 0
+
+
+@pytest.mark.slow
+def test_a_frozen_base_unnamed_metrics_and_a_callback_that_keeps_a_list():
+    base = keras.Sequential([keras.Input((4,)), layers.Dense(4)])
+    base.trainable = False
+
+    def build():
+        model = keras.Sequential([keras.Input((4,)), base, layers.Dense(1, "sigmoid")])
+        metrics = [keras.metrics.Recall(), keras.metrics.AUC(), "accuracy"]
+        model.compile("sgd", "binary_crossentropy", metrics=metrics)
+        return model
+
+    class StopAfterTwo(keras.callbacks.Callback):
+        def __init__(self):
+            super().__init__()
+            self.seen = []
+
+        def on_epoch_end(self, epoch, logs=None):
+            self.seen.append(logs["val_auc"])
+            self.model.stop_training = len(self.seen) >= 2
+
+    result = compare({"stop": StopAfterTwo()}, build, epochs=3)
+    assert result.metric == "recall" and result.by("auc").mode == "max"
+    assert measured(result, "stop", "steps") == [6, 6]
+
+
+@pytest.mark.slow
+def test_unnamed_outputs_go_by_their_places():
+    def build():
+        inputs = keras.Input((4,))
+        model = keras.Model(inputs, [layers.Dense(1)(inputs) for _ in range(2)])
+        model.compile("sgd", ["mse", "mse"], metrics=[["mae"], ["mae"]])
+        return model
+
+    data = X, [X[:, :1], X[:, 1:2]]
+    options = {"validation_data": None, "metric": "output_1_mae", "validation_freq": 1}
+    result = compare({"same": lambda model: model}, build, data, seeds=1, **options)
+    assert result["same"].difference == 0 and result["same"].runs[0].validated == [1, 2]
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*train_step")
+def test_a_model_with_its_own_steps_gets_bare_inputs_and_keeps_its_own_loss():
+    class Autoencoder(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.net = keras.Sequential([keras.Input((4,)), layers.Dense(4)])
+            self.error = keras.metrics.Mean(name="loss")
+
+        def _error(self, x):
+            self.error.update_state(error := tf.reduce_mean((self.net(x) - x) ** 2))
+            return error
+
+        def train_step(self, x):
+            with tf.GradientTape() as tape:
+                error = self._error(x)
+            self.optimizer.apply(
+                tape.gradient(error, self.net.weights), self.net.weights
+            )
+            return {"loss": self.error.result()}
+
+        def test_step(self, x):
+            self._error(x)
+            return {"loss": self.error.result()}
+
+    def build():
+        (model := Autoencoder()).compile("sgd")
+        return model
+
+    def ignored_penalty(model):
+        model.net.weights[0].regularizer = keras.regularizers.L2(1.0)
+
+    def error(model):
+        return {"error": np.mean((model.net(X[96:]) - X[96:]) ** 2)}
+
+    options = {"validation_data": X[96:], "seeds": 1, "measure": error}
+    result = compare({"penalty": ignored_penalty}, build, X[:96], **options)
+    for name in result:
+        assert result[name].mean == pytest.approx(
+            *measured(result, name, "error"), 1e-4
+        )

@@ -206,6 +206,7 @@ class Source:
                         f"The arrays in `{self.name}` must have one length. The {name} "
                         f"must have a row for each of its {length(inputs)} inputs. "
                         f"Received shapes: {shapes[:8]}"
+                        + ("" if self.is_arrays else ". Is it batched?")
                     )
         return Examples(inputs, **parts)
 

@@ -13,6 +13,14 @@ def inner(optimizer: keras.Optimizer) -> keras.Optimizer:
     return getattr(optimizer, "inner_optimizer", optimizer)
 
 
+def has_others(layer: keras.Layer) -> bool:
+    """Whether it holds an optimizer beside the compiled one, as a GAN does."""
+    held = list(vars(layer).values())
+    held += [item for one in held if isinstance(one, list | tuple) for item in one]
+    compiled = getattr(layer, "optimizer", None)
+    return any(isinstance(one, keras.Optimizer) and one is not compiled for one in held)
+
+
 def like(optimizer: keras.Optimizer, rate: Any) -> keras.Optimizer:
     """An unused one with the same settings, but this learning rate or schedule."""
     optimizer = inner(optimizer)

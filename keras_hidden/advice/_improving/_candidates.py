@@ -26,6 +26,7 @@ class Candidate:
         turn: Of those against the problem at hand, the lowest are tried first.
         strength: The first to try; `None` if it has only one.
         is_harsh: Whether it can only harm a model that does not overfit.
+        sets_rate: Whether it scales the learning rate, which a recipe does once.
     """
 
     step: Callable[[float], Step]
@@ -33,6 +34,7 @@ class Candidate:
     turn: int
     strength: float | None = 0.5
     is_harsh: bool = False
+    sets_rate: bool = False
 
     @classmethod
     def fixed(cls, step: Step, against: str | None, turn: int) -> "Candidate":
@@ -110,11 +112,11 @@ def _learning_rate(subject: Subject) -> Iterator[Candidate]:
 
     if not subject.has_plain_rate:
         return
-    yield Candidate(scaled("*"), UNDERFITTING, 1, 1 / 3)
+    yield Candidate(scaled("*"), UNDERFITTING, 1, 1 / 3, sets_rate=True)
     if subject.is_pretrained:
-        yield Candidate(scaled("/"), None, 1, 1 / 3)
+        yield Candidate(scaled("/"), None, 1, 1 / 3, sets_rate=True)
     else:
-        yield Candidate(scaled("/"), OVERFITTING, 8, 1 / 3)
+        yield Candidate(scaled("/"), OVERFITTING, 8, 1 / 3, sets_rate=True)
     if (epochs := subject.training.epochs) > 2:
         # The factors of the epochs so far multiply to a straight line.
         falling = (

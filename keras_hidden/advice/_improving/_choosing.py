@@ -185,7 +185,9 @@ class Chooser:
             is_needless = one.against == _candidates.OVERFITTING and not overfits
             return waiting[one] / (2 if is_needless and not was_tried(one) else 1)
 
-        useful = (one for one in waiting if overfits or not one.is_harsh)
+        useful = [one for one in waiting if overfits or not one.is_harsh]
+        if any(one.sets_rate for one in best):
+            useful = [one for one in useful if not one.sets_rate]
         return [(one, strength(one)) for one in sorted(useful, key=turn)[:_ROUND]]
 
     def _screen(self) -> Choice:

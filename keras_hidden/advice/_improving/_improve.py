@@ -7,12 +7,11 @@ from typing import Any
 import keras
 
 from keras_hidden._core import checks, lazy
-from keras_hidden._core.data.source import Files, Source
-from keras_hidden.advice._improving import _recipe
+from keras_hidden.advice._improving import _recipe, _statements, _training
 from keras_hidden.advice._improving._choosing import Chooser
 from keras_hidden.advice._improving._improvement import RECIPE, Improvement
 from keras_hidden.advice._improving._mends import Task
-from keras_hidden.advice._improving._recipe import Recipe, Training
+from keras_hidden.advice._improving._recipe import Recipe
 from keras_hidden.advice._improving._subject import Subject
 from keras_hidden.search import Comparison, comparing
 
@@ -22,24 +21,6 @@ _FEWEST_TRIALS, _MOST_TRIALS = 6, 10_000
 _FEWEST_SEEDS, _USUAL_SEEDS, _MOST_SEEDS = 3, 5, 10
 
 
-def _training(data: Any, experiment: comparing.Experiment) -> Training:
-    form, split = "files", experiment.split
-    if not isinstance(data, Files):
-        given = Source(data)
-        form = (
-            "arrays"
-            if given.is_arrays
-            else "dataset"
-            if given.is_dataset
-            else "batches"
-        )
-    size = split.image_size
-    epochs = experiment.options.epochs
-    return Training(
-        form, size, split.batch_size, epochs, split.steps, split.is_whole_pass
-    )
-
-
 def _jobs(name: str, recipe: Recipe, seeds: int) -> list[comparing.Job]:
     """Seed 0 chose the recipe. The first fresh one gives the model."""
     technique = _recipe.technique(recipe)
@@ -47,19 +28,30 @@ def _jobs(name: str, recipe: Recipe, seeds: int) -> list[comparing.Job]:
     return [comparing.Job(name, technique, one, is_kept=one == 1) for one in numbers]
 
 
-def _summary(task: Task, chooser: Chooser, best: Recipe | None, helps: bool) -> str:
-    sentences = []
+def _summary(
+    task: Task, chooser: Chooser, best: Recipe | None, result: Comparison
+) -> str:
+    outcome = result.get(RECIPE, result[comparing.BASELINE])
+    helps, sentences = outcome.verdict == "better", []
+    leads = outcome.difference * (1 if result.mode == "max" else -1) > 0
     if task.repaired:
         problems = ", ".join(dict.fromkeys(one.problem for one in task.repaired))
         sentences.append(
             "The model could not be judged as it was, so all runs have the fix for "
             f"{problems}, which the code starts with."
         )
+    if any(map(_statements.changes_data, task.repairs)):
+        sentences.append(
+            "That changes the data, and the model knows only the changed form: treat "
+            "new inputs and labels alike."
+        )
     if not helps:
         sentences.append("Nothing was shown to help, so this is the plain model.")
     if best is not None:
         start = "This helps" if helps else "The best recipe was"
         sentences.append(f"{start}: {_recipe.title(best)}.")
+    if leads and not helps:
+        sentences.append("More `trials` or validation data could settle its lead.")
     if failed := sum(run.has_failed for run in chooser.runs.values()):
         sentences.append(f"{failed} of the trials failed, and `.trials` says why.")
     return " ".join(sentences)
@@ -74,9 +66,11 @@ def choose_and_confirm(
 ) -> Improvement:
     """`kind` lets an experiment measure another way of choosing."""
     arguments = task.build_model, task.data, task.validation_data, options
-    with comparing.Experiment("improvement", *arguments, comparing.Technique()) as lab:
+    with comparing.Experiment(*arguments, comparing.Technique()) as lab:
         lab.expect(trials)
-        training = _training(task.data, lab)
+        training = _training.describe(
+            task.build_model, task.data, lab.split, options.epochs
+        )
         seeds = min(max(trials // 4, _FEWEST_SEEDS), _USUAL_SEEDS, trials // 2 - 1)
         subject = Subject(lab.plain_model(), lab.split, training)
         chooser = kind(lab, subject, task.findings, trials - 2 * seeds)
@@ -96,7 +90,7 @@ def choose_and_confirm(
         model,
         _recipe.code(recipes[winner], task.repairs, training),
         comparison,
-        _summary(task, chooser, best, helps),
+        _summary(task, chooser, best, comparison),
         jobs[winner][0].technique,
         {
             _recipe.title(k): _outcome(run, lab.metric)

@@ -9,6 +9,7 @@ import keras
 
 from keras_hidden._core.store import fingerprint
 from keras_hidden.advice._improving import _statements
+from keras_hidden.advice._improving._training import Training
 from keras_hidden.search import comparing
 
 _IMPORTS = {
@@ -79,25 +80,6 @@ def technique(recipe: Recipe) -> comparing.Technique:
     )
 
 
-@dataclasses.dataclass(frozen=True)
-class Training:
-    """How the user's `data` is trained on.
-
-    Attributes:
-        form: `"arrays"`, `"files"`, `"dataset"`, or `"batches"` for any other loader.
-        image_size: What files are stretched to.
-        steps: The batches in an epoch.
-        is_whole_pass: Whether those are one pass over `data`.
-    """
-
-    form: str
-    image_size: tuple[int, ...] | None
-    batch_size: int
-    epochs: int
-    steps: int
-    is_whole_pass: bool
-
-
 def _fitting(recipe: Recipe, training: Training) -> list[str]:
     source = next(iter(_parts(recipe, "data")), "data")
     layers, lines = _parts(recipe, "layer"), []
@@ -139,7 +121,9 @@ def _fitting(recipe: Recipe, training: Training) -> list[str]:
 
 def code(recipe: Recipe, repairs: Sequence[str], training: Training) -> str:
     """A script that needs `build_model` and `data`, and leaves the trained `model`."""
-    changes = [*repairs, *_parts(recipe, "model")]
+    changes = [*repairs, training.conversion, *_parts(recipe, "model")]
+    if "model" in _statements.names("\n".join(changes)):
+        changes.insert(0, training.building)
     lines = ["model = build_model()"]
     lines += [one for line in changes for one in _statements.split(line)]
     lines += [*_fitting(recipe, training), *_parts(recipe, "afterwards")]

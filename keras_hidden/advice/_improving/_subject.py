@@ -19,7 +19,7 @@ from keras_hidden._core.model import (
     walk,
 )
 from keras_hidden.advice import _model_kinds
-from keras_hidden.advice._improving._recipe import Training
+from keras_hidden.advice._improving._training import Training
 from keras_hidden.augment import ImageFiles
 from keras_hidden.search import comparing
 
@@ -83,13 +83,9 @@ class Subject:
     def has_plain_rate(self) -> bool:
         """Whether it has one learning rate, which follows no schedule."""
         optimizer = self.model.optimizer
-        has_others = any(
-            isinstance(one, keras.Optimizer) and one is not optimizer
-            for one in vars(self.model).values()
-        )
-        return not (
-            optimizer is None or has_others or optimizers.schedule_of(optimizer)
-        )
+        if optimizer is None or optimizers.has_others(self.model):
+            return False
+        return optimizers.schedule_of(optimizer) is None
 
     @property
     def is_plain_pair(self) -> bool:

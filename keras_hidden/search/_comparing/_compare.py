@@ -112,7 +112,6 @@ def compare(
         for name, one in read.items()
     }
     with Experiment(
-        "comparison",
         build_model,
         data,
         validation_data,

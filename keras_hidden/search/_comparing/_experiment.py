@@ -12,7 +12,7 @@ import keras
 from keras_hidden._core import checks, seeds
 from keras_hidden._core.store import Store, fingerprint, model_settings, repeatable
 from keras_hidden.search import _child, _ray
-from keras_hidden.search._comparing import _runs, _scoring
+from keras_hidden.search._comparing import _names, _runs, _scoring
 from keras_hidden.search._comparing._runs import BASELINE, Job, Run
 from keras_hidden.search._comparing._split import Split
 from keras_hidden.search._comparing._techniques import Technique
@@ -58,7 +58,6 @@ class Experiment:
     """Runs jobs on one model and one split. What the directory has is not run again.
 
     Args:
-        kind: What the work is called, in errors and in the directory.
         common: What the baseline has too.
 
     Attributes:
@@ -70,7 +69,6 @@ class Experiment:
 
     def __init__(
         self,
-        kind: str,
         build_model: Callable[[], keras.Model],
         data: Any,
         validation_data: Any,
@@ -92,8 +90,8 @@ class Experiment:
         self.options = options
         self._worker = Worker(Setup(build_model, self.split, options.epochs, measure))
         model, names = self._worker.check(common)
-        self.metric = _scoring.choose_metric(options.metric, names)
-        self.modes = _scoring.directions(model, names)
+        self.metric = _names.choose_metric(options.metric, model, names)
+        self.modes = _names.directions(model, names)
         if options.mode != "auto":
             self.modes[self.metric] = options.mode
         if self.metric not in self.modes:
@@ -118,7 +116,7 @@ class Experiment:
             folder = options.directory or stack.enter_context(
                 tempfile.TemporaryDirectory()
             )
-            self._store = stack.enter_context(Store(folder, kind, _runs.NAMES))
+            self._store = stack.enter_context(Store(folder, "comparison", _runs.NAMES))
             key = seeds.make_key("comparison", options.seed)
             self.key = self._store.claim(settings, _FORMAT_VERSION, key=key)["key"]
             self._cluster = None

@@ -10,6 +10,7 @@ from keras_hidden._core.model import optimizers, walk
 from keras_hidden._core.model.losses import describe_loss
 from keras_hidden._core.store import model_settings
 from keras_hidden.augment import Augmentation
+from keras_hidden.search._comparing import _names
 from keras_hidden.search._comparing._techniques import Change
 
 _SPARSE_METRICS = {
@@ -39,9 +40,10 @@ def changed(model: keras.Model, change: Change, data: Any) -> keras.Model:
             f"returned a {type(result).__name__}: pass that as the technique."
         )
     if not isinstance(result, keras.Model):
-        return model
+        result = model
     if not result.compiled:
         _compile_as(result, model)
+    _names.unnumber_metrics(result)
     return result
 
 
@@ -74,12 +76,6 @@ def compile_for_mixed_labels(model: keras.Model) -> None:
 
 def signature(model: keras.Model, model_key: str) -> Any:
     """For `Child.renew`. The state of a second optimizer would not start again."""
-    for layer in walk.all_layers(model):
-        if isinstance(layer, keras.Model):
-            own = [one for one in vars(layer).values() if one is not layer.optimizer]
-            own += [
-                item for one in own if isinstance(one, list | tuple) for item in one
-            ]
-            if any(isinstance(one, keras.Optimizer) for one in own):
-                return None
+    if any(map(optimizers.has_others, walk.all_layers(model))):
+        return None
     return model_key, model_settings.of_model(model)

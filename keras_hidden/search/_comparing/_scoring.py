@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from typing import Any, NamedTuple
 
 import keras
@@ -11,8 +10,10 @@ from keras import ops, tree
 
 from keras_hidden._core import checks, compat
 from keras_hidden._core.lazy import tf
+from keras_hidden._core.model import tasks
 from keras_hidden._core.model.losses import describe_loss
 from keras_hidden._core.store import fingerprint
+from keras_hidden.search._comparing import _names
 from keras_hidden.search._comparing._split import PARTS
 
 
@@ -48,8 +49,11 @@ def _numbers(logs: dict[str, Any]) -> dict[str, float]:
 def data_loss(model: keras.Model, loss: Any) -> Any:
     """Without weight penalties, and without the loss weight of a single output.
 
-    Those would count against a technique that adds them.
+    Those would count against a technique that adds them. A model's own step may have
+    left them out already, so its loss stays as it is.
     """
+    if tasks.has_own(model, "test_step") or tasks.has_own(model, "compute_loss"):
+        return loss
     weights = (one for one in model.trainable_weights if one.regularizer is not None)
     penalty = sum(float(one.regularizer(one)) for one in weights)
     weight = compat.compile_arguments(model).get("loss_weights")
@@ -73,6 +77,7 @@ def score(model: keras.Model, validation: tf.data.Dataset) -> Scores:
         rest = [total - after + before for total, before, after in sums]
         with keras.StatelessScope(list(zip(variables, rest, strict=True))):
             found.append(_numbers(model.get_metrics_result()))
+    found = [_names.with_stable_outputs(model, numbers) for numbers in found]
     columns = {
         name: [numbers[name] for numbers in found if name in numbers]
         for name in found[0]
@@ -103,35 +108,3 @@ def loss_kind(model: keras.Model) -> Any:
     weights = compat.compile_arguments(model).get("loss_weights")
     weights = tree.flatten(weights) if tree.is_nested(weights) else None
     return list(map(kind, tree.flatten(model.loss))), weights
-
-
-def directions(model: keras.Model, names: list[str]) -> dict[str, str]:
-    """`"max"` or `"min"` for those of these scores that say which way is better."""
-    metrics = [
-        m for one in model.metrics for m in getattr(one, "metrics", None) or [one]
-    ]
-    known = {one.name: compat.metric_direction(one) for one in metrics}
-    found = {}
-    for name in names:
-        # The metrics of several outputs have the output's name in front.
-        own = max((one for one in known if name.endswith(one)), key=len, default="")
-        if known.get(own) or name.endswith("loss"):
-            found[name] = "max" if known.get(own) == "up" else "min"
-    return found
-
-
-def choose_metric(metric: str | None, names: list[str]) -> str:
-    """By default the first that was compiled, or else the loss."""
-    if not names:
-        raise ValueError(
-            "The model's `evaluate` gives no score. Compile it with a loss."
-        )
-    if metric is None:
-        others = [name for name in names if not name.endswith("loss")]
-        return others[0] if others else "loss" if "loss" in names else names[0]
-    if isinstance(metric, str) and metric.removeprefix("val_") in names:
-        return metric.removeprefix("val_")
-    close = difflib.get_close_matches(str(metric), names, n=1)
-    fix = f"Did you mean {close[0]!r}?" if close else "Add yours to `compile`."
-    rule = f"the name of a number that the model's `evaluate` gives, one of {names}"
-    raise checks.invalid("metric", rule, metric, fix)

@@ -87,7 +87,7 @@ def in_memory(data: Source, reason: str) -> Examples:
 
 def batches_of(examples: Examples, size: int, key: int | None) -> tf.data.Dataset:
     """With a `key`, each pass has an order of its own."""
-    arrays = Source(examples.for_fit())
+    arrays = Source(keras.utils.pack_x_y_sample_weight(*examples))
     numbered = epochs.Epochs(key or 0).number(arrays, size, key is not None)
     return epochs.prefetched(numbered.map(lambda _, batch: batch))
 
@@ -100,7 +100,7 @@ class _Batches:
         return len(self.batches)
 
     def __iter__(self) -> Iterator[Any]:
-        return (batch.for_fit() for batch in self.batches)
+        return (keras.utils.pack_x_y_sample_weight(*one) for one in self.batches)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -191,7 +191,7 @@ class Split:
                 fix = "`data` has batches of its own."
                 raise checks.invalid("batch_size", "left out", batch_size, fix)
             with epochs.uncounted(data):
-                batch_size = length(next(given.inputs()))
+                batch_size = length(next(given.examples()))
         batch_size = batch_size or declared or _BATCH_SIZE
 
         train = data
@@ -208,6 +208,14 @@ class Split:
             validation_data = tuple(validation_data)  # As in `fit`.
         held_out = Source(validation_data, model, name="validation_data", shuffle=False)
         validation = Validation.read(held_out, held_out.is_files)
+        if isinstance(train, Examples) and _digest([train]) == _digest(
+            validation.batches
+        ):
+            warnings.warn(
+                "`validation_data` is the training data, so whatever fights "
+                "overfitting will look worse. Leave it out, and a fifth is held out.",
+                stacklevel=4,
+            )
         count = _count_batches(train, batch_size, steps)
         return cls(
             train,
@@ -225,14 +233,15 @@ class Split:
         """In a form that the package's functions take as `data`."""
         return self.train.for_fit() if isinstance(self.train, Examples) else self.train
 
+    def in_memory(self) -> dict[str, list[Examples]]:
+        """The batches that have been read, by the name of their argument."""
+        train = {"data": [self.train]} if isinstance(self.train, Examples) else {}
+        return train | {"validation_data": self.validation.batches}
+
     def rows_with_gaps(self) -> dict[str, Examples]:
         """An example with NaN or infinity from each set that has any."""
         found = {}
-        train = [self.train] if isinstance(self.train, Examples) else []
-        for name, batches in (
-            ("data", train),
-            ("validation_data", self.validation.batches),
-        ):
+        for name, batches in self.in_memory().items():
             for batch in batches:
                 for array in (one for one in _arrays(batch) if one.dtype.kind == "f"):
                     sums = array.sum(tuple(range(1, array.ndim)), "float64")

@@ -74,7 +74,7 @@ def _is_augmentation(layer: keras.Layer) -> bool:
     if isinstance(layer, keras.Sequential):
         return bool(layer.layers) and all(map(_is_augmentation, layer.layers))
     kind = type(layer)
-    if isinstance(layer, Augmentation | keras.layers.GaussianNoise):
+    if isinstance(layer, Augmentation):
         return True
     if kind.__module__.startswith("keras."):
         return "preprocessing" in kind.__module__ and not layer.weights
@@ -84,6 +84,8 @@ def _is_augmentation(layer: keras.Layer) -> bool:
 def _misuse(part: Any) -> str | None:
     """How to give something that looks like a technique, but is none as it stands."""
     name = getattr(part, "__name__", type(part).__name__)
+    if isinstance(part, keras.layers.GaussianNoise):
+        return "Pass `kh.augment.GaussianNoise`, which streams data of any shape."
     if isinstance(part, keras.Layer) and not _is_augmentation(part):
         if isinstance(part, keras.Model):
             return (

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import copy
 import dataclasses
-import functools
 import gc
 import math
 import time
@@ -15,14 +15,21 @@ import keras
 import numpy as np
 
 from keras_hidden._core import seeds
+from keras_hidden._core.arrays import is_text
 from keras_hidden._core.data import epochs, sampling
 from keras_hidden._core.data.source import Source
 from keras_hidden._core.lazy import tf
-from keras_hidden._core.model import probe
+from keras_hidden._core.model import probe, tasks
 from keras_hidden._core.store import repeatable
 from keras_hidden.search import _child
 from keras_hidden.search._child import ArgumentError, Child
-from keras_hidden.search._comparing import _models, _scoring, _streams, _techniques
+from keras_hidden.search._comparing import (
+    _models,
+    _names,
+    _scoring,
+    _streams,
+    _techniques,
+)
 from keras_hidden.search._comparing._runs import Job, Run
 from keras_hidden.search._comparing._split import Split, batches_of
 from keras_hidden.search._comparing._techniques import Technique
@@ -35,6 +42,7 @@ def plain_model(build_model: Callable[[], keras.Model]) -> keras.Model:
         raise ArgumentError(
             f"`build_model` must return a compiled Keras model. Received: {model!r}"
         )
+    _names.unnumber_metrics(model)
     return model
 
 
@@ -61,6 +69,7 @@ class _Watcher(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self._after_epoch()
+        logs = _names.with_stable_outputs(self.model, logs)
         if (score := logs.get(f"val_{self._setup.metric}")) is not None:
             self.outcome["validated"].append(epoch + 1)
         if not math.isfinite(loss := float(logs.get("loss", 0))):
@@ -74,6 +83,15 @@ class _Watcher(keras.callbacks.Callback):
                 self.outcome["was_stopped"] = self.model.stop_training = True
 
 
+def _unused_copy(callback: keras.callbacks.Callback) -> keras.callbacks.Callback:
+    """With lists of its own to fill. A deep copy would fail on its data or layers."""
+    result = copy.copy(callback)
+    for name, value in vars(callback).items():
+        if isinstance(value, list | dict | set | collections.deque):
+            vars(result)[name] = copy.copy(value)
+    return result
+
+
 def _as_json(values: Any) -> dict[str, Any]:
     if not isinstance(values, Mapping):
         raise ArgumentError(
@@ -81,6 +99,22 @@ def _as_json(values: Any) -> dict[str, Any]:
             f"{values!r:.200}"
         )
     return {str(name): np.asarray(one, float).tolist() for name, one in values.items()}
+
+
+def _check_labels(model: keras.Model, split: Split) -> None:
+    """Keras's own errors for these do not name the cause."""
+    if not probe.has_call(model) and not tasks.has_own(model, "test_step"):
+        raise ValueError("The model cannot be scored. Give it `call` or a `test_step`.")
+    if tasks.is_task(model) or tasks.has_own_training(model) or model.loss is None:
+        return
+    for name, batches in split.in_memory().items():
+        if (labels := batches[0].labels) is None:
+            raise ValueError(f"`{name}` has no labels. Pass a tuple, `(x, y)`.")
+        if any(map(is_text, keras.tree.flatten(labels))):
+            raise ValueError(
+                f"The labels of `{name}` are texts. Number them, as by "
+                "`np.unique(y, return_inverse=True)`."
+            )
 
 
 def _forget_if_changed(child: Child, start: State, key: str, signature: Any) -> None:
@@ -101,16 +135,15 @@ class Worker:
         self._last_plain: keras.Model | None = None
         self._validation: dict[str, tf.data.Dataset] = {}
 
-    @functools.cached_property
-    def _raw_sample(self) -> Any:
-        return self.setup.split.validation.batches[0].for_fit()
+    def _build(self, model: keras.Model) -> None:
+        """One without `call`, as a VAE may be, has parts that are built."""
+        if not model.built and probe.has_call(model):
+            sample = Source(self.setup.split.validation.batches[0].for_fit(), model)
+            probe.build(model, sampling.first_inputs(sample, 2))
 
     def _plain(self) -> keras.Model:
         model = plain_model(self.setup.build_model)
-        if not model.built:
-            probe.build(
-                model, sampling.first_inputs(Source(self._raw_sample, model), 2)
-            )
+        self._build(model)
         _child.refuse_shared_state(model, self._last_plain)
         self._last_plain = model
         return model
@@ -124,9 +157,7 @@ class Worker:
                 model = _models.changed(model, change, self.setup.split.training_data)
             if _streams.mixes_labels(technique):
                 _models.compile_for_mixed_labels(model)
-            if not model.built:
-                inputs = sampling.first_inputs(Source(self._raw_sample, model), 2)
-                probe.build(model, inputs)
+            self._build(model)
             return model
 
         return _child.new_model(build, key)
@@ -156,6 +187,7 @@ class Worker:
             The baseline's model, and the names of its scores.
         """
         model = self._renew(common, 0)[0].model
+        _check_labels(model, self.setup.split)
         for name, rows in self.setup.split.rows_with_gaps().items():
             logs = model.evaluate(
                 batches_of(rows, 1, None), return_dict=True, verbose=0
@@ -212,7 +244,7 @@ class Worker:
             validation_freq=list(frequency)
             if isinstance(frequency, tuple)
             else frequency or 1,
-            callbacks=[*map(copy.copy, technique.callbacks), watcher],
+            callbacks=[*map(_unused_copy, technique.callbacks), watcher],
             class_weight=technique.class_weight,
             shuffle=False,
             verbose=0,
@@ -232,7 +264,9 @@ class Worker:
             outcome["scores"].pop("loss", None)
         outcome["history"] = {
             name: list(map(float, values))
-            for name, values in history.history.items()
+            for name, values in _names.with_stable_outputs(
+                model, history.history
+            ).items()
             if np.ndim(values[0]) == 0
         }
         if setup.measure is not None:
