@@ -5,6 +5,7 @@ Trials run the very lines that the user is given to paste, so the two cannot dif
 
 import ast
 import inspect
+import sys
 from typing import Any
 
 import keras
@@ -29,9 +30,8 @@ def changes_data(code: str) -> bool:
 
 
 def _libraries() -> dict[str, Any]:
-    import keras_hidden
-
-    return {"keras": keras, "np": np, "kh": keras_hidden}
+    """The whole package, which is still being imported when this module is."""
+    return {"keras": keras, "np": np, "kh": sys.modules["keras_hidden"]}
 
 
 def _silence(tree: ast.AST) -> None:
