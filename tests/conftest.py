@@ -18,6 +18,9 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("quick")
 
+# A GPU's TF32 is coarser than the tests' tolerances.
+tf.config.experimental.enable_tensor_float_32_execution(False)
+
 # This must come before TensorFlow's first op.
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0],

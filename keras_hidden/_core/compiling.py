@@ -10,6 +10,9 @@ XLA compiles once per input shape, which takes up to seconds. So on TensorFlow:
 - A large photograph is always compiled: a plain graph keeps each step's result, which
   takes some forty times the image.
 
+Outside tf.data, XLA is asked for and not demanded. A device that has none, such as
+Apple's GPU, runs the plain graph.
+
 Executables are keyed on the kernel, not on its caller, so layers share them.
 
 A kernel must not slice or index (`x[i]`, `ops.slice`) at a position that comes from
@@ -19,6 +22,7 @@ every batch. `ops.take` and `ops.slice_update` are safe.
 
 from __future__ import annotations
 
+import enum
 import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
@@ -42,8 +46,18 @@ _WORTH_A_COMPILE = 2**26
 _LARGE_EXAMPLE = 2**24
 
 
+class _Xla(enum.Enum):
+    OFF = enum.auto()
+    ASKED_FOR = enum.auto()
+    DEMANDED = enum.auto()
+
+
 def run(
-    kernel: Kernel, *tensors: Tensor, shared: Sequence[Tensor] = (), **options: Hashable
+    kernel: Kernel,
+    *tensors: Tensor,
+    shared: Sequence[Tensor] = (),
+    in_chunks: bool = True,
+    **options: Hashable,
 ) -> Tensor:
     """Computes `kernel(*tensors, *shared, **options)`.
 
@@ -52,6 +66,7 @@ def run(
             accepts examples whose tensors are all zeros.
         *tensors: The examples, then their parameters; all have the batch first.
         shared: Tensors that hold for all examples.
+        in_chunks: Off for a GPU, which cannot keep a loop's uint8 results.
         **options: Python constants.
     """
     fixed = tuple(sorted(options.items()))
@@ -73,7 +88,7 @@ def run(
         first, *others = specs[:batched]
         others = [loose if size.rank == 2 and s == first else s for s in others]
         specs = (loose, *others, *specs[batched:])
-        plain = _function(kernel, fixed, specs, False)
+        plain = _function(kernel, fixed, specs, _Xla.OFF)
         if not tensorflow_glue.in_dataset():
             return plain(*arguments)
         is_large = tf.reduce_prod(tf.shape(examples, tf.int64)[1:]) >= _LARGE_EXAMPLE
@@ -81,9 +96,13 @@ def run(
         return tf.cond(
             is_large, lambda: compiled(*arguments), lambda: plain(*arguments)
         )
+    # tf.data would pass over a request, and runs on the CPU, which has XLA.
+    xla = _Xla.DEMANDED if tensorflow_glue.in_dataset() else _Xla.ASKED_FOR
+    if not in_chunks:
+        return _function(kernel, fixed, specs, xla)(*arguments)
     fitting = max(1, _CHUNK_VALUES // max(1, size.num_elements()))
     chunk = 1 if count == 1 else min(_CHUNK_EXAMPLES, 2 ** int(math.log2(fitting)))
-    return _chunked_function(kernel, fixed, specs, batched, chunk)(*arguments)
+    return _chunked_function(kernel, fixed, specs, batched, chunk, xla)(*arguments)
 
 
 def run_uncompiled(kernel: Kernel, *tensors: Tensor) -> Tensor:
@@ -115,7 +134,7 @@ def _jax_function(kernel: Kernel, options: Options) -> Kernel:
 
 
 @functools.lru_cache(maxsize=256)
-def _function(kernel: Kernel, options: Options, specs: Specs, xla: bool) -> Any:
+def _function(kernel: Kernel, options: Options, specs: Specs, xla: _Xla) -> Any:
     def call(*tensors: Tensor) -> Tensor:
         return kernel(*tensors, **dict(options))
 
@@ -125,13 +144,21 @@ def _function(kernel: Kernel, options: Options, specs: Specs, xla: bool) -> Any:
 
 @functools.lru_cache(maxsize=256)
 def _compiled_per_size(plain: Kernel, specs: Specs) -> Kernel:
-    return _traced(lambda *tensors: plain(*tensors), specs, True)
+    return _traced(lambda *tensors: plain(*tensors), specs, _Xla.DEMANDED)
 
 
-def _traced(function: Kernel, specs: Specs, xla: bool) -> Kernel:
-    traced = tf.function(
-        function, input_signature=specs, jit_compile=xla, autograph=False
-    )
+def _traced(function: Kernel, specs: Specs, xla: _Xla) -> Kernel:
+    if xla is _Xla.ASKED_FOR:
+        # Inlined, its loops and branches would be taken apart before XLA sees them.
+        kept = {"_noinline": True}
+        whole = tf.function(function, specs, False, experimental_attributes=kept)
+
+        def asking(*tensors: Tensor) -> Tensor:
+            with tf.xla.experimental.jit_scope():
+                return whole(*tensors)
+
+        return _traced(asking, specs, _Xla.OFF)
+    traced = tf.function(function, specs, False, jit_compile=xla is _Xla.DEMANDED)
     # Traces made during calls would add up to a warning about retracing.
     traced.get_concrete_function()
     return traced
@@ -139,10 +166,10 @@ def _traced(function: Kernel, specs: Specs, xla: bool) -> Kernel:
 
 @functools.lru_cache(maxsize=256)
 def _chunked_function(
-    kernel: Kernel, options: Options, specs: Specs, batched: int, chunk: int
+    kernel: Kernel, options: Options, specs: Specs, batched: int, chunk: int, xla: _Xla
 ) -> Kernel:
     pieces = [tf.TensorSpec([chunk, *s.shape[1:]], s.dtype) for s in specs[:batched]]
-    compiled = _function(kernel, options, (*pieces, *specs[batched:]), True)
+    compiled = _function(kernel, options, (*pieces, *specs[batched:]), xla)
 
     def in_chunks(*arguments: Tensor) -> Tensor:
         tensors, shared = arguments[:batched], arguments[batched:]
@@ -174,7 +201,7 @@ def _chunked_function(
         )
         return whole[:count]
 
-    return _traced(in_chunks, specs, False)
+    return _traced(in_chunks, specs, _Xla.OFF)
 
 
 def _pad(tensor: Tensor, missing: Tensor) -> Tensor:

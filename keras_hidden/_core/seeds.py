@@ -11,6 +11,7 @@ import numpy as np
 from keras import ops
 
 from keras_hidden._core import checks, tensorflow_glue
+from keras_hidden._core.lazy import tf
 from keras_hidden._core.typing import Tensor
 
 # Every multiple of 1 / RESOLUTION below 1 is a float32.
@@ -94,13 +95,19 @@ def dirichlet_from_keys(
 
 def _hashed(bits: Tensor) -> Tensor:
     """Float32 in [0, 1) from int32."""
+    # Without XLA, TensorFlow has a GPU send int32 to the CPU to multiply it.
+    is_unsigned = tensorflow_glue.is_backend() and not tensorflow_glue.in_xla()
+    bits = tf.bitcast(bits, tf.uint32) if is_unsigned else bits
 
     def shifted(bits: Tensor, by: int) -> Tensor:
+        if is_unsigned:
+            return tf.bitwise.right_shift(bits, by)
         return ops.bitwise_and(ops.right_shift(bits, by), 2 ** (32 - by) - 1)
 
-    for by, factor in ((16, 0x85EBCA6B - 2**32), (13, 0xC2B2AE35 - 2**32)):
-        bits = ops.bitwise_xor(bits, shifted(bits, by)) * factor
-    bits = ops.bitwise_xor(bits, shifted(bits, 16))
+    for by, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+        factor = factor if is_unsigned else factor - 2**32
+        bits = (bits ^ shifted(bits, by)) * factor
+    bits ^= shifted(bits, 16)
     return ops.cast(shifted(bits, 8), "float32") * (1 / RESOLUTION)
 
 

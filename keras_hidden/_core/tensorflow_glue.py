@@ -1,15 +1,14 @@
-"""What Keras has no portable call for: tracing state, replicas and counters."""
+"""What Keras has no portable call for: tracing state, replicas and warnings."""
 
 from __future__ import annotations
 
 import contextlib
 import contextvars
 import functools
-import itertools
 import sys
 import warnings
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import keras
 
@@ -18,9 +17,10 @@ from keras_hidden._core.lazy import has_tensorflow, tf
 from keras_hidden._core.model import overrides
 from keras_hidden._core.typing import Tensor
 
-Function = TypeVar("Function", bound=Callable[..., object])
+if TYPE_CHECKING:
+    from keras_hidden._core.devices import Counter
 
-_PHILOX_STEP = 256
+Function = TypeVar("Function", bound=Callable[..., object])
 
 
 def is_backend() -> bool:
@@ -162,46 +162,6 @@ def overrides_in_merge_calls() -> overrides.Override:
         return contextlib.nullcontext()
     context = tf.distribute.get_replica_context()
     return overrides.intercepted(context, merge, "merge_call")
-
-
-class Counter:
-    """Counts 0, 1, 2, ... eagerly, in graphs and under XLA, atomically.
-
-    `assign_add` followed by a read would hand two threads of a parallel `map`
-    the same number. The op that advances a Philox state holds the variable's
-    lock throughout, and returns the state from before.
-    """
-
-    def __init__(self, device: str | None = None) -> None:
-        self._device, self._state = device, None
-        # Until TensorFlow is imported there is no graph, and Python can count.
-        self._count = itertools.count()
-        if has_tensorflow():
-            self._variable()
-
-    def _variable(self) -> Any:
-        if self._state is None:
-            start = [next(self._count) * _PHILOX_STEP, 0, 0]
-            with tf.init_scope(), tf.device(self._device):
-                variable = tf.Variable(start, dtype=tf.int64, trainable=False)
-            # Within a strategy's scope the variable is mirrored; one copy is enough.
-            strategy = tf.distribute.get_strategy()
-            self._state = strategy.experimental_local_results(variable)[0]
-        return self._state
-
-    def next(self) -> Tensor:
-        if not has_tensorflow():
-            return next(self._count)
-        before = tf.raw_ops.RngReadAndSkip(
-            resource=self._variable().handle,
-            alg=tf.constant(tf.random.Algorithm.PHILOX.value, tf.int32),
-            delta=tf.constant(1, tf.uint64),
-        )
-        return before[0] // _PHILOX_STEP
-
-    def set(self, count: int) -> None:
-        """Makes `count` the next number."""
-        self._variable().assign([count * _PHILOX_STEP, 0, 0])
 
 
 def print_once(condition: Tensor, message: str, printed: Counter) -> None:

@@ -81,18 +81,16 @@ def smote_stream(
             tf.constant, (slots, ids, members, neighbours, lengths)
         )
     total = len(slots)
-    batch_size = min(batch_size, total)
 
-    def balanced_order(*now: Tensor) -> tf.data.Dataset:
+    def balanced_order(places: Tensor, seed: Tensor) -> Tensor:
         """Shuffles each class, and puts its r-th of n slots r / n into the epoch."""
-        jitter = tf.random.stateless_uniform((2, total), now[1][1], dtype=tf.float64)
+        jitter = tf.random.stateless_uniform((2, total), seed, dtype=tf.float64)
         by_class = tf.argsort(tf.cast(ids, tf.float64) + jitter[0] / 2)
         order = tf.gather(by_class, tf.argsort((ranks + jitter[1]) / sizes))
-        ordered = tf.gather(slots, order)
-        offsets = tf.data.Dataset.range(0, total, batch_size)
-        return offsets.map(lambda start: (now, ordered[start : start + batch_size]))
+        return tf.gather(order, places)
 
-    def fill(slot: Tensor, seed: Tensor, epoch: Tensor) -> tuple[Any, Tensor]:
+    def fill(places: Tensor, seed: Tensor, epoch: Tensor) -> tuple[Any, Tensor]:
+        slot = tf.gather(slots, places)
         draws = tf.random.stateless_uniform((3, tf.size(slot)), seed, dtype=tf.float64)
         is_new, group = slot < 0, tf.maximum(-1 - slot, 0)
         member = tf.cast(tf.gather(lengths, group), tf.float64) * draws[0]
@@ -105,8 +103,7 @@ def smote_stream(
         share = tf.minimum(u, 1 - u) * tf.cast(is_new, tf.float64)
         return _between(table, values, first, second, share), tf.gather(labels, first)
 
-    numbered = passes.now.flat_map(tensorflow_glue.without_autograph(balanced_order))
-    numbered = epochs.with_length(numbered, -(-total // batch_size))
+    numbered = passes.rows(total, batch_size, balanced_order)
     return passes.finish(epochs.map_seeded(numbered, fill))
 
 

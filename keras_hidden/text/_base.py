@@ -41,7 +41,7 @@ def _texts_of(element: Any) -> Any:
 
 def _all_texts(data: Source, batch_size: int | None) -> Iterator[str]:
     """A pass that the stream does not count. Unless it is read, it costs nothing."""
-    for _, batch in epochs.Epochs(0).number(data, batch_size, False):
+    for batch in epochs.Epochs(0).batches(data, batch_size, False):
         yield from decode(_texts_of(batch))
 
 
@@ -173,9 +173,9 @@ class TextAugmenter:
         """
         probability = checks.number("probability", probability, 0, 1)
         _refuse_missing(_texts_of(data))
-        passes, data = epochs.Epochs(self._key), Source(data)
+        passes, data = epochs.Epochs(self._key, self.seed is not None), Source(data)
         numbered = passes.number(data, batch_size, shuffle)
-        spec = _texts_of(numbered.element_spec[1])
+        spec = _texts_of(numbered.element_spec[0])
         if not isinstance(spec, tf.TensorSpec) or spec.dtype != tf.string:
             raise TypeError(
                 "`data` must hold strings, or tuples that start with them. Received: "

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from keras_hidden._core import checks, lazy
+from keras_hidden._core import checks, devices, lazy
 
 _PURPOSE = "Translating with a Hugging Face model"
 # Translation models read 512 tokens, and drop what they cannot hold.
@@ -50,7 +50,9 @@ class Translator:
         prefix: What goes before each sentence, such as T5's
             `"translate English to German: "` or a multilingual OPUS-MT's `">>fra<< "`.
         temperature: The sampling temperature. Higher is more varied and less faithful.
-        device: A PyTorch device; by default a GPU if there is one.
+        device: A PyTorch device; by default a GPU, unless Keras's backend would take
+            all of its memory. `TF_FORCE_GPU_ALLOW_GROWTH=true`, or on JAX
+            `XLA_PYTHON_CLIENT_PREALLOCATE=false`, makes it share.
 
     Example:
         >>> prefix = "translate English to German: "
@@ -75,7 +77,9 @@ class Translator:
         self.temperature = checks.positive("temperature", temperature)
         torch = lazy.require("torch", "translation", _PURPOSE)
         library = lazy.require("transformers", "translation", _PURPOSE)
-        device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+        if device is None:
+            may_use_gpu = torch.cuda.is_available() and devices.shares_gpu_memory()
+            device = "cuda" if may_use_gpu else "cpu"
         self._tokenizer = library.AutoTokenizer.from_pretrained(self.model)
         network = library.AutoModelForSeq2SeqLM.from_pretrained(self.model)
         self._network = network.to(device).eval()

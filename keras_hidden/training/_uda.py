@@ -255,7 +255,7 @@ def _dataset(
     if not data.is_arrays:
         return data.dataset()
     passes = epochs.Epochs(key, seed is not None)
-    return passes.number(data, batch_size, True).map(lambda _, batch: batch)
+    return passes.batches(data, batch_size, True)
 
 
 def _default_augmentation(spec: tf.TensorSpec, seed: int | None) -> Augmentation:

@@ -12,7 +12,7 @@ import keras
 import numpy as np
 from keras import ops, tree
 
-from keras_hidden._core import compat, tensorflow_glue
+from keras_hidden._core import compat, devices, tensorflow_glue
 from keras_hidden._core.arrays import as_array, as_tensor
 from keras_hidden._core.data.source import length
 from keras_hidden._core.lazy import tf
@@ -146,8 +146,8 @@ class Runner:
         return compiled
 
     @functools.cached_property
-    def _counter(self) -> tensorflow_glue.Counter:
-        return tensorflow_glue.Counter()
+    def _counter(self) -> devices.Counter:
+        return devices.Counter(devices.current_device())
 
     def _specs(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         if not tensorflow_glue.is_backend():
@@ -164,7 +164,7 @@ class Runner:
 
     def _forward(
         self,
-        counter: tensorflow_glue.Counter | None,
+        counter: devices.Counter | None,
         inputs: Any,
         seeds: Tensor,
         weights: list[Tensor],
@@ -195,7 +195,7 @@ def _common_shape(shape: Shape, batch: Any) -> Shape:
 
 
 def _counting(
-    generator: keras.random.SeedGenerator, counter: tensorflow_glue.Counter
+    generator: keras.random.SeedGenerator, counter: devices.Counter
 ) -> contextlib.AbstractContextManager[None]:
     """Has a generator advance inside a graph's loop, where a scope's value cannot."""
     start, zero, advance = generator.state.value, counter.next(), generator.next

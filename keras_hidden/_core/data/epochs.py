@@ -6,14 +6,23 @@ threads nor prefetching can change them.
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import dataclasses
+import itertools
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from keras_hidden._core import checks, compat, processes, tensorflow_glue
-from keras_hidden._core.data import source, to_tf_data
+from keras_hidden._core import (
+    checks,
+    compat,
+    devices,
+    processes,
+    seeds,
+    tensorflow_glue,
+)
+from keras_hidden._core.data import sharding, source, to_tf_data
 from keras_hidden._core.data.source import Source
 from keras_hidden._core.lazy import tf
 from keras_hidden._core.typing import Tensor
@@ -28,7 +37,7 @@ class Position:
         length: Its number of batches, if that is known.
     """
 
-    passes: tuple[tensorflow_glue.Counter, ...]
+    passes: tuple[devices.Counter, ...]
     length: int | None
 
 
@@ -41,63 +50,179 @@ def positions(owner: Any) -> list[Position]:
     return _POSITIONS.setdefault(owner, [])
 
 
+class Now(NamedTuple):
+    """What comes beside each element. Its draws are from `seed + index`."""
+
+    epoch: Tensor
+    seed: Tensor
+    index: Tensor
+
+
+class _Pass(NamedTuple):
+    """What is fixed when a pass begins. This worker has one of `shards` by file."""
+
+    epoch: Tensor
+    seed: Tensor
+    order_seed: Tensor
+    shard: Tensor
+    shards: Tensor
+    is_served: Tensor
+
+
+# Takes row numbers and a seed, and gives the rows to read in their places.
+Arrange = Callable[[Tensor, Tensor], Tensor]
+
+# For each number of rows, counts the streams that shuffle them without any seed.
+_UNSEEDED: dict[int, Iterator[int]] = collections.defaultdict(itertools.count)
+# A worker of the service shuffles this many batches at once, and no more than this
+# share of them, which it takes from the other workers.
+_MOST_MIXED, _MIXED_SHARE = 64, 1 / 16
+
+
 class Epochs:
-    """Counts the passes over one stream.
+    """Counts the passes over one stream, and pairs each element with its `Now`.
+
+    Every worker and job of a tf.data service starts that count anew. So there, each
+    pass also draws from the clock.
 
     Args:
         key: The root of its draws.
-        is_seeded: Whether the user gave a seed. Without that or a global one, each pass
-            adds a random number. Every worker and job of a tf.data service starts the
-            count anew, and would otherwise repeat the others' draws.
-
-    Attributes:
-        now: A dataset of one element: the pass's number, and two seeds, for the draws
-            and for the order.
+        is_seeded: Whether the user gave a seed.
+        has_schedule: Whether it needs the true number of each pass.
     """
 
-    def __init__(self, key: int, is_seeded: bool = True) -> None:
+    def __init__(
+        self, key: int, is_seeded: bool = True, has_schedule: bool = False
+    ) -> None:
         processes.refuse_forked()
-        is_salted = not is_seeded and tf.compat.v1.get_seed(None)[0] is None
+        self._key, self._has_schedule = key, has_schedule
+        self._is_seeded = is_seeded or tf.compat.v1.get_seed(None)[0] is not None
+        self._passes = [devices.Counter()]
+        sharding.mark_own_devices()
+
+    def _begin(self, numbers: Tensor, order_key: int) -> _Pass:
         # The count advances when a pass is first read from, not when its iterator is
         # made: `fit` makes one per epoch that it never reads.
-        passes = tensorflow_glue.Counter("CPU")
-        self._passes = [passes]
+        epoch, is_served = self._passes[0].next(), sharding.is_served()
+        if self._has_schedule:
+            tensorflow_glue.require(
+                ~is_served,
+                "A worker of the tf.data service does not know the epoch, so it cannot "
+                "follow a schedule. Serve a stream with fixed values for each phase.",
+            )
+        # A random op would follow the global seed, which all workers share.
+        salt = tf.cond(
+            is_served,
+            lambda: tf.cast(tf.timestamp() * 1e6, tf.int64),
+            lambda: tf.zeros((), tf.int64),
+        )
+        for_draws, for_order = (
+            tf.random.stateless_uniform((2, 2), [key, epoch], 0, 2**30, tf.int64)
+            for key in (salt + self._key, tf.constant(order_key, tf.int64))
+        )
+        shard, shards = numbers[0], numbers[1] - numbers[0]
+        return _Pass(epoch, for_draws[0], for_order[1], shard, shards, is_served)
+
+    def _endless(
+        self, state: Callable[[_Pass], Any], order_key: int = 0
+    ) -> tf.data.Dataset:
+        """Pairs of a pass's `state`, and an index that no other shard has."""
 
         @tensorflow_glue.without_autograph
-        def begin(_: Tensor) -> tuple[Tensor, Tensor]:
-            number = passes.next()
-            salt = tf.random.uniform((), 0, 2**30, tf.int64) if is_salted else 0
-            seed = tf.stack([tf.constant(key, tf.int64) + salt, number])
-            return number, tf.random.stateless_uniform((2, 2), seed, 0, 2**30, tf.int64)
+        def begin(numbers: Tensor) -> tuple[Any, Tensor, Tensor]:
+            this = self._begin(numbers, order_key)
+            return state(this), this.shard, this.shards
 
-        self.now = tf.data.Dataset.from_tensors(0).map(begin)
+        @tensorflow_glue.without_autograph
+        def repeat(fixed: Any, shard: Tensor, shards: Tensor) -> tf.data.Dataset:
+            indices = tf.data.Dataset.range(shard, 2**62, shards)
+            same = tf.data.Dataset.from_tensors(fixed).repeat()
+            return tf.data.Dataset.zip(same, indices)
+
+        # In two steps, since restoring a checkpoint calls `repeat` again.
+        pairs = sharding.first_two_numbers().map(begin).flat_map(repeat)
+        return with_length(pairs, source.ENDLESS)
 
     def beside(self, data: tf.data.Dataset) -> tf.data.Dataset:
-        """Pairs of `now` and an element."""
+        """Pairs of an element and its `Now`."""
         self._passes += _passes_within(data)
-        repeated = self.now.flat_map(
-            lambda *now: tf.data.Dataset.from_tensors(now).repeat()
-        )
-        return tf.data.Dataset.zip(with_length(repeated, source.ENDLESS), data)
-
-    def rows(self, count: int, batch_size: int, shuffle: bool) -> tf.data.Dataset:
-        """Pairs of `now` and the row numbers of a batch."""
-        batch_size = min(batch_size, count)
 
         @tensorflow_glue.without_autograph
-        def batches(*now: Tensor) -> tf.data.Dataset:
-            order = tf.range(count)
-            if shuffle:
-                order = tf.random.experimental.stateless_shuffle(order, now[1][1])
-            starts = tf.data.Dataset.range(0, count, batch_size, output_type=tf.int32)
-            return starts.map(lambda start: (now, order[start : start + batch_size]))
+        def pair(element: Any, numbered: tuple[Any, Tensor]) -> tuple[Any, Now]:
+            return element, Now(*numbered[0], numbered[1])
 
-        return with_length(self.now.flat_map(batches), -(-count // batch_size))
+        # With the data first, sharding by file gives up before it changes anything.
+        numbered = self._endless(lambda this: (this.epoch, this.seed))
+        return tf.data.Dataset.zip(data, numbered).map(pair)
+
+    def rows(
+        self,
+        count: int,
+        batch_size: int,
+        order: bool | Arrange,
+        drop_remainder: bool = False,
+    ) -> tf.data.Dataset:
+        """Pairs of the row numbers of a batch and its `Now`.
+
+        Workers divide the numbers of the batches. With shards by file, each keeps the
+        rows of its batches and shuffles those, so they need not agree on a seed.
+
+        Args:
+            count, batch_size: The number of all rows, and of those in a batch.
+            order: Whether to shuffle, or a function that gives each pass's order.
+            drop_remainder: Whether to leave out a short last batch.
+        """
+        size, shuffle = min(batch_size, count), order is True
+        length = count // size if drop_remainder else -(-count // size)
+        at_once = max(1, min(_MOST_MIXED, int(length * _MIXED_SHARE)))
+        arrange = tf.random.experimental.stateless_shuffle if shuffle else order
+        order_key = self._key
+        if order and not self._is_seeded:
+            # Workers that shard by data must agree on the order, without a word.
+            order_key = seeds.make_key("order", count, next(_UNSEEDED[count]))
+
+        def with_order(this: _Pass) -> tuple[_Pass, Tensor]:
+            rows = tf.range(count, dtype=tf.int64)
+            own = tf.cast(rows[rows // size % this.shards == this.shard], tf.int32)
+            return this, arrange(own, this.order_seed) if callable(arrange) else own
+
+        @tensorflow_glue.without_autograph
+        def cut(numbers: Tensor, numbered: tuple[Any, Tensor]) -> tuple[Tensor, Now]:
+            (this, ordered), turn = numbered
+            places = (numbers // this.shards * size)[:, None] + list(range(size))
+            is_row = places < tf.size(ordered, tf.int64)
+            rows = tf.gather(ordered, places[is_row])
+            if shuffle:
+                # With a seed and no gaps, the service may be sharding by data.
+                last = turn * at_once + tf.size(numbers, tf.int64) - 1
+                is_free = (numbers[-1] != last) | (not self._is_seeded)
+                mixed = tf.random.experimental.stateless_shuffle(rows, this.seed - turn)
+                rows = tf.where(this.is_served & is_free, mixed, rows)
+            padded = tf.tensor_scatter_nd_update(
+                tf.fill(tf.shape(places), -1), tf.where(is_row), rows
+            )
+            ones = tf.ones_like(numbers)
+            now = Now(ones * this.epoch, ones[:, None] * this.seed, numbers)
+            result = tf.nest.map_structure(tf.identity, (padded, now))
+            # The last group may be shorter. Saying that it is not gives the dataset a
+            # length, which `assert_cardinality` would demand of each worker.
+            for part in tf.nest.flatten(result):
+                part.set_shape((at_once, *part.shape[1:]))
+            return result
+
+        @tensorflow_glue.without_autograph
+        def without_padding(rows: Tensor, now: Now) -> tuple[Tensor, Now]:
+            return rows[rows >= 0], now
+
+        groups = sharding.as_files(tf.data.Dataset.range(length)).batch(at_once)
+        groups = tf.data.Dataset.zip(groups, self._endless(with_order, order_key))
+        batches = groups.map(cut).unbatch().take(length).map(without_padding)
+        return sharding.with_policy(batches, by_file=shuffle)
 
     def number(
         self, data: Source, batch_size: int | None, shuffle: bool
     ) -> tf.data.Dataset:
-        """Pairs of `now` and a batch. Arrays come in batches of 32 by default."""
+        """Pairs of a batch and its `Now`. Arrays come in batches of 32 by default."""
         if batch_size is not None:
             batch_size = checks.batch_size(batch_size)
         shuffle = checks.flag("shuffle", shuffle)
@@ -108,10 +233,16 @@ class Epochs:
         columns, count = data.rows()
 
         @tensorflow_glue.without_autograph
-        def gather(now: Tensor, rows: Tensor) -> tuple[Tensor, Any]:
-            return now, to_tf_data.take(columns, rows)
+        def gather(rows: Tensor, now: Now) -> tuple[Any, Now]:
+            return to_tf_data.take(columns, rows), now
 
         return self.rows(count, batch_size or 32, shuffle).map(gather)
+
+    def batches(
+        self, data: Source, batch_size: int | None, shuffle: bool
+    ) -> tf.data.Dataset:
+        """As `number`, for the batches alone."""
+        return _first_of_each(self.number(data, batch_size, shuffle))
 
     def finish(
         self, stream: tf.data.Dataset, *, training: bool = True
@@ -119,13 +250,38 @@ class Epochs:
         """Prefetches, and lets `AugmentationScheduler` find a training stream."""
         stream = prefetched(stream)
         if training:
+            stream = _first_of_each(tf.data.Dataset.zip(stream, self._saved_counts()))
             length = int(stream.cardinality())
             position = Position(tuple(self._passes), length if length >= 0 else None)
             positions(stream).append(position)
         return stream
 
+    def _saved_counts(self) -> tf.data.Dataset:
+        """Puts the counts of passes into an iterator's checkpoint, and back from it.
 
-def _passes_within(data: tf.data.Dataset) -> tuple[tensorflow_glue.Counter, ...]:
+        A checkpoint has the input of a running `flat_map`, and restoring it calls the
+        function. All before the prefetching may have ended by then.
+        """
+
+        @tensorflow_glue.without_autograph
+        def read(_: Tensor) -> Tensor:
+            return tf.stack([passes.upcoming() for passes in self._passes])
+
+        @tensorflow_glue.without_autograph
+        def write(counts: Tensor) -> tf.data.Dataset:
+            for passes, count in zip(self._passes, tf.unstack(counts), strict=True):
+                passes.set(count)
+            return tf.data.Dataset.from_tensors(0).repeat()
+
+        counts = sharding.first_two_numbers().map(read).flat_map(write)
+        return with_length(counts, source.ENDLESS)
+
+
+def _first_of_each(pairs: tf.data.Dataset) -> tf.data.Dataset:
+    return pairs.map(tensorflow_glue.without_autograph(lambda first, _: first))
+
+
+def _passes_within(data: tf.data.Dataset) -> tuple[devices.Counter, ...]:
     """The counts of the training streams that one pass over `data` reads once."""
     if found := positions(data):
         return found[0].passes
@@ -137,23 +293,22 @@ def _passes_within(data: tf.data.Dataset) -> tuple[tensorflow_glue.Counter, ...]
 def uncounted(data: Any) -> Iterator[None]:
     """A look at the data in here leaves its streams in the epoch that they were in."""
     counts = _passes_within(data) if tensorflow_glue.is_dataset(data) else ()
-    before = [(count, int(count.next())) for count in counts]
-
-    def restore() -> None:
-        for count, number in reversed(before):
-            count.set(number)
-
-    restore()
+    before = [(count, int(count.upcoming())) for count in counts]
     try:
         yield
     finally:
-        restore()
+        for count, number in before:
+            count.set(number)
 
 
 def prefetched(stream: tf.data.Dataset) -> tf.data.Dataset:
     """Reads ahead, but not before the first element is asked for."""
     options = tf.data.Options()
     options.experimental_warm_start = False
+    if stream.options().experimental_external_state_policy is None:
+        # Or the count of passes would keep an iterator from being saved.
+        ignore = tf.data.experimental.ExternalStatePolicy.IGNORE
+        options.experimental_external_state_policy = ignore
     return stream.prefetch(tf.data.AUTOTUNE).with_options(options)
 
 
@@ -164,16 +319,13 @@ def with_length(dataset: tf.data.Dataset, length: int) -> tf.data.Dataset:
 def map_seeded(
     numbered: tf.data.Dataset, function: Callable[..., Any]
 ) -> tf.data.Dataset:
-    """Maps `function(element, seed, epoch)` over pairs of `now` and an element."""
+    """Maps `function(element, seed, epoch)` over pairs of an element and its `Now`."""
 
     @tensorflow_glue.without_autograph
-    def call(index: Tensor, pair: tuple[Any, Any]) -> Any:
-        (epoch, seeds), element = pair
-        return function(element, seeds[0] + index, epoch)
+    def call(element: Any, now: Now) -> Any:
+        return function(element, now.seed + now.index, now.epoch)
 
-    return numbered.enumerate().map(
-        call, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True
-    )
+    return numbered.map(call, tf.data.AUTOTUNE, deterministic=True)
 
 
 def refuse_shuffle(shuffle: bool) -> None:

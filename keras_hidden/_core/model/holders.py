@@ -104,9 +104,8 @@ class Preprocesses(tasks.HoldsModels):
         if source.is_dataset and data in _PREPROCESSED:
             return data
         if source.is_arrays:
-            passes = epochs.Epochs(seeds.make_key("order", None) if shuffle else 0)
-            batches = passes.number(source, batch_size, shuffle)
-            batches = batches.map(tensorflow_glue.without_autograph(lambda _, b: b))
+            key = seeds.make_key("order", None) if shuffle else 0
+            batches = epochs.Epochs(key).batches(source, batch_size, shuffle)
         else:
             batches = source.dataset()
 

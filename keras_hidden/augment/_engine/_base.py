@@ -9,7 +9,7 @@ from typing import Any
 import keras
 from keras import tree
 
-from keras_hidden._core import checks, compat, tensorflow_glue
+from keras_hidden._core import checks, compat, devices, tensorflow_glue
 from keras_hidden._core.data import ranges
 from keras_hidden._core.lazy import tf
 from keras_hidden._core.seeds import Draws
@@ -130,8 +130,11 @@ class Augmentation(LayerWithOptions):
         if kwargs:
             raise TypeError(f"Unexpected keyword arguments: {list(kwargs)}")
         is_on = training is None or checks.flag("training", training)
-        seed = self._next_seed() if is_on else None
-        return self._roles.join(element, _inputs.augment(self, fields, seed, None))
+        # A GPU lacks kernels for uint8, unless XLA writes them.
+        with devices.on_host():
+            seed = self._next_seed() if is_on else None
+            fields = _inputs.augment(self, fields, seed, None)
+        return self._roles.join(element, fields)
 
     def call(self, inputs: Any, training: bool | None = None) -> Any:
         return _in_model.run(self, inputs, bool(training))

@@ -72,10 +72,37 @@ class Padding:
         return fields | padded
 
 
-def batch(data: tf.data.Dataset, size: int, roles: Roles) -> tf.data.Dataset:
+def stacked(data: tf.data.Dataset, size: Any, drop_remainder: bool) -> tf.data.Dataset:
+    """Batches whose size stays unknown, so that no layer takes one for an image."""
+    if not drop_remainder:
+        return data.batch(size)
+
+    def loosened(part: Any) -> Any:
+        if not isinstance(part, tf.Tensor) or part.shape.rank is None:
+            return part
+        return tf.compat.v1.placeholder_with_default(part, (None, *part.shape[1:]))
+
+    return mapped_parts(data.batch(size, drop_remainder=True), loosened)
+
+
+def mapped_parts(
+    data: tf.data.Dataset, function: Callable[[Any], Any]
+) -> tf.data.Dataset:
+    is_tuple = isinstance(data.element_spec, tuple)
+
+    @tensorflow_glue.without_autograph
+    def call(*parts: Any) -> Any:
+        return tf.nest.map_structure(function, parts if is_tuple else parts[0])
+
+    return data.map(call)
+
+
+def batch(
+    data: tf.data.Dataset, size: int, roles: Roles, drop_remainder: bool
+) -> tf.data.Dataset:
     padding, form = Padding(), data.element_spec
     if not padding.varying(roles.split(form)):
-        return data.batch(size)
+        return stacked(data, size, drop_remainder)
 
     def mapped(function: Callable[[Fields], Fields]) -> Callable[..., Any]:
         @tensorflow_glue.without_autograph
@@ -85,4 +112,5 @@ def batch(data: tf.data.Dataset, size: int, roles: Roles) -> tf.data.Dataset:
 
         return call
 
-    return data.map(mapped(padding.before)).batch(size).map(mapped(padding.after))
+    batches = stacked(data.map(mapped(padding.before)), size, drop_remainder)
+    return batches.map(mapped(padding.after))

@@ -111,7 +111,7 @@ class Move:
         if volumes.stays_plain or not is_known(size):
             values = kernel(*arguments, fill, **options)
         else:
-            values = compiling.run(kernel, *arguments, shared=[fill], **options)
+            values = volumes.run_compiled(kernel, *arguments, shared=[fill], **options)
         result = volumes.folded(values, size)
         return result if self.only is None else result.where(self.only, volumes)
 

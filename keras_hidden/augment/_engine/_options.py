@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import keras
 import numpy as np
 
-from keras_hidden._core import checks, processes, seeds, tensorflow_glue
+from keras_hidden._core import checks, devices, processes, seeds
 from keras_hidden._core.config import Configured
 from keras_hidden._core.data import ranges
 from keras_hidden._core.data.ranges import ValueRange
@@ -93,9 +93,9 @@ class LayerWithOptions(Configured, keras.layers.Layer):
         self._seeds = (*own_seeds, *member_seeds)
         self._key = self._make_key()
         self._generator = keras.random.SeedGenerator(self._key)
-        self._calls = tensorflow_glue.Counter()
+        self._calls = devices.CountersByDevice()
         self._made_in = os.getpid()
-        self._warnings = tensorflow_glue.Counter("CPU")
+        self._warnings = devices.Counter()
 
     @property
     def value_range(self) -> ValueRange:
@@ -115,12 +115,13 @@ class LayerWithOptions(Configured, keras.layers.Layer):
     def _next_seed(self) -> Tensor:
         """The seeds of the layer's generator, from a count that threads can share."""
         processes.refuse_forked()
-        key = self._key
+        number, count = self._calls.next()
+        key = seeds.make_key("device", self._key, number) if number else self._key
         if worker := processes.worker_id(self._made_in):
             key = seeds.make_key("worker", key, worker)
         if not has_tensorflow():
-            return np.array([key, self._calls.next()])
-        return tf.stack([tf.constant(key, tf.int64), self._calls.next()])
+            return np.array([key, count])
+        return tf.stack([tf.constant(key, tf.int64), count])
 
     def _scheduled(
         self,

@@ -167,7 +167,7 @@ def unaugmented(
             _element.check_channel_axis(fields, channels_first)
         return tf.data.Dataset.from_tensors(_batching.padded_objects(fields, ()))
     fields, count = array_fields(data, roles, any_rank=False)
-    rows = epochs.Epochs(0).rows(count, batch_size, shuffle=False)
+    rows = epochs.Epochs(0).rows(count, batch_size, order=False)
     return rows.map(
-        tensorflow_glue.without_autograph(lambda _, r: to_tf_data.take(fields, r))
+        tensorflow_glue.without_autograph(lambda r, _: to_tf_data.take(fields, r))
     )

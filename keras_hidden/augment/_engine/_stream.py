@@ -53,7 +53,9 @@ class Pipeline:
         self._channels_first = layer.data_format == "channels_first"
         self._class_weight = class_weight or {}
         self._weigher = Weigher(layer, class_weight)
-        self._passes = epochs.Epochs(layer._make_key(), bool(layer._seeds))
+        self._follows_epochs = training and bool(layer._find(Trait.FOLLOWS_EPOCHS))
+        key, is_seeded = layer._make_key(), bool(layer._seeds)
+        self._passes = epochs.Epochs(key, is_seeded, self._follows_epochs)
 
     @tensorflow_glue.without_autograph
     def build(self, data: Any) -> tf.data.Dataset:
@@ -71,13 +73,17 @@ class Pipeline:
             batch_size, count = self._batch_size, Source(data).count
             result = self._from_dataset(_reading.as_dataset(data, self._roles))
         if self._drop_remainder:
-            result = _whole_batches(result, count, batch_size)
+            result = _with_known_size(result, count, batch_size)
         result = self._passes.finish(result, training=self._training)
         epochs.positions(self._layer).extend(epochs.positions(result))
         return result
 
     def _rows(self, count: int) -> tf.data.Dataset:
-        return self._passes.rows(count, self._batch_size or _BATCH_SIZE, self._shuffle)
+        size = self._batch_size or _BATCH_SIZE
+        return self._passes.rows(count, size, self._shuffle, self._drop_remainder)
+
+    def _batch(self, data: tf.data.Dataset, size: int) -> tf.data.Dataset:
+        return _batching.batch(data, size, self._roles, self._drop_remainder)
 
     def _map(
         self, numbered: tf.data.Dataset, function: Callable[..., Any]
@@ -97,8 +103,7 @@ class Pipeline:
 
     def _from_dataset(self, data: tf.data.Dataset) -> tf.data.Dataset:
         epochs.refuse_shuffle(self._shuffle)
-        follows_epochs = self._training and self._layer._find(Trait.FOLLOWS_EPOCHS)
-        if follows_epochs and data.cardinality() == source.ENDLESS:
+        if self._follows_epochs and data.cardinality() == source.ENDLESS:
             raise ValueError(
                 "A schedule needs epochs, but this dataset never ends. Call `repeat()` "
                 "on the stream, not before it."
@@ -115,7 +120,7 @@ class Pipeline:
         if self._batch_size is not None:
             if not spec.shape.is_fully_defined():
                 return self._from_examples(data, spec.shape)
-            data = _batching.batch(data, self._batch_size, self._roles)
+            data = self._batch(data, self._batch_size)
         return self._map(
             self._passes.beside(data),
             lambda one, *now: self._augment(one, self._roles.split(one), *now),
@@ -157,7 +162,8 @@ class Pipeline:
             fields = self._run_tail(halves, padding.after(fields), *now)
             return self._roles.join(data.element_spec, fields)
 
-        batches = self._map(self._passes.beside(data), head).batch(self._batch_size)
+        examples = self._map(self._passes.beside(data), head)
+        batches = _batching.stacked(examples, self._batch_size, self._drop_remainder)
         return batches.map(tail, tf.data.AUTOTUNE, deterministic=True)
 
     def _from_encoded(self, data: tf.data.Dataset, is_batched: bool) -> tf.data.Dataset:
@@ -184,7 +190,7 @@ class Pipeline:
             return self._roles.join(template, fields)
 
         if not is_batched:
-            data = _batching.batch(data, self._batch_size or 1, self._roles)
+            data = self._batch(data, self._batch_size or 1)
         return self._map(self._passes.beside(data), augment)
 
     def _from_files(self, files: ImageFiles) -> tf.data.Dataset:
@@ -235,10 +241,10 @@ def _check_sizes(files: ImageFiles, halves: Halves) -> None:
             raise ValueError(f"For {paths[row]}: {error}") from None
 
 
-def _whole_batches(
+def _with_known_size(
     batches: tf.data.Dataset, count: int, size: int | None
 ) -> tf.data.Dataset:
-    """Leaves out the short batch of `count` examples, and makes the size known."""
+    """For the whole batches of `count` examples, puts their size into the shapes."""
     if size is None:
         raise ValueError(
             "`drop_remainder` needs `batch_size` and an unbatched dataset. Or batch it "
@@ -247,25 +253,9 @@ def _whole_batches(
     if 0 <= count < size:
         rule = f"at most the {count} examples, with `drop_remainder`"
         raise checks.invalid("batch_size", rule, size)
-    is_tuple = isinstance(batches.element_spec, tuple)
-
-    def has_rows(part: Any) -> bool:
-        return isinstance(part, tf.Tensor) and bool(part.shape.rank)
-
-    @tensorflow_glue.without_autograph
-    def is_full(*parts: Any) -> Tensor:
-        return tf.shape(next(filter(has_rows, tf.nest.flatten(parts))))[0] == size
 
     def sized(part: Any) -> Any:
-        return (
-            tf.ensure_shape(part, (size, *part.shape[1:])) if has_rows(part) else part
-        )
+        has_rows = isinstance(part, tf.Tensor) and bool(part.shape.rank)
+        return tf.ensure_shape(part, (size, *part.shape[1:])) if has_rows else part
 
-    @tensorflow_glue.without_autograph
-    def with_size(*parts: Any) -> Any:
-        return tf.nest.map_structure(sized, parts if is_tuple else parts[0])
-
-    result = batches.filter(is_full).map(with_size)
-    if count == tf.data.UNKNOWN_CARDINALITY:
-        return result
-    return epochs.with_length(result, count // size if count >= 0 else source.ENDLESS)
+    return _batching.mapped_parts(batches, sized)

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_hidden._core import checks, compat, tensorflow_glue
+from keras_hidden._core import checks, compat, devices, tensorflow_glue
 from keras_hidden._core.data import ranges, source
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment._engine import (
@@ -82,6 +82,7 @@ class FancyPCA(Augmentation):
             trainable=False,
             autocast=False,
         )
+        self._matrix_for_streams = devices.HostCopy(self._matrix)
 
     @property
     def covariance(self) -> np.ndarray | None:
@@ -147,6 +148,7 @@ class FancyPCA(Augmentation):
             raise checks.invalid("value_range", "that of `data`", self.value_range, fix)
         self._covariance = products / count - np.outer(sums, sums) / count**2
         self._matrix.assign(self._padded())
+        self._matrix_for_streams.refresh()
 
     def draw(self, random: Sampler) -> Tensor:
         """The colour to add, in shares of the range."""
@@ -160,7 +162,7 @@ class FancyPCA(Augmentation):
             self._holds_constant |= tensorflow_glue.in_graph()
             matrix = covariance.astype("float32")
         else:
-            matrix = ops.convert_to_tensor(self._matrix)[:channels, :channels]
+            matrix = self._matrix_for_streams.read()[:channels, :channels]
         # Normal draws look the same along any axes, so no eigenvectors are needed.
         normal = random.normal(shape=(1, channels))
         return ops.sum(normal * matrix, 2) * random.at_epoch(self.stddev)

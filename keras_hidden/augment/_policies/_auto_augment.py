@@ -7,7 +7,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_hidden._core import compat, tensorflow_glue
+from keras_hidden._core import compat, devices, tensorflow_glue
 from keras_hidden.augment._engine import (
     ImageBatch,
     Trait,
@@ -94,6 +94,7 @@ class AutoAugment(PolicyLayer):
             trainable=False,
             autocast=False,
         )
+        self._table_for_streams = devices.HostCopy(self._table)
 
     @property
     def policy(self) -> Policy | PolicySchedule:
@@ -139,6 +140,7 @@ class AutoAugment(PolicyLayer):
         kept = [op for op in self._ops_of_users if op.name not in {x.name for x in new}]
         self._ops_of_users = (*kept, *new)
         self._table.assign(table)
+        self._table_for_streams.refresh()
         self._policy = policy
 
     def _op_names(self) -> Collection[str]:
@@ -162,7 +164,7 @@ class AutoAugment(PolicyLayer):
             self._uses.channels.add(images.channels)
             self._uses.without_epochs |= images.epoch is None
             self._uses.without_box_ops |= Trait.NEEDS_BOXES not in self._traits()
-        table = ops.convert_to_tensor(self._table)
+        table = self._table_for_streams.read()
         draw = _policy_table.draw_both_ways if images.is_batched else _policy_table.draw
         return Source(draw, table, self._slots)
 

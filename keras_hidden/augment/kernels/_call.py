@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_hidden._core import checks, compiling, tensorflow_glue
+from keras_hidden._core import checks, compiling, devices
 from keras_hidden._core.data import ranges
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment.kernels import _images, _warp
 
 _LONGEST_SIDE = 16_384
-_printed = functools.cache(tensorflow_glue.Counter)
+_printed = functools.cache(devices.Counter)
 
 
 class Call:
@@ -75,7 +75,8 @@ class Call:
         **options: Any,
     ) -> _images.Images:
         if images.pixels.shape[0] != 0:
-            return images.run(kernel, *tensors, **options)
+            with devices.on_host():
+                return images.run(kernel, *tensors, **options)
         shape = (0, *options.get("size", images.size), images.channels)
         return dataclasses.replace(images, pixels=ops.zeros(shape, images.dtype))
 

@@ -71,7 +71,7 @@ def _is_on_the_host(tensor: Tensor) -> bool:
     if isinstance(tensor, np.ndarray):
         return True
     if tensorflow_glue.is_backend():
-        return tf.DeviceSpec.from_string(tensor.device).device_type == "CPU"
+        return True  # It copies the inputs of an op that only the CPU has.
     if keras.backend.backend() != "jax":
         return False
     import jax

@@ -179,6 +179,12 @@ class Images:
             return _native_calls.select(self.pixels, others.pixels, chosen)
         return ops.where(ops.reshape(chosen, (-1, 1, 1, 1)), self.pixels, others.pixels)
 
+    def run_compiled(
+        self, kernel: compiling.Kernel, *tensors: Tensor, **options: Any
+    ) -> Tensor:
+        on_accelerator = self.in_model and _form.is_batched(in_model=True)
+        return compiling.run(kernel, *tensors, in_chunks=not on_accelerator, **options)
+
     def _run_natively(
         self,
         kernel: compiling.Kernel,
@@ -206,7 +212,7 @@ class Images:
             shared = options.pop("shared", ())
             rows = kernel(rows, *parameters, *shared, **options)
         else:
-            rows = compiling.run(kernel, rows, *parameters, **options)
+            rows = self.run_compiled(kernel, rows, *parameters, **options)
         size: Any = options.get("size", self.size)
         return ops.reshape(rows, (self.count, *size, self.channels))
 

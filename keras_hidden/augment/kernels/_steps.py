@@ -99,8 +99,8 @@ def apply_steps(
             any dtype as it is, for masks, which are only warped.
         names: The ops to compile. Steps with others are left out.
         whole_shifts: Whether all translations are by whole pixels.
-        batched: Whether to compute every op on all images and select, with no loop
-            and no branch. That suits a GPU. Box-only ops have too many slots for it.
+        batched: Whether to compute every op on all images and select, with no
+            branch. That suits a GPU. Box-only ops have too many slots for it.
         windows: `(count, slots, 4)`: where the box-only ops act.
     """
     # Block updates exist only under XLA, where sizes are known.
@@ -146,12 +146,20 @@ def apply_steps(
 def _slot_by_slot(
     branches: Sequence[Callable[..., Tensor]], rows: Tensor, steps: Tensor, fill: Tensor
 ) -> Tensor:
-    for step in ops.unstack(steps, steps.shape[1], axis=1):
-        before = rows
+    """Stops after the last slot that any image uses. A policy has some to spare."""
+
+    def one_slot(slot: Tensor, before: Tensor) -> Tensor:
+        step, rows = ops.take(steps, slot, axis=1), before
         for number, branch in enumerate(branches):
             result = ops.reshape(branch(before, step, fill), ops.shape(rows))
             rows = ops.where(per_image(ops.equal(step[:, 0], number)), result, rows)
-    return rows
+        return rows
+
+    slots = steps.shape[1]
+    if slots <= 2:
+        return functools.reduce(lambda rows, i: one_slot(i, rows), range(slots), rows)
+    used = ops.max(int32(steps[..., 0] >= 0) * (indices(slots) + 1), initial=0)
+    return ops.fori_loop(0, used, one_slot, rows)
 
 
 def _step_by_step(apply: Apply, rows: Tensor, steps: Tensor, fires: Tensor) -> Tensor:

@@ -88,8 +88,8 @@ def in_memory(data: Source, reason: str) -> Examples:
 def batches_of(examples: Examples, size: int, key: int | None) -> tf.data.Dataset:
     """With a `key`, each pass has an order of its own."""
     arrays = Source(keras.utils.pack_x_y_sample_weight(*examples))
-    numbered = epochs.Epochs(key or 0).number(arrays, size, key is not None)
-    return epochs.prefetched(numbered.map(lambda _, batch: batch))
+    batches = epochs.Epochs(key or 0).batches(arrays, size, key is not None)
+    return epochs.prefetched(batches)
 
 
 @dataclasses.dataclass(frozen=True)
