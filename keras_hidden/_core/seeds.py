@@ -93,10 +93,23 @@ def dirichlet_from_keys(
     return ops.softmax(log_v + logs[..., rounds] / alpha, axis=-1)
 
 
+def _needs_unsigned() -> bool:
+    """Without XLA, TensorFlow has a GPU send int32 to the CPU to compute with it."""
+    return tensorflow_glue.is_backend() and not tensorflow_glue.in_xla()
+
+
+def product_is_low(left: Tensor, right: Tensor, probability: Tensor) -> Tensor:
+    """Whether the overflowing product of int32 keys lies in that share of all int32."""
+    quarter = ops.minimum(ops.cast(probability * 2**30, "int32"), 2**30 - 1)
+    if not _needs_unsigned():
+        return left * right < (quarter - 2**29) * 4
+    left, right, quarter = (tf.bitcast(x, tf.uint32) for x in (left, right, quarter))
+    return left * right + 2**31 < quarter * 4
+
+
 def _hashed(bits: Tensor) -> Tensor:
     """Float32 in [0, 1) from int32."""
-    # Without XLA, TensorFlow has a GPU send int32 to the CPU to multiply it.
-    is_unsigned = tensorflow_glue.is_backend() and not tensorflow_glue.in_xla()
+    is_unsigned = _needs_unsigned()
     bits = tf.bitcast(bits, tf.uint32) if is_unsigned else bits
 
     def shifted(bits: Tensor, by: int) -> Tensor:

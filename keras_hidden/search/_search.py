@@ -101,9 +101,10 @@ class Search:
         def read(data: Any, name: str) -> LabeledImages:
             return LabeledImages.read(Source(data, model, name=name, shuffle=False))
 
-        self._data, validation = read(data, "data"), None
-        if validation_data is not None:
-            validation = read(validation_data, "validation_data")
+        with _ray.sparing_the_gpu(ray):
+            self._data, validation = read(data, "data"), None
+            if validation_data is not None:
+                validation = read(validation_data, "validation_data")
         self._has_validation = validation is not None
         setup = Setup(
             build_model,
@@ -116,15 +117,17 @@ class Search:
             value_range,
             data_format,
         )
-        self._worker = Worker(setup)
-        self._worker.check()
+        with _ray.sparing_the_gpu(ray):
+            self._worker = Worker(setup)
+            self._worker.check()
+            description = self._worker.description()
 
         self._method = method
         settings = {
             "method": method,
             "data": self._data.fingerprint(),
             "validation_data": validation and validation.fingerprint(),
-            "model": self._worker.description(),
+            "model": description,
             "seed": seed,
             "ops": self.ops,
             "batch_size": batch_size,
@@ -142,6 +145,7 @@ class Search:
             if own_ops := search_space.own_ops(self.ops):
                 details["own_ops"] = fingerprint.Describer().describe(own_ops)
         with contextlib.ExitStack() as stack:
+            stack.enter_context(_ray.sparing_the_gpu(ray))
             folder = directory or stack.enter_context(tempfile.TemporaryDirectory())
             self._store = stack.enter_context(Store(folder, "search", _records.NAMES))
             key = seeds.make_key(method, seed)
@@ -149,6 +153,7 @@ class Search:
             self._cluster = None
             if ray_options is not None:
                 self._cluster = _ray.Cluster(Worker, setup, ray_options)
+                stack.callback(self._cluster.close)
             self._resources = stack.pop_all()
         self.key, self._records = manifest["key"], _records.Records(self._store)
         self._jobs: dict[str, Job] = {}

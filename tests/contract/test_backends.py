@@ -1,4 +1,4 @@
-"""What docs/compatibility.md says of PyTorch. tests/test_scaling.py has JAX."""
+"""What docs/compatibility.md says of PyTorch. tests/scaling/ has JAX."""
 
 import pytest
 

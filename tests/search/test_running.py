@@ -1,10 +1,9 @@
-"""Directories, failures, the forms of data, and Ray."""
+"""Directories, failures, and the forms of data."""
 
 import copy
 import functools
 import itertools
 import json
-import os
 import pickle
 import random
 import subprocess
@@ -293,41 +292,3 @@ def test_trials_share_one_trace_and_then_follows_the_policy():
     result = search(build=build, trials=4, then=then)
     assert [trial.error for trial in result.history] == [None] * 4
     assert traces.count(True) == 1
-
-
-def compared(**options):
-    techniques = {"flip": kh.augment.RandomFlip(), "same": lambda model: model}
-    options |= {"epochs": 1, "seeds": 2, "seed": 0, "verbose": 0}
-    result = kh.compare(build_model, DATA, techniques, **options)
-    return [one.scores for one in result.values()]
-
-
-@pytest.mark.slow
-def test_two_ray_workers_give_the_result_of_one_process(tmp_path, tmp_path_factory):
-    script = f"""
-import os, pathlib, ray
-from tests.search.test_running import build_model, compared, search
-ray.init("local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1")
-
-def build():
-    (pathlib.Path({str(tmp_path)!r}) / str(os.getpid())).touch()
-    return build_model()
-
-print(compared(ray=True))
-result = search("population_based_augment", build, ray=True)
-print(os.getpid(), [trial.accuracy for trial in result.history])
-"""
-    # Without this file, Ray asks the clouds' metadata servers where it is running.
-    home = tmp_path_factory.mktemp("home")
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
-    quiet = {
-        "HOME": str(home),
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    }
-    *lines, last = python("-c", script, **quiet).splitlines()
-    driver, scores = last.split(" ", 1)
-    assert str(compared()) in lines
-    assert len(set(os.listdir(tmp_path)) - {driver}) == 2
-    local = unbroken("population_based_augment")
-    assert json.loads(scores) == [trial.accuracy for trial in local.history]

@@ -7,6 +7,8 @@ service's `distributed_epoch` deals out the elements of every source.
 
 from __future__ import annotations
 
+import contextlib
+
 from keras_hidden._core import tensorflow_glue
 from keras_hidden._core.lazy import tf
 from keras_hidden._core.typing import Tensor
@@ -65,7 +67,8 @@ def mark_own_devices() -> None:
     """Tells `is_served` which devices belong to this program."""
     with tf.init_scope():
         for device in tf.config.list_logical_devices("CPU"):
-            with tf.device(device.name):
+            # Another worker of a strategy is out of reach, and marks its own.
+            with tf.device(device.name), contextlib.suppress(tf.errors.InternalError):
                 tf.raw_ops.AssignVariableOp(resource=_mark(), value=True)
 
 

@@ -66,7 +66,10 @@ def choose_and_confirm(
 ) -> Improvement:
     """`kind` lets an experiment measure another way of choosing."""
     arguments = task.build_model, task.data, task.validation_data, options
-    with comparing.Experiment(*arguments, comparing.Technique()) as lab:
+    with (
+        comparing.sparing_the_gpu(options.ray),
+        comparing.Experiment(*arguments, comparing.Technique()) as lab,
+    ):
         lab.expect(trials)
         training = _training.describe(
             task.build_model, task.data, lab.split, options.epochs
@@ -87,7 +90,7 @@ def choose_and_confirm(
         model = lab.trained_model(jobs[winner][0])
     is_mended = set(chooser.mends) <= set(recipes[winner])
     return Improvement(
-        model,
+        lab.on_current_device(jobs[winner][0], model),
         _recipe.code(recipes[winner], task.repairs, training),
         comparison,
         _summary(task, chooser, best, comparison),
@@ -155,4 +158,6 @@ def improve(
     )
     lazy.require("optuna", "search", "`improve`")
     task = Task(build_model, *map(comparing.rereadable, (data, validation_data)))
-    return choose_and_confirm(task.with_repairs(options.batch_size), options, trials)
+    with comparing.sparing_the_gpu(ray):
+        task = task.with_repairs(options.batch_size)
+    return choose_and_confirm(task, options, trials)

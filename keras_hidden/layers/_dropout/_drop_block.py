@@ -149,9 +149,8 @@ def _block_starts(
     is then uniform over int32 (multiply-shift hashing).
     """
     by_place = ops.reshape(draws.keys(math.prod(shape)), (*shape, 1))
-    products = ops.bitwise_or(by_place, 1) * ops.bitwise_or(draws.keys(channels), 1)
-    quarter = ops.minimum(ops.cast(probability * 2**30, "int32"), 2**30 - 1)
-    return products < (quarter - 2**29) * 4
+    by_channel = ops.bitwise_or(draws.keys(channels), 1)
+    return seeds.product_is_low(ops.bitwise_or(by_place, 1), by_channel, probability)
 
 
 def _widen(marks: Tensor, axis: int, side: int) -> Tensor:

@@ -5,6 +5,7 @@ from keras_hidden.search._comparing._runs import BASELINE, Hurdle, Job, Run
 from keras_hidden.search._comparing._split import Split, class_ids, rereadable
 from keras_hidden.search._comparing._techniques import Technique
 from keras_hidden.search._comparing._worker import plain_model
+from keras_hidden.search._ray import sparing_the_gpu
 
 __all__ = [
     "BASELINE",
@@ -18,4 +19,5 @@ __all__ = [
     "class_ids",
     "plain_model",
     "rereadable",
+    "sparing_the_gpu",
 ]

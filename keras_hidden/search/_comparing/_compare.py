@@ -7,6 +7,7 @@ from typing import Any
 import keras
 
 from keras_hidden._core import checks
+from keras_hidden.search import _ray
 from keras_hidden.search._comparing import _techniques
 from keras_hidden.search._comparing._comparison import Comparison
 from keras_hidden.search._comparing._experiment import Experiment, Options
@@ -111,14 +112,8 @@ def compare(
         name: [Job(name, one, number, validation_freq) for number in range(seeds)]
         for name, one in read.items()
     }
-    with Experiment(
-        build_model,
-        data,
-        validation_data,
-        options,
-        read[BASELINE],
-        measure,
-    ) as experiment:
+    arguments = build_model, data, validation_data, options, read[BASELINE], measure
+    with _ray.sparing_the_gpu(ray), Experiment(*arguments) as experiment:
         experiment.expect(seeds * len(jobs))
         runs = experiment.run_groups(jobs)
     return Comparison(runs, experiment.metric, experiment.modes)

@@ -122,6 +122,7 @@ class Experiment:
             self._cluster = None
             if ray_options is not None:
                 self._cluster = _ray.Cluster(Worker, setup, ray_options)
+                stack.callback(self._cluster.close)
             self._resources = stack.pop_all()
         self._bar: Any = None
         self._runs_left = self._epochs_done = 0
@@ -224,4 +225,13 @@ class Experiment:
                     f"failed with {run.error}"
                 )
         _child.assign(model, state)
+        return model
+
+    def on_current_device(self, job: Job, trained: keras.Model) -> keras.Model:
+        """With Ray, a copy of a model that `sparing_the_gpu` kept on the CPU."""
+        if self._cluster is None:
+            return trained
+        key = seeds.make_key("run", self.key, job.seed)
+        model = self._worker.new_model(job.technique, key)
+        _child.assign(model, [one.numpy() for one in _child.variables_of(trained)])
         return model

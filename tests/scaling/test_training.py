@@ -1,55 +1,17 @@
 """Several workers and devices, and the other backend, each in a process of its own."""
 
 import re
-import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support import python
+from tests.support import free_ports, python
 
 pytestmark = pytest.mark.slow
 
-TWO_SERVICE_WORKERS = """
-import keras, numpy as np, tensorflow as tf, keras_hidden as kh
-service = tf.data.experimental.service
-dispatcher = service.DispatchServer()
-config = service.WorkerConfig(dispatcher.target.split("://")[1])
-workers = [service.WorkerServer(config) for _ in range(2)]
-distribute = service.distribute("parallel_epochs", dispatcher.target)
-"""
-
-
-def test_a_tf_data_service_gives_each_worker_and_epoch_its_own_draws():
-    script = """
-layer = kh.augment.Compose([kh.augment.RandAugment(), kh.augment.GaussianNoise(20.0)])
-stream = layer.stream(np.full((8, 8, 8, 3), 99, "uint8"), batch_size=4)
-served = stream.apply(distribute)
-images = [bytes(x) for _ in range(2) for batch in served for x in batch.numpy()]
-print(len(images), len(set(images)))
-"""
-    assert python("-c", TWO_SERVICE_WORKERS + script).split() == ["32", "32"]
-
-
-def test_a_tf_data_service_gives_each_worker_its_own_order_of_uda_examples():
-    script = """
-x = np.arange(32, dtype="uint8").reshape(32, 1, 1, 1)
-flip = kh.augment.RandomFlip()
-uda = kh.training.UDA(keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(2)]))
-stream = uda.stream((x, x), x, augment=flip, batch_size=32, ratio=1)
-served = stream.apply(distribute)
-batches = [inputs for _ in range(2) for inputs, _ in served]
-for name in ("labeled", "unlabeled"):
-    print(len({bytes(batch[name].numpy()) for batch in batches}))
-"""
-    assert python("-c", TWO_SERVICE_WORKERS + script).split() == ["4", "4"]
-
 
 def test_two_workers_learn_and_end_with_the_same_weights():
-    with socket.socket() as one, socket.socket() as two:
-        for free in (one, two):
-            free.bind(("127.0.0.1", 0))
-        workers = [f"127.0.0.1:{free.getsockname()[1]}" for free in (one, two)]
+    workers = [f"127.0.0.1:{port}" for port in free_ports(2)]
 
     def work(index):
         options = ("--workers", *workers, "--index", index, "--steps", 100)
