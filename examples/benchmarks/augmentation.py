@@ -27,8 +27,8 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
-from contenders import CONTENDERS
-from contenders.work import PIPELINES, TECHNIQUES, WITH_TARGETS, Work
+from contenders import CONTENDERS, Contender
+from contenders.work import PIPELINES, TECHNIQUES, WITH_TARGETS, Batches, Work
 from photographs import jpeg_files, large_files, photographs
 
 WARM_UP_SECONDS = 0.5
@@ -50,40 +50,73 @@ def settle() -> None:
         time.sleep(0.05)
 
 
-def serve(pipe: Connection, name: str, work: Work) -> None:
-    """A worker: reports its first batch, then images/s for each round asked of it."""
-    contender, batch_size = CONTENDERS[name], work.batch_size
-    modules = list(map(importlib.import_module, contender.modules))
+def begin(contender: Contender, work: Work) -> tuple[Batches, float]:
+    """Sets a library up, and gives the seconds until its first batch."""
     start = time.perf_counter()
     batches = contender.prepare(work)
-    iterator = batches()
-    first = next(iterator)
-    first_seconds = time.perf_counter() - start
-    pixels = np.asarray(first[0] if isinstance(first, tuple) else first)
-    assert len(pixels) == batch_size and pixels[0].size == work.images[0].size
-    del iterator
-    settle()
-    pipe.send((first_seconds, modules[0].__version__))
+    first = next(batches())
+    seconds = time.perf_counter() - start
+    if isinstance(first, dict):
+        first = max(first.values(), key=lambda part: len(part.shape))
+    shape = np.shape(first[0] if isinstance(first, tuple) else first)
+    assert work.batch_size == (shape[0] * shape[1] if len(shape) == 5 else shape[0])
+    return batches, seconds
 
-    def rate(iterator: object, seconds: float, fewest: int) -> float:
+
+def one_round(batches: Batches, length: float, threads: int) -> tuple[float, float]:
+    """Batches per second, and the seconds that a new epoch takes to start."""
+    start = time.perf_counter()
+    iterator = batches()
+    next(iterator)
+    restart_seconds = time.perf_counter() - start
+
+    def rate(seconds: float, fewest: int) -> float:
         start, done = time.perf_counter(), 0
         while done < fewest or time.perf_counter() - start < seconds:
             next(iterator)
             done += 1
-        return done * batch_size / (time.perf_counter() - start)
+        return done / (time.perf_counter() - start)
 
+    # This empties what was prefetched. Threads finish their batches in waves.
+    rate(min(WARM_UP_SECONDS, length / 2), 2 * threads - 1)
+    return rate(length, FEWEST_WAVES * threads), restart_seconds
+
+
+def serve(pipe: Connection, name: str) -> None:
+    """A worker. It is sent some work, and then the length of each round of it."""
+    contender = CONTENDERS[name]
+    modules = list(map(importlib.import_module, contender.modules))
     threads = cpu_count() if contender.threaded else 1
-    while seconds := pipe.recv():
-        start = time.perf_counter()
-        iterator = batches()
-        next(iterator)
-        restart_seconds = time.perf_counter() - start
-        # This empties what was prefetched. Threads finish their batches in waves.
-        rate(iterator, min(WARM_UP_SECONDS, seconds), 2 * threads - 1)
-        result = rate(iterator, seconds, FEWEST_WAVES * threads)
-        del iterator
+    while order := pipe.recv():
+        if isinstance(order, Work):
+            work, (batches, seconds) = order, begin(contender, order)
+            answer = seconds, modules[0].__version__
+        else:
+            rate, restart_seconds = one_round(batches, order, threads)
+            answer = rate * work.batch_size, restart_seconds, peak_megabytes()
         settle()
-        pipe.send((result, restart_seconds, peak_megabytes()))
+        pipe.send(answer)
+
+
+class Workers(contextlib.ExitStack):
+    """Each library's processes, started when they are first needed."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._pipes: dict[str, list[Connection]] = {}
+
+    def pipes(self, name: str) -> list[Connection]:
+        context = multiprocessing.get_context("spawn")
+        pipes = self._pipes.setdefault(name, [])
+        while len(pipes) < (1 if CONTENDERS[name].threaded else cpu_count()):
+            ours, theirs = context.Pipe()
+            process = context.Process(target=serve, args=(theirs, name))
+            process.start()
+            theirs.close()
+            self.callback(process.join)
+            self.callback(process.kill)
+            pipes.append(ours)
+        return pipes
 
 
 def usual_batch_size(size: int) -> int:
@@ -95,31 +128,22 @@ def cpu_count() -> int:
 
 
 def measure(
-    names: list[str], work: Work, options: argparse.Namespace
+    workers: Workers, names: list[str], work: Work, options: argparse.Namespace
 ) -> dict[str, dict[str, Any]]:
     """Lets the libraries take turns, so that a slow minute hits them all."""
-    context = multiprocessing.get_context("spawn")
-    pipes: dict[str, list[Connection]] = {name: [] for name in names}
     first, rounds = {}, {name: [] for name in names}
-    with contextlib.ExitStack() as stack:
+    for name in names:
+        for pipe in workers.pipes(name):
+            pipe.send(work)
+            first[name] = pipe.recv()
+    for _ in range(options.rounds):
         for name in names:
-            for _ in range(1 if CONTENDERS[name].threaded else cpu_count()):
-                ours, theirs = context.Pipe()
-                process = context.Process(target=serve, args=(theirs, name, work))
-                process.start()
-                theirs.close()
-                stack.callback(process.join)
-                stack.callback(process.kill)
-                pipes[name].append(ours)
-                first[name] = ours.recv()
-        for _ in range(options.rounds):
-            for name in names:
-                for pipe in pipes[name]:
-                    pipe.send(options.seconds)
-                rounds[name].append(np.array([pipe.recv() for pipe in pipes[name]]))
+            for pipe in workers.pipes(name):
+                pipe.send(options.seconds)
+            rounds[name].append(np.array([one.recv() for one in workers.pipes(name)]))
     results = {}
     for name in names:
-        rates = [workers[:, 0].sum() for workers in rounds[name]]
+        rates = [processes[:, 0].sum() for processes in rounds[name]]
         results[name] = {
             "rate": statistics.median(rates),
             "slowest": min(rates),
@@ -142,7 +166,7 @@ def report(title: str, results: dict[str, dict[str, Any]]) -> None:
         print(
             f"| {name} | {r['version']} | {r['rate']:,.0f} "
             f"| {r['slowest']:,.0f} to {r['fastest']:,.0f} "
-            f"| {r['first']:.2f} | {r['restart']:.2f} | {r['memory']:,.0f} |"
+            f"| {r['first']:.2f} | {r['restart']:.3f} | {r['memory']:,.0f} |"
         )
     peers = {name: r["rate"] for name, r in results.items() if name != "keras_hidden"}
     if peers and "keras_hidden" in results:
@@ -211,11 +235,15 @@ def main() -> None:
 
     for size in options.sizes:
         images = photographs(options.data, size, 256)
-        for technique in options.techniques:
-            names = [n for n in installed if technique in CONTENDERS[n].techniques]
-            files = files_for(technique)
-            work = Work(technique, images, usual_batch_size(size), files)
-            report(f"{technique}, {size} px", measure(names, work, options))
+        with Workers() as shared:
+            for technique in options.techniques:
+                names = [n for n in installed if technique in CONTENDERS[n].techniques]
+                files = files_for(technique)
+                work = Work(technique, images, usual_batch_size(size), files)
+                # Pipelines get new processes, which show their start and their memory.
+                with Workers() as own:
+                    results = measure(own if files else shared, names, work, options)
+                report(f"{technique}, {size} px", results)
         if options.memory_batches:
             with multiprocessing.get_context("spawn").Pool(1) as pool:
                 course = pool.apply(memory_course, (images, options.memory_batches))

@@ -17,6 +17,8 @@ from keras_hidden._core.typing import Tensor
 # Every multiple of 1 / RESOLUTION below 1 is a float32.
 RESOLUTION = 2**24
 _KEYS = 2**30
+# For one gamma draw: two in each of eight rounds, and one more.
+GAMMA_DRAWS = 17
 
 
 def make_key(purpose: str, *seeds: int | None) -> int:
@@ -80,9 +82,9 @@ def dirichlet_from_keys(
     fail less than once in 1e10 draws, and in logarithms, since a small `alpha` would
     underflow.
     """
-    rounds = 8
-    draws = uniform_from_keys(keys, count * (2 * rounds + 1), purpose)
-    draws = ops.reshape(draws, (-1, count, 2 * rounds + 1))
+    rounds = GAMMA_DRAWS // 2
+    draws = uniform_from_keys(keys, count * GAMMA_DRAWS, purpose)
+    draws = ops.reshape(draws, (-1, count, GAMMA_DRAWS))
     x, logs = to_normal(draws[..., :rounds]), ops.log(1 - draws[..., rounds:])
     d = alpha + 2 / 3
     log_v = 3 * ops.log(ops.maximum(1 + x * ops.rsqrt(9 * d), 1e-12))

@@ -11,7 +11,7 @@ end with a batch: uint8, unless the library cannot give that.
 flips, and applies RandAugment and CutMix. albumentations and DALI have no CutMix, and
 get one in NumPy; albumentations resizes without antialiasing. "CachedPipeline" starts
 from the decoded images, and "LargePipeline" from files of 12 megapixels.
-`tasks` describes the recipes with masks, with boxes and for clips.
+`tasks` describes the recipes with masks, with boxes and for clips, and `rows` all else.
 """
 
 import dataclasses
@@ -19,6 +19,7 @@ from collections.abc import Callable
 from importlib.util import find_spec
 
 from contenders import on_dali, on_opencv, on_pillow, on_tensorflow
+from contenders.rows import ROWS
 from contenders.work import (
     MIXERS,
     ON_IMAGES,
@@ -65,14 +66,18 @@ CONTENDERS = {
             name for name in ON_IMAGES if name not in ("AutoAugment", *PIPELINES)
         ),
     ),
-    "torchvision": Contender(("torchvision",), on_pillow.torchvision),
+    "torchvision": Contender(
+        ("torchvision",),
+        on_pillow.torchvision,
+        techniques=(*ON_IMAGES, *(name for name in ROWS if ROWS[name].torchvision)),
+    ),
     "timm": Contender(
         ("timm", "timm.data"), on_pillow.timm, techniques=(*POLICIES, "AugMix", *MIXERS)
     ),
     "albumentations": Contender(
         ("albumentations",),
         on_opencv.albumentations,
-        techniques=(*POLICIES, "RandomErasing", "RandomAffine", *WITH_TARGETS),
+        techniques=(*POLICIES, "RandomErasing", "RandomAffine", *ROWS, *WITH_TARGETS),
     ),
     "dali": Contender(("nvidia.dali",), on_dali.dali, techniques=POLICIES),
 }

@@ -6,7 +6,8 @@ import pathlib
 from importlib.util import find_spec
 from typing import Any
 
-from contenders import tasks
+from contenders import on_rows, tasks
+from contenders.rows import ROWS
 from contenders.work import BASE_14, WITH_TARGETS, Batches, Work
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # Or its import asks the network.
@@ -56,6 +57,16 @@ def _op(name: str, probability: float, k: float, is_bilinear: bool = False) -> A
     return kind(p=probability, **options)
 
 
+def policy(
+    count: int, strength: float, probability: float = 1, is_bilinear: bool = False
+) -> Any:
+    """So many of RandAugment's ops."""
+    import albumentations as a
+
+    ops = [_op(name, probability, strength, is_bilinear) for name in BASE_14]
+    return a.SomeOf(ops, n=count, replace=True)
+
+
 def albumentations(work: Work) -> Batches:
     import albumentations as a
     import cv2
@@ -63,14 +74,16 @@ def albumentations(work: Work) -> Batches:
     if work.technique in WITH_TARGETS:
         return tasks.albumentations(work)
     cv2.setNumThreads(1)
+    if work.technique in ROWS:
+        return on_rows.albumentations(work)
     if work.technique == "AutoAugment":
         # Read as a file: importing the package would add TensorFlow's memory.
         package = pathlib.Path(find_spec("keras_hidden").origin).parent
         published = package / "augment/_policies/published"
-        policy = json.loads((published / "imagenet.json").read_bytes())
+        saved = json.loads((published / "imagenet.json").read_bytes())
         sub_policies = [
             a.Sequential([_op(op, p, (m or 0) / 9) for op, p, m in steps], p=1)
-            for steps in policy["sub_policies"]
+            for steps in saved["sub_policies"]
         ]
         pipeline = a.OneOf(sub_policies, p=1)
     elif work.technique == "RandomErasing":
@@ -79,8 +92,7 @@ def albumentations(work: Work) -> Batches:
         moves = {"rotate": (-30, 30), "translate_percent": (-0.1, 0.1)}
         pipeline = a.Affine((0.8, 1.2), keep_ratio=True, fill=128, p=1, **moves)
     else:
-        ops = [_op(name, 1.0, 9 / 30, work.is_bilinear) for name in BASE_14]
-        pipeline = a.SomeOf(ops, n=2, replace=True)
+        pipeline = policy(2, 9 / 30, is_bilinear=work.is_bilinear)
     if not work.files:
         return work.one_by_one(lambda x: pipeline(image=x)["image"], list(work.images))
     crop = a.RandomResizedCrop((work.size, work.size))

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from contenders import on_rows
+from contenders.rows import ROWS
 from contenders.work import BASE_14, MIXERS, Batches, Work
 
 
@@ -32,6 +34,8 @@ def torchvision(work: Work) -> Batches:
     from torchvision.transforms import v2
 
     torch.set_num_threads(1)
+    if work.technique in ROWS:
+        return on_rows.torchvision(work)
     technique, labels = work.technique, torch.from_numpy(work.labels)
     tensors = torch.from_numpy(work.images).permute(0, 3, 1, 2).contiguous()
     if technique in MIXERS:

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from contenders import tasks
+from contenders import on_rows, tasks
+from contenders.rows import ROWS
 from contenders.work import CLIPS, MIXERS, WITH_TARGETS, Batches, Work
 
 
@@ -18,6 +19,8 @@ def _dataset(work: Work) -> Any:
 def ours(work: Work) -> Batches:
     from keras_hidden import augment
 
+    if work.technique in ROWS:
+        return on_rows.ours(work)
     if work.technique in WITH_TARGETS:
         return tasks.ours(work)
     if work.technique in CLIPS:

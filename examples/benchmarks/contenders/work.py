@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from contenders.rows import ROWS
+
 # Gives a new, endless iterator of batches.
 Batches = Callable[[], Iterator[Any]]
 PIPELINES = ("Pipeline", "CachedPipeline", "LargePipeline")
@@ -15,7 +17,7 @@ MIXERS = ("MixUp", "CutMix")
 ON_IMAGES = (*POLICIES, "AugMix", *MIXERS, "RandomErasing", "RandomAffine")
 WITH_TARGETS = ("Segmentation", "Detection")
 CLIPS = ("Clips", "Frames")
-TECHNIQUES = (*ON_IMAGES, *WITH_TARGETS, *CLIPS)
+TECHNIQUES = (*ON_IMAGES, *ROWS, *WITH_TARGETS, *CLIPS)
 
 BASE_14 = [
     "Identity",
@@ -66,11 +68,11 @@ class Work:
             return self.one_by_one(transform, list(map(load, self.files)))
         return self.one_by_one(lambda file: transform(load(file)), self.files)
 
-    def lists(self, examples: Sequence[Any]) -> Iterator[list[Any]]:
+    def lists(self, examples: Sequence[Any], size: int = 0) -> Iterator[list[Any]]:
         """Batches of the examples, round and round."""
         endless = itertools.cycle(examples)
         while True:
-            yield list(itertools.islice(endless, self.batch_size))
+            yield list(itertools.islice(endless, size or self.batch_size))
 
     def one_by_one(self, transform: Any, examples: Sequence[Any]) -> Batches:
         return lambda: (

@@ -50,12 +50,8 @@ def positions(owner: Any) -> list[Position]:
     return _POSITIONS.setdefault(owner, [])
 
 
-class Now(NamedTuple):
-    """What comes beside each element. Its draws are from `seed + index`."""
-
-    epoch: Tensor
-    seed: Tensor
-    index: Tensor
+# What comes beside each element: the pass's number and seed, and the element's index.
+Now = tuple[tuple[Tensor, Tensor], Tensor]
 
 
 class _Pass(NamedTuple):
@@ -146,14 +142,9 @@ class Epochs:
     def beside(self, data: tf.data.Dataset) -> tf.data.Dataset:
         """Pairs of an element and its `Now`."""
         self._passes += _passes_within(data)
-
-        @tensorflow_glue.without_autograph
-        def pair(element: Any, numbered: tuple[Any, Tensor]) -> tuple[Any, Now]:
-            return element, Now(*numbered[0], numbered[1])
-
         # With the data first, sharding by file gives up before it changes anything.
         numbered = self._endless(lambda this: (this.epoch, this.seed))
-        return tf.data.Dataset.zip(data, numbered).map(pair)
+        return tf.data.Dataset.zip(data, numbered)
 
     def rows(
         self,
@@ -187,7 +178,7 @@ class Epochs:
             return this, arrange(own, this.order_seed) if callable(arrange) else own
 
         @tensorflow_glue.without_autograph
-        def cut(numbers: Tensor, numbered: tuple[Any, Tensor]) -> tuple[Tensor, Now]:
+        def cut(numbers: Tensor, numbered: tuple[Any, Tensor]) -> Any:
             (this, ordered), turn = numbered
             places = (numbers // this.shards * size)[:, None] + list(range(size))
             is_row = places < tf.size(ordered, tf.int64)
@@ -202,8 +193,9 @@ class Epochs:
                 tf.fill(tf.shape(places), -1), tf.where(is_row), rows
             )
             ones = tf.ones_like(numbers)
-            now = Now(ones * this.epoch, ones[:, None] * this.seed, numbers)
-            result = tf.nest.map_structure(tf.identity, (padded, now))
+            now = (ones * this.epoch, ones[:, None] * this.seed), numbers
+            sizes = tf.reduce_sum(tf.cast(is_row, tf.int32), 1)
+            result = tf.nest.map_structure(tf.identity, (padded, sizes, now))
             # The last group may be shorter. Saying that it is not gives the dataset a
             # length, which `assert_cardinality` would demand of each worker.
             for part in tf.nest.flatten(result):
@@ -211,8 +203,8 @@ class Epochs:
             return result
 
         @tensorflow_glue.without_autograph
-        def without_padding(rows: Tensor, now: Now) -> tuple[Tensor, Now]:
-            return rows[rows >= 0], now
+        def without_padding(rows: Tensor, own_size: Tensor, now: Now) -> Any:
+            return rows[:own_size], now
 
         groups = sharding.as_files(tf.data.Dataset.range(length)).batch(at_once)
         groups = tf.data.Dataset.zip(groups, self._endless(with_order, order_key))
@@ -249,9 +241,12 @@ class Epochs:
     ) -> tf.data.Dataset:
         """Prefetches, and lets `AugmentationScheduler` find a training stream."""
         stream = prefetched(stream)
+        length = int(stream.cardinality())
         if training:
-            stream = _first_of_each(tf.data.Dataset.zip(stream, self._saved_counts()))
-            length = int(stream.cardinality())
+            if length != source.ENDLESS:
+                stream = _first_of_each(
+                    tf.data.Dataset.zip(stream, self._saved_counts())
+                )
             position = Position(tuple(self._passes), length if length >= 0 else None)
             positions(stream).append(position)
         return stream
@@ -271,7 +266,7 @@ class Epochs:
         def write(counts: Tensor) -> tf.data.Dataset:
             for passes, count in zip(self._passes, tf.unstack(counts), strict=True):
                 passes.set(count)
-            return tf.data.Dataset.from_tensors(0).repeat()
+            return tf.data.Dataset.range(sharding.NO_END)
 
         counts = sharding.first_two_numbers().map(read).flat_map(write)
         return with_length(counts, source.ENDLESS)
@@ -323,7 +318,8 @@ def map_seeded(
 
     @tensorflow_glue.without_autograph
     def call(element: Any, now: Now) -> Any:
-        return function(element, now.seed + now.index, now.epoch)
+        (epoch, seed), index = now
+        return function(element, seed + index, epoch)
 
     return numbered.map(call, tf.data.AUTOTUNE, deterministic=True)
 

@@ -17,7 +17,7 @@ from keras_hidden.augment._engine._moves import Move, Window
 from keras_hidden.augment._engine._roles import PICTURES
 from keras_hidden.augment._engine._sampler import Sampler
 from keras_hidden.augment._engine._traits import Trait
-from keras_hidden.augment.kernels import _rows
+from keras_hidden.augment.kernels import _native_draws, _rows
 from keras_hidden.augment.kernels._images import is_known
 
 # Half a minute of sound at 16 kHz. A layer that is itself given series takes more.
@@ -152,7 +152,7 @@ class Crop(Augmentation):
         self, sizes: Tensor, seed: Tensor | None = None, epoch: Tensor | None = None
     ) -> Tensor:
         """For int32 `(count, 2)` heights and widths, outside any group."""
-        draws = None if seed is None else Draws(self._generator, seed)
+        draws = None if seed is None else _native_draws.draws(self._generator, seed)
         active = None
         if draws is not None and self.probability != 1:
             chance = _schedule.at(self.probability, epoch)

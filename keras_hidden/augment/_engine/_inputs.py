@@ -32,7 +32,7 @@ from keras_hidden.augment._engine._roles import (
 )
 from keras_hidden.augment._engine._signature import Signature
 from keras_hidden.augment._engine._traits import Trait
-from keras_hidden.augment.kernels import _images
+from keras_hidden.augment.kernels import _images, _native_draws
 from keras_hidden.augment.kernels._points import Points
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ def augment(
     fields = fields | adapter.used
     if in_host_graph:
         return fields | adapter.run_on_host(seed, epoch)
-    draws = None if seed is None else Draws(layer._generator, seed)
+    draws = None if seed is None else _native_draws.draws(layer._generator, seed)
     return fields | adapter.run(adapter.used, draws, epoch)
 
 

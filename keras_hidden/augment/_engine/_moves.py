@@ -5,6 +5,7 @@ continuous: the centre of the first pixel is at one half.
 """
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -18,6 +19,7 @@ from keras_hidden.augment.kernels import (
     _boxes,
     _elastic,
     _filters,
+    _native_calls,
     _points,
     _volumes,
     _warp,
@@ -106,11 +108,18 @@ class Move:
         options: dict[str, Any],
     ) -> Pixels:
         _volumes.check_interpolation(options["interpolation"])
+        extent, parameter = size or volumes.extent, volumes.per_frame(parameter)
+        values = None
+        if volumes.is_native(parameter):
+            native = functools.partial(_native_calls.affine_of_volumes, size=extent)
+            native = native if kernel is _volumes.affine else _native_calls.elastic
+            depth = volumes.depth
+            values = native(volumes.pixels, parameter, fill, depth=depth, **options)
         options = {**options, "channels": volumes.channels, "size": size}
-        arguments = volumes.unfolded(), volumes.per_frame(parameter)
-        if volumes.stays_plain or not is_known(size):
+        arguments = volumes.unfolded(), parameter
+        if values is None and (volumes.stays_plain or not is_known(size)):
             values = kernel(*arguments, fill, **options)
-        else:
+        elif values is None:
             values = volumes.run_compiled(kernel, *arguments, shared=[fill], **options)
         result = volumes.folded(values, size)
         return result if self.only is None else result.where(self.only, volumes)
@@ -180,12 +189,23 @@ class Flip(Move):
             elif images.axes == 2:
                 images = images.run_per_example(_window.flip_vertically, flags)
             else:
-                mirrored = images.folded(ops.flip(images.unfolded(), axis - 1))
-                images = mirrored.where(flags, images)
+                images = _flip_volumes(images, axis, flags)
         return images
 
     def plane(self, plane: Plane, before: Shape) -> Plane:
         return self.picture(plane)
+
+
+def _flip_volumes(volumes: Pixels, axis: int, flags: Tensor) -> Pixels:
+    """As a vertical flip: of each slice, or of an image whose rows are the slices."""
+    depth, height, width = volumes.extent
+    if axis == -2:
+        shape, frames = (volumes.count * depth, height, width), depth
+    else:
+        shape, frames = (volumes.count, depth, height * width), 1
+    pixels = ops.reshape(volumes.pixels, (*shape, volumes.channels))
+    images = volumes.replace(pixels=pixels, frames=frames)
+    return volumes.folded(images.run_per_example(_window.flip_vertically, flags).pixels)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """AugMix."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from keras import ops
 
 from keras_hidden._core import checks, seeds
 from keras_hidden._core.data.ranges import ValueRange
-from keras_hidden._core.typing import Tensor
+from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.augment._engine import (
     Augmentation,
     ImageBatch,
@@ -18,7 +19,15 @@ from keras_hidden.augment._engine import (
     Trait,
 )
 from keras_hidden.augment._policies import _drawn_steps
-from keras_hidden.augment.kernels import _images, _ops, _rows, _steps, _warp
+from keras_hidden.augment.kernels import (
+    _images,
+    _native_calls,
+    _native_draws,
+    _ops,
+    _rows,
+    _steps,
+    _warp,
+)
 
 # The enhancements are not among the defaults: they overlap the corruption benchmarks.
 _DEFAULT_OPS = (*_ops.WARPS, "AutoContrast", "Equalize", "Posterize", "Solarize")
@@ -41,6 +50,46 @@ def _parameter(op: str, r: Tensor, sign: Tensor, height: Any, width: Any) -> Ten
     return 0.1 + _rows.unfused_product(r, 1.8)
 
 
+@dataclasses.dataclass(frozen=True)
+class _Chains:
+    """The settings of the draws."""
+
+    count: int
+    depth: tuple[int, int]
+    alpha: float
+    names: tuple[str, ...]
+
+    def steps(self, keys: Tensor, severity: Tensor, size: Shape) -> list[Tensor]:
+        """Codes and values, `(images, chains, slots)`. A key of 0 gets no step."""
+        names, slots = self.names, self.depth[1]
+
+        def draw(purpose: str, each: int = slots) -> Tensor:
+            drawn = seeds.uniform_from_keys(keys, self.count * each, purpose)
+            return ops.reshape(drawn, (-1, self.count, each))
+
+        choice = _drawn_steps.pick(draw("op"), len(names))
+        r = (0.1 + _rows.unfused_product(draw("magnitude"), severity - 0.1)) / 10
+        sign, values = ops.where(draw("coin") < 0.5, 1.0, -1.0), ops.zeros_like(r)
+        for index, op in enumerate(names):
+            parameter = _parameter(op, r, sign, *size)
+            values = ops.where(ops.equal(choice, index), parameter, values)
+        codes = ops.take(np.array([_ops.CODES[op] for op in names], "int32"), choice)
+        more = _drawn_steps.pick(draw("depth", 1), slots - self.depth[0] + 1)
+        fires = (self.depth[0] + more > _rows.indices(slots)) & _rows.per_image(
+            keys > 0
+        )
+        return [ops.where(fires, codes, 0), values]
+
+    def weights(
+        self, keys: Tensor, dirichlet: Any = seeds.dirichlet_from_keys
+    ) -> Tensor:
+        """For each image its own weight, and then those of its chains."""
+        share = dirichlet(keys, self.alpha, 2, "share")[:, :1]
+        share = ops.where(keys[:, None] > 0, share, 0.0)
+        of_chains = share * dirichlet(keys, self.alpha, self.count, "weights")
+        return ops.concatenate([1 - share, of_chains], axis=1)
+
+
 def _aug_mix(
     rows: Tensor,
     keys: Tensor,
@@ -48,58 +97,42 @@ def _aug_mix(
     fill: Tensor,
     *,
     channels: int,
-    chains: int,
-    depth: tuple[int, int],
-    alpha: float,
-    names: tuple[str, ...],
+    settings: _Chains,
     interpolation: str,
     value_range: ValueRange,
     batched: bool,
 ) -> Tensor:
     """The kernel. An image whose key is 0 stays as it is."""
     count, height, width = _rows.geometry(rows, channels)
-    slots = depth[1]
-
-    def draw(purpose: str, each: int = slots) -> Tensor:
-        drawn = seeds.uniform_from_keys(keys, chains * each, purpose)
-        return ops.reshape(drawn, (count * chains, each))
-
-    choice = _drawn_steps.pick(draw("op"), len(names))
-    r = (0.1 + _rows.unfused_product(draw("magnitude"), severity - 0.1)) / 10
-    sign, values = ops.where(draw("coin") < 0.5, 1.0, -1.0), ops.zeros_like(r)
-    for index, op in enumerate(names):
-        parameter = _parameter(op, r, sign, height, width)
-        values = ops.where(ops.equal(choice, index), parameter, values)
-    codes = ops.take(np.array([_ops.CODES[op] for op in names], "int32"), choice)
-    length = depth[0] + _drawn_steps.pick(draw("depth", 1), slots - depth[0] + 1)
-    fires = (length > _rows.indices(slots)) & ops.repeat(keys > 0, chains)[:, None]
-
+    chains, slots = settings.count, settings.depth[1]
+    codes, values = (
+        ops.reshape(one, (count * chains, slots))
+        for one in settings.steps(keys, severity, (height, width))
+    )
     is_float = keras.backend.is_float_dtype(rows.dtype)
     levels = _rows.to_levels(rows, value_range) if is_float else rows
     image_shape = (height, width * channels)
     copies = ops.stack([levels] * chains, 1)
     ends = _steps.apply_steps(
         ops.reshape(copies, (count * chains, *image_shape)),
-        ops.where(fires, codes, 0),
+        codes,
         values,
         ops.zeros_like(values),
         fill,
         channels=channels,
         interpolation=interpolation,
         value_range=value_range,
-        names=names,
+        names=settings.names,
         whole_shifts=True,
         batched=batched,
     )
     ends = ops.reshape(ends, (count, chains, *image_shape))
 
-    share = seeds.dirichlet_from_keys(keys, alpha, 2, "share")[:, :1]
-    weights = share * seeds.dirichlet_from_keys(keys, alpha, chains, "weights")
-    black, white = value_range
-    own = _rows.unfused_product(_rows.float32(rows) - black, (1 - share)[..., None])
+    (black, white), weights = value_range, settings.weights(keys)
+    own = _rows.unfused_product(_rows.float32(rows) - black, weights[:, :1, None])
     total = own + black
     for chain in range(chains):
-        weight = _rows.per_image(weights[:, chain] * ((white - black) / 255))
+        weight = _rows.per_image(weights[:, 1 + chain] * ((white - black) / 255))
         total += _rows.unfused_product(weight, _rows.float32(ends[:, chain]))
     return ops.where(_rows.per_image(keys > 0), _rows.cast_like(total, rows), rows)
 
@@ -178,18 +211,21 @@ class AugMix(Augmentation):
 
     def apply(self, images: ImageBatch, keys: Tensor) -> ImageBatch:
         severity = images.at_epoch(self.severity)
-        return images.run(
-            _aug_mix,
-            keys,
-            shared=[severity, images.fill(self.fill_value, as_levels=True)],
-            chains=self.width,
-            depth=tuple(self.depth),
-            alpha=self.alpha,
-            names=tuple(self.ops),
-            interpolation=self.interpolation,
-            value_range=images.value_range,
-            batched=images.is_batched,
-        )
+        fill = images.fill(self.fill_value, as_levels=True)
+        low, high = self.depth
+        chains = _Chains(self.width, (low, high), self.alpha, tuple(self.ops))
+        options: dict[str, Any] = {
+            "interpolation": self.interpolation,
+            "value_range": images.value_range,
+        }
+        if images.is_native(keys):
+            steps = chains.steps(keys, severity, images.size)
+            weights = chains.weights(keys, _native_draws.dirichlet_from_keys)
+            arguments = (images.pixels, *steps, weights, fill)
+            if (pixels := _native_calls.mix_chains(*arguments, **options)) is not None:
+                return images.replace(pixels=pixels)
+        options |= {"settings": chains, "batched": images.is_batched}
+        return images.run(_aug_mix, keys, shared=[severity, fill], **options)
 
     def _check_channels(self, channels: int) -> None:
         _drawn_steps.check_channels(self.ops, channels)

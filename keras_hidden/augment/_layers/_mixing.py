@@ -18,7 +18,7 @@ from keras_hidden.augment._engine import (
 from keras_hidden.augment._engine._image_batch import Plane
 from keras_hidden.augment._engine._roles import PICTURES
 from keras_hidden.augment._engine._schedule import NO_EPOCHS
-from keras_hidden.augment.kernels import _colour, _rows, _window
+from keras_hidden.augment.kernels import _colour, _native_draws, _rows, _window
 
 
 def _partners(random: Sampler) -> Tensor:
@@ -36,9 +36,10 @@ class Mix(NamedTuple):
     box: Tensor | None = None
 
 
-def _beta(keys: Tensor, alpha: Tensor) -> Tensor:
-    alpha = ops.maximum(alpha, 1e-6)
-    return seeds.dirichlet_from_keys(keys, alpha, 2, "mix")[:, 0]
+def _beta(
+    keys: Tensor, alpha: Tensor, dirichlet: Any = seeds.dirichlet_from_keys
+) -> Tensor:
+    return dirichlet(keys, alpha, 2, "mix")[:, 0]
 
 
 class LabelMixer(Augmentation):
@@ -54,7 +55,11 @@ class LabelMixer(Augmentation):
 
     def draw(self, random: Sampler) -> Mix:
         alpha, partners = random.at_epoch(self.alpha), _partners(random)
-        share = compiling.run_uncompiled(_beta, random.keys(), alpha)
+        arguments = random.keys(), ops.maximum(alpha, 1e-6)
+        if random.batch.images.is_native():
+            share = _beta(*arguments, _native_draws.dirichlet_from_keys)
+        else:
+            share = compiling.run_uncompiled(_beta, *arguments)
         return Mix(partners, ops.where(random.active & (alpha > 0), share, 0.0))
 
     def _change_pixels(self, batch: Batch, mix: Mix, active: Tensor) -> Batch:

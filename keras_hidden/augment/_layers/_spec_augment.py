@@ -3,13 +3,14 @@
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_hidden._core import checks
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment._engine import Augmentation, ImageBatch, Sampler
 from keras_hidden.augment._engine._roles import Roles
-from keras_hidden.augment.kernels import _rows
+from keras_hidden.augment.kernels import _native_calls, _rows
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -74,15 +75,31 @@ class SpecAugment(Augmentation):
 
     def apply(self, images: ImageBatch, shares: list[Tensor]) -> ImageBatch:
         values = images.unfolded()
-        steps, frequencies = map(_rows.float32, ops.shape(values)[1:3])
+        count, *sides = ops.shape(values)[:3]
+        steps, frequencies = map(_rows.float32, sides)
         most_steps = ops.minimum(ops.floor(self.time_share * steps), self.time)
-        in_time = _covered(shares[0], ops.shape(values)[1], most_steps)
+        is_on = _rows.float32(_rows.per_image(images.active))
+        in_time = _runs(shares[0], steps, most_steps) * is_on
         most_frequencies = ops.minimum(frequencies, self.frequency)
-        in_frequency = _covered(shares[1], ops.shape(values)[2], most_frequencies)
-        covered = in_time[:, :, None] | in_frequency[:, None]
-        covered &= _rows.per_image(images.active)
-        covered = covered[..., None] if images.axes == 2 else covered
+        in_frequency = _runs(shares[1], frequencies, most_frequencies) * is_on
         fill = images.fill(self.fill_value)[0, 0]
+        if images.is_native():
+            # A run is a window across all of the other axis.
+            rows, columns = np.eye(4, dtype="float32")[np.array([[0, 2], [1, 3]])]
+            windows = [
+                ops.matmul(in_time, rows) + columns[1] * frequencies,
+                ops.matmul(in_frequency, columns) + rows[1] * steps,
+            ]
+            channels = images.channels if images.axes == 2 else 1
+            pixels = ops.reshape(values, (count, *sides, channels))
+            arguments = (
+                ops.concatenate(windows, 1),
+                ops.broadcast_to(fill, (1, channels)),
+            )
+            return images.folded(_native_calls.call("erase", pixels, *arguments))
+        covered = _covered(in_time, sides[0])[:, :, None]
+        covered = covered | _covered(in_frequency, sides[1])[:, None]
+        covered = covered[..., None] if images.axes == 2 else covered
         return images.folded(ops.where(covered, fill, values))
 
     def _check_roles(self, roles: Roles) -> None:
@@ -94,9 +111,14 @@ class SpecAugment(Augmentation):
         super()._check_roles(roles)
 
 
-def _covered(shares: Tensor, length: Any, widest: Tensor) -> Tensor:
-    """Whether each place along an axis lies in any of an example's runs."""
+def _runs(shares: Tensor, length: Tensor, widest: Tensor) -> Tensor:
+    """The start and the end of each run, `(count, runs, 2)`."""
     width = ops.floor(shares[:, 0] * (widest + 1))
-    start = ops.floor(shares[:, 1] * (_rows.float32(length) - width + 1))
+    start = ops.floor(shares[:, 1] * (length - width + 1))
+    return ops.concatenate([start, start + width], axis=2)
+
+
+def _covered(runs: Tensor, length: Any) -> Tensor:
+    """Whether each place along an axis lies in any of an example's runs."""
     places = _rows.float32(_rows.indices(length))
-    return ops.any((places >= start) & (places < start + width), axis=1)
+    return ops.any((places >= runs[..., :1]) & (places < runs[..., 1:]), axis=1)

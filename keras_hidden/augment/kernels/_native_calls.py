@@ -18,6 +18,7 @@ from keras_hidden._core.typing import Tensor
 from keras_hidden.augment._native import _library
 from keras_hidden.augment.kernels import (
     _colour,
+    _elastic,
     _filters,
     _form,
     _noise,
@@ -71,7 +72,17 @@ def _chosen(pixels: Tensor, only: Tensor | None) -> Tensor:
     return ops.ones(ops.shape(pixels)[:1], "bool") if only is None else only
 
 
-def _affine(
+def _sampling(
+    pixels: Tensor, fill: Tensor, interpolation: str, border: str
+) -> tuple[Any, ...] | None:
+    """The last inputs of a warp, if it takes these pixels."""
+    if interpolation != "nearest" and not _is_computable(pixels):
+        return None
+    code = interpolation_code(interpolation)
+    return fill, border == "reflect", code, _form.may_use_vectors()
+
+
+def _by_matrix(
     pixels: Tensor,
     matrix: Tensor,
     fill: Tensor,
@@ -81,12 +92,47 @@ def _affine(
     border: str = "fill",
     only: Tensor | None = None,
 ) -> Tensor | None:
-    if interpolation != "nearest" and not _is_computable(pixels):
+    if not (sampling := _sampling(pixels, fill, interpolation, border)):
         return None
-    chosen, own_size = _chosen(pixels, only), ops.shape(pixels)[1:3]
-    sampling = (border == "reflect", interpolation_code(interpolation))
-    options = (size or own_size, *sampling, _form.may_use_vectors())
-    return _on_pixels("affine", pixels, matrix, chosen, fill, *options, size=size)
+    arguments = (matrix, _chosen(pixels, only), size or ops.shape(pixels)[1:3])
+    return _on_pixels("warp", pixels, *arguments, *sampling, size=size)
+
+
+def affine_of_volumes(
+    pixels: Tensor,
+    matrix: Tensor,
+    fill: Tensor,
+    *,
+    depth: Any,
+    size: tuple[Any, ...],
+    interpolation: str,
+    border: str,
+) -> Tensor | None:
+    """The slices of a volume stand one below another in `pixels`."""
+    if not (sampling := _sampling(pixels, fill, interpolation, border)):
+        return None
+    folded = size[0] * size[1], size[2]
+    arguments = (depth, matrix, folded, size[0], *sampling)
+    return _on_pixels("warp_volumes", pixels, *arguments, size=folded)
+
+
+def elastic(
+    pixels: Tensor,
+    shifts: Tensor,
+    fill: Tensor,
+    *,
+    interpolation: str,
+    border: str,
+    depth: Any = 1,
+    only: Tensor | None = None,
+) -> Tensor | None:
+    if not (sampling := _sampling(pixels, fill, interpolation, border)):
+        return None
+    axes, nodes = shifts.shape[1:3]
+    shifts = ops.reshape(shifts, (-1, axes, nodes ** (axes - 1), nodes))
+    return _on_pixels(
+        "elastic", pixels, depth, shifts, _chosen(pixels, only), *sampling
+    )
 
 
 def _crop(
@@ -169,6 +215,52 @@ def _normalize(pixels: Tensor, scale: Tensor, offset: Tensor) -> Tensor | None:
     return _computed("normalize", pixels, scale, offset)
 
 
+def _shift(
+    pixels: Tensor,
+    amounts: Tensor,
+    *,
+    value_range: ValueRange,
+    only: Tensor | None = None,
+) -> Tensor | None:
+    return _computed("shift", pixels, amounts, _chosen(pixels, only), value_range)
+
+
+def _blur(
+    pixels: Tensor, sigma: Tensor, *, radius: int, only: Tensor | None = None
+) -> Tensor | None:
+    return _computed("blur", pixels, sigma, _chosen(pixels, only), radius)
+
+
+def _gaussian(
+    pixels: Tensor, keys: Tensor, stddev: Tensor, *, limits: ValueRange | None
+) -> Tensor | None:
+    limits = limits or (-np.inf, np.inf)
+    return _computed("gaussian", pixels, keys, stddev, limits, seeds.salt("noise"))
+
+
+def _salt_and_pepper(
+    pixels: Tensor,
+    keys: Tensor,
+    amount: Tensor,
+    *,
+    together: int,
+    salt_share: float,
+    value_range: ValueRange,
+) -> Tensor | None:
+    chances = ops.stack([amount, amount * salt_share], 1)
+    ends = ops.cast(np.array(value_range, "float32"), pixels.dtype)
+    arguments = (keys, chances, ends, together, seeds.salt("salt"))
+    return _computed("salt_and_pepper", pixels, *arguments)
+
+
+def mix_chains(
+    pixels: Tensor, *steps_and_fill: Tensor, interpolation: str, value_range: ValueRange
+) -> Tensor | None:
+    """AugMix, from its codes, values and weights."""
+    options = (value_range, interpolation_code(interpolation))
+    return _computed("mix_chains", pixels, *steps_and_fill, *options)
+
+
 def select(pixels: Tensor, others: Tensor, chosen: Tensor) -> Tensor:
     return _on_pixels("select", pixels, others, chosen)
 
@@ -208,12 +300,18 @@ def _on_levels(
 COUNTERPARTS: dict[compiling.Kernel, Callable[..., Tensor | None]] = {
     _colour.jitter: _jitter,
     _colour.normalize: _normalize,
+    _colour.shift: _shift,
     _colour.towards: _towards,
+    _elastic.of_images: elastic,
+    _filters.blur: _blur,
     _filters.resized_crop: _resized_crop,
     _noise.erase: _erase,
+    _noise.gaussian: _gaussian,
+    _noise.salt_and_pepper: _salt_and_pepper,
     _steps.apply_steps: apply_steps,
     _steps.on_levels: _on_levels,
-    _warp.affine: _affine,
+    _warp.affine: _by_matrix,
+    _warp.perspective: _by_matrix,
     _window.crop: _crop,
     _window.cutout: _cutout,
     _window.flip_horizontally: _flip_horizontally,

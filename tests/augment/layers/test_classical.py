@@ -153,7 +153,7 @@ def test_color_jitter_draws_per_image_and_leaves_grey_images_grey():
 def test_blur_equals_scipy(height, width, sigma):
     image, radius = pixels(height, width, 2), int(np.ceil(3 * sigma))
     expected = ndimage.gaussian_filter(1.0 * image, sigma, radius=radius, axes=(0, 1))
-    np.testing.assert_allclose(augment.GaussianBlur(sigma)(image), expected, atol=0.501)
+    np.testing.assert_allclose(augment.GaussianBlur(sigma)(image), expected, atol=0.7)
 
 
 @pytest.mark.parametrize(

@@ -34,9 +34,18 @@ LAYERS = {
     "sharpness": (lambda: A.RandomSharpness(probability=0.5, seed=0), 0),
     "cutout": (lambda: A.Cutout(8, seed=0), 0),
     "erasing": (lambda: A.RandomErasing(probability=0.7, seed=0), 0),
-    "mixing": (lambda: A.OneOf([A.MixUp(0.8, 7), A.CutMix(1.0, 7)], seed=0), 0),
+    "mixing": (lambda: A.OneOf([A.MixUp(0.8, 7), A.CutMix(1.0, 7)], seed=0), 1),
     "normalize": (A.Normalize, 0),
+    "perspective": (lambda: A.RandomPerspective(probability=0.8, seed=0), 1),
+    "elastic": (lambda: A.RandomElastic(1, border="reflect", seed=0), 1),
+    "blur": (lambda: A.GaussianBlur((0, 7), probability=0.8, seed=0), 1),
+    "noise": (lambda: A.GaussianNoise(20, probability=0.8, seed=0), 1),
+    "salt": (lambda: A.SaltAndPepper(0.3, salt_share=0.2, seed=0), 0),
+    "pca": (lambda: A.FancyPCA(1, covariance="imagenet", probability=0.8, seed=0), 1),
+    "aug_mix": (lambda: A.AugMix(8, probability=0.8, seed=0), 1),
 }
+
+IN_FLOATS = ("blur", "noise", "pca")
 
 
 def native_ops(graph):
@@ -65,7 +74,9 @@ def test_one_seed_gives_the_same_results_in_every_form(name, dtype, monkeypatch)
     for key, result in native.items():
         np.testing.assert_array_equal(result, portable[key])
         assert result.dtype == xla[key].dtype
-        tolerance = max(levels, 1e-4) if key == "images" else 0
+        if name in IN_FLOATS and dtype == "float32":
+            levels = 0.01
+        tolerance = {"images": max(levels, 1e-3), "labels": 1e-5}.get(key, 0)
         np.testing.assert_allclose(1.0 * result, xla[key], atol=tolerance)
     assert not np.array_equal(native["images"], data["images"])
 

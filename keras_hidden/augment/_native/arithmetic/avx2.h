@@ -70,24 +70,14 @@ int64_t shuffle_row_avx2(const uint8_t *from, uint8_t *to, const Shuffle *shuffl
 /* Counts pixels, whose size must divide 16. */
 int64_t reverse_avx2(const uint8_t *from, uint8_t *to, int64_t count, int64_t bytes);
 
-/* warp_avx2.c counts pixels of an RGB row. */
+/* nearest_avx2.c counts the pixels of a row. */
 typedef struct {
     int64_t start, step; /* In fixed point. */
     int bits;
 } FixedLine;
 
-typedef struct {
-    float start, step;
-} Line;
-
 int64_t nearest_row_avx2(Image source, uint8_t *row, int64_t width, FixedLine u,
                          FixedLine v, Border border);
-int64_t bilinear_row_avx2(Image source, uint8_t *row, int64_t width, Line u, Line v,
-                          Border border);
-/* `padded` has CUBIC_MARGIN pixels around the source, and four bytes after it. */
-enum { CUBIC_MARGIN = 2 };
-int64_t bicubic_row_avx2(Image padded, uint8_t *row, int64_t width, Line u, Line v,
-                         Border border);
 
 /* resize_avx2.c counts values, then RGB pixels. resize.c explains the numbers. */
 enum { WEIGHT_BITS = 14, FRACTION_BITS = 7 };

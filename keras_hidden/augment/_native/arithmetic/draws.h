@@ -39,6 +39,16 @@ typedef struct {
 
 void draw_steps(const StepSource *source, int32_t key, DrawnSteps drawn);
 
+/* The draw that is the `number`th of a `Draws` with this seed. */
+void draw_integers(const int64_t seed[2], int32_t number, int32_t low, int32_t high,
+                   int32_t *values, int64_t count);
+
+/* `dirichlet_from_keys`, with GAMMA_DRAWS salts for each share. */
+enum { GAMMA_ROUNDS = 8, GAMMA_DRAWS = 2 * GAMMA_ROUNDS + 1 };
+
+void draw_dirichlet(uint32_t key, float alpha, const uint32_t *salts, float *shares,
+                    int64_t count);
+
 /* `_rectangles` of _layers/_erasing.py. */
 typedef struct {
     float area_low, area_span, ratio_low, ratio_span;

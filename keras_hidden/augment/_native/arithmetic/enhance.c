@@ -20,18 +20,13 @@ LOOP blend_table_loop(uint8_t *table, float grey, float factor) {
 COMPILE_TWICE(blend_table, (uint8_t *table, float grey, float factor),
               (table, grey, factor))
 
-static void blend_with_grey(Image image, Image result, int64_t grey, float factor,
-                            bool avx2) {
+void brightness(Image image, Image result, float factor, bool avx2) {
     uint8_t table[256];
-    blend_table(avx2, table, (float)grey, factor);
+    blend_table(avx2, table, 0, factor);
     apply_one_table(image, result, table, avx2);
 }
 
-void brightness(Image image, Image result, float factor, bool avx2) {
-    blend_with_grey(image, result, 0, factor, avx2);
-}
-
-void contrast(Image image, Image result, float factor, bool avx2) {
+void contrast_table(Image image, uint8_t table[256], float factor, bool avx2) {
     int64_t count = image.height * image.width, sum = 0;
     if (image.channels == 3) {
         int64_t i = IF_AVX2(avx2, sum_luma_avx2(image.data, count, &sum));
@@ -43,7 +38,7 @@ void contrast(Image image, Image result, float factor, bool avx2) {
             sum += image.data[i];
         }
     }
-    blend_with_grey(image, result, (2 * sum + count) / (2 * count), factor, avx2);
+    blend_table(avx2, table, (float)((2 * sum + count) / (2 * count)), factor);
 }
 
 void color(Image image, Image result, float factor, bool avx2) {

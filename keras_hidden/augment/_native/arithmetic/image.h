@@ -50,6 +50,12 @@ static inline uint8_t *pixel_at(Image image, int64_t row, int64_t column) {
     return image.data + (row * image.width + column) * pixel_bytes(image);
 }
 
+/* Of uint8 or float32, counted through the whole image. */
+static inline float value_at(Image image, int64_t index) {
+    return image.value_bytes == 1 ? image.data[index]
+                                  : ((const float *)image.data)[index];
+}
+
 static inline int64_t clamp(int64_t value, int64_t low, int64_t high) {
     return value < low ? low : value > high ? high : value;
 }
@@ -65,6 +71,14 @@ static inline int64_t mirrored(int64_t place, int64_t size) {
 static inline float clamp_float(float value, float low, float high) {
     value = value > low ? value : low;
     return value < high ? value : high;
+}
+
+/* These two pass a NaN in their second argument on. */
+static inline float smaller(float a, float b) { return a < b ? a : b; }
+static inline float larger(float a, float b) { return a > b ? a : b; }
+
+static inline float within(float value, float low, float high) {
+    return smaller(high, larger(low, value));
 }
 
 /* Truncates, and stays within int32. */

@@ -17,14 +17,6 @@ typedef struct {
     bool avx2;
 } Block;
 
-/* These two pass a NaN in their second argument on. */
-static inline float smaller(float a, float b) { return a < b ? a : b; }
-static inline float larger(float a, float b) { return a > b ? a : b; }
-
-static inline float within(float value, float low, float high) {
-    return smaller(high, larger(low, value));
-}
-
 static inline float luma_at(const Block *block, int64_t i) {
     return block->planes[0][i] * 0.299f + block->planes[1][i] * 0.587f +
            block->planes[2][i] * 0.114f;

@@ -20,15 +20,15 @@ void invert(Image image, bool avx2);
 void solarize(Image image, float threshold, bool avx2);
 void solarize_add(Image image, Image result, float addition, bool avx2);
 void posterize(Image image, float bits, bool avx2);
-void auto_contrast(Image image, Image result, uint8_t *tables, bool avx2);
-void equalize(Image image, Image result, uint8_t *tables, bool avx2);
+void auto_contrast_tables(Image image, uint8_t *tables, bool avx2);
+void equalize_tables(Image image, uint8_t *tables, bool avx2);
 
 /* enhance.c: uint8 levels. Color and contrast need 1 or 3 channels. `result` may be
  * `image`, except for sharpness. */
 
 void brightness(Image image, Image result, float factor, bool avx2);
 void color(Image image, Image result, float factor, bool avx2);
-void contrast(Image image, Image result, float factor, bool avx2);
+void contrast_table(Image image, uint8_t table[256], float factor, bool avx2);
 void sharpness(Image source, Image result, float factor, bool avx2);
 
 /* window.c: any values. `fill` is one pixel. */
@@ -46,8 +46,45 @@ void flip_horizontally(Image source, Image result, bool avx2);
 
 typedef enum { NEAREST, BILINEAR, BICUBIC } Interpolation;
 
-void affine(Image source, Image result, const float matrix[6], Border border,
-            Interpolation interpolation, bool avx2);
+typedef struct {
+    Border border;
+    Interpolation interpolation;
+    bool avx2;
+} Sampling;
+
+void affine(Image source, Image result, const float matrix[6], Sampling sampling);
+void perspective(Image source, Image result, const float matrix[9], Sampling sampling);
+/* The slices of a volume stand one below another. It is not sampled bicubically. */
+void affine_of_volume(Image source, int64_t depth, Image result, int64_t new_depth,
+                      const float matrix[12], Sampling sampling);
+
+/* elastic.c: the same values. */
+
+enum { MOST_NODES = 65 };
+
+/* The shifts of one example along the last `axes` of depth, height and width. */
+typedef struct {
+    const float *shifts;
+    int64_t axes, nodes, sides[3];
+    const float *weights[3]; /* For each node, a weight for each pixel of that side. */
+} Grid;
+
+void weigh_nodes(int64_t nodes, int64_t side, float *weights);
+void elastic(Image source, Image result, Grid grid, Sampling sampling);
+
+/* blur.c: uint8 or float32. */
+
+enum { MOST_RADIUS = 150 };
+
+bool blur(Image source, Image result, float sigma, int64_t radius, bool avx2);
+
+/* noise.c: uint8 or float32. `chances` are those of a hit and of salt, and `ends` the
+ * values of pepper and of salt. */
+
+void gaussian(Image source, Image result, uint32_t key, float stddev,
+              const float limits[2], bool avx2);
+void salt_and_pepper(Image image, uint32_t key, const float chances[2],
+                     int64_t together, const uint8_t *ends, bool avx2);
 
 /* resize.c: uint8 or float32, bilinear or bicubic. The window is finite and not
  * empty. */
@@ -83,6 +120,12 @@ void from_levels(Image levels, Image floats, const float range[2], bool avx2);
 void blend(Image own, Image other, Image result, float share, bool avx2);
 bool normalize(Image source, Image floats, const float *scale, const float *offset,
                bool avx2);
+bool shift_values(Image source, Image result, const float *shares, const float range[2],
+                  bool avx2);
+/* The `count` images of `ends` are levels, which lie one after another. `weights` has
+ * that of the source, and then theirs. */
+void mix_chains(Image source, Image ends, Image result, const float *weights,
+                int64_t count, const float range[2], bool avx2);
 void erase_with_noise(Image image, Box box, uint32_t key, const float range[2],
                       bool avx2);
 

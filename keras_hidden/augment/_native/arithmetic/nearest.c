@@ -176,7 +176,7 @@ void affine_nearest(Image source, Image result, const float matrix[6], Border bo
         scale_axes(source, result, across, down, border, avx2);
         return;
     }
-    avx2 = avx2 && suits_avx2(source) && across.fits_int32 && down.fits_int32;
+    avx2 = avx2 && fits_avx2(source) && across.fits_int32 && down.fits_int32;
     for (int64_t y = 0; y < result.height; y++) {
         FixedLine u = line_in_row(across, y), v = line_in_row(down, y);
         fetch_ahead(source, result, y);

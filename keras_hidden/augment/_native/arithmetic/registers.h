@@ -48,6 +48,10 @@ static inline AVX2 void store_rgb(uint8_t *to, __m256i pixels) {
     _mm_storel_epi64((void *)(to + 16), _mm256_extracti128_si256(packed, 1));
 }
 
+static inline AVX2 __m256i broadcast_pixel(const uint8_t *rgb) {
+    return _mm256_set1_epi32(rgb[0] | rgb[1] << 8 | rgb[2] << 16);
+}
+
 /* One byte of each pixel, as int32. */
 static inline AVX2 __m256i channel_of(__m256i pixels, int channel) {
     const __m256i first_bytes = _mm256_broadcastsi128_si256(

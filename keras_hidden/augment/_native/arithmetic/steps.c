@@ -42,8 +42,8 @@ static void warp(OpCode code, float value, Image source, Image result,
     } else {
         matrix[entry[code]] = value;
     }
-    affine(source, result, matrix, (Border){options->fill, false},
-           options->interpolation, options->avx2);
+    Sampling sampling = {{options->fill, false}, options->interpolation, options->avx2};
+    affine(source, result, matrix, sampling);
 }
 
 /* Cutout's hole, about the pixel at `place`, from 0 to 1, among all pixels. */
@@ -65,19 +65,59 @@ static void apply_step(OpCode code, float value, float place, Image from, Image 
     switch (code) {
     case BRIGHTNESS: brightness(from, to, value, avx2); break;
     case COLOR: color(from, to, value, avx2); break;
-    case CONTRAST: contrast(from, to, value, avx2); break;
     case SHARPNESS: sharpness(from, to, value, avx2); break;
     case POSTERIZE: posterize(copy_image(from, to), value, avx2); break;
     case SOLARIZE: solarize(copy_image(from, to), value, avx2); break;
     case SOLARIZE_ADD: solarize_add(from, to, value, avx2); break;
-    case AUTO_CONTRAST: auto_contrast(from, to, options->tables, avx2); break;
-    case EQUALIZE: equalize(from, to, options->tables, avx2); break;
     case INVERT: invert(copy_image(from, to), avx2); break;
     case CUTOUT:
         cutout(copy_image(from, to), placed_square(place, value, to), options->fill);
         break;
     default: warp(code, value, from, to, options);
     }
+}
+
+static bool needs_table(OpCode code) {
+    return code == BRIGHTNESS || code == SOLARIZE_ADD || code == CONTRAST ||
+           code == AUTO_CONTRAST || code == EQUALIZE;
+}
+
+/* Whether it maps each level to another, whatever the image. */
+static bool maps_levels(OpCode code) {
+    return code == BRIGHTNESS || code == SOLARIZE_ADD || code == POSTERIZE ||
+           code == SOLARIZE || code == INVERT;
+}
+
+/* Applies the step at `first`, which needs a table. Those after it that map levels
+ * change that table, and not the image. Returns the place of the last that it took. */
+static int64_t apply_as_one_table(Steps steps, int64_t first, Image from, Image to,
+                                  const StepOptions *options) {
+    OpCode code = (OpCode)steps.codes[first];
+    bool avx2 = options->avx2, by_channel = code == AUTO_CONTRAST || code == EQUALIZE;
+    Image tables = {options->tables, by_channel ? from.channels : 1, 256, 1, 1};
+    int64_t next = first + 1;
+    switch (code) {
+    case CONTRAST: contrast_table(from, tables.data, steps.values[first], avx2); break;
+    case AUTO_CONTRAST: auto_contrast_tables(from, tables.data, avx2); break;
+    case EQUALIZE: equalize_tables(from, tables.data, avx2); break;
+    default:
+        for (int level = 0; level < 256; level++) {
+            tables.data[level] = (uint8_t)level;
+        }
+        next = first;
+    }
+    for (; next < steps.count; next++) {
+        if (!fires(steps.codes[next], options)) {
+            continue;
+        }
+        if (!maps_levels((OpCode)steps.codes[next])) {
+            break;
+        }
+        apply_step((OpCode)steps.codes[next], steps.values[next], 0, tables, tables,
+                   options);
+    }
+    (by_channel ? apply_tables : apply_one_table)(from, to, tables.data, avx2);
+    return next - 1;
 }
 
 void apply_steps(Image source, Image result, Steps steps, const StepOptions *options) {
@@ -101,7 +141,11 @@ void apply_steps(Image source, Image result, Steps steps, const StepOptions *opt
         if (reads_neighbours(code) && current.data == next.data) {
             current = copy_image(current, spare);
         }
-        apply_step(code, steps.values[i], steps.places[i], current, next, options);
+        if (needs_table(code)) {
+            i = apply_as_one_table(steps, i, current, next, options);
+        } else {
+            apply_step(code, steps.values[i], steps.places[i], current, next, options);
+        }
         current = next;
     }
     copy_image(current, result);

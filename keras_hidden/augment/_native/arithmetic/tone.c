@@ -96,7 +96,7 @@ LOOP stretch_table_loop(uint8_t *table, float low, float high) {
 COMPILE_TWICE(stretch_table, (uint8_t *table, float low, float high),
               (table, low, high))
 
-void auto_contrast(Image image, Image result, uint8_t *tables, bool avx2) {
+void auto_contrast_tables(Image image, uint8_t *tables, bool avx2) {
     int64_t count = value_count(image), channels = image.channels;
     int64_t blocks = BLOCK % channels ? 0 : count / BLOCK;
     uint8_t lows[BLOCK], highs[BLOCK];
@@ -115,7 +115,6 @@ void auto_contrast(Image image, Image result, uint8_t *tables, bool avx2) {
         }
         stretch_table(avx2, tables + 256 * c, low, high);
     }
-    apply_tables(image, result, tables, avx2);
 }
 
 /* Neighbours often share a level. Counting even and odd pixels apart spares each
@@ -176,7 +175,7 @@ COMPILE_TWICE(flatten_table,
               (const Histogram *restrict histogram, uint8_t *restrict table),
               (histogram, table))
 
-void equalize(Image image, Image result, uint8_t *tables, bool avx2) {
+void equalize_tables(Image image, uint8_t *tables, bool avx2) {
     if (image.channels == 3) {
         Histogram histograms[3] = {0};
         count_rgb(image, histograms);
@@ -190,5 +189,4 @@ void equalize(Image image, Image result, uint8_t *tables, bool avx2) {
             flatten_table(avx2, &histogram, tables + 256 * c);
         }
     }
-    apply_tables(image, result, tables, avx2);
 }

@@ -98,6 +98,83 @@ bool normalize(Image source, Image floats, const float *scale, const float *offs
     return true;
 }
 
+LOOP shift_rows_loop(Image source, Image result, const float *restrict added,
+                     float black, float white) {
+    int64_t length = source.width * source.channels;
+    for (int64_t row = 0; row < source.height; row++) {
+        const uint8_t *restrict from = pixel_at(source, row, 0);
+        uint8_t *restrict to = pixel_at(result, row, 0);
+        for (int64_t i = 0; source.value_bytes == 1 && i < length; i++) {
+            to[i] = to_level(within(from[i] + added[i], black, white) + 0.5f);
+        }
+        for (int64_t i = 0; source.value_bytes == 4 && i < length; i++) {
+            ((float *)to)[i] =
+                within(((const float *)from)[i] + added[i], black, white);
+        }
+    }
+}
+COMPILE_TWICE(shift_rows,
+              (Image source, Image result, const float *restrict added, float black,
+               float white),
+              (source, result, added, black, white))
+
+bool shift_values(Image source, Image result, const float *shares, const float range[2],
+                  bool avx2) {
+    int64_t length = source.width * source.channels;
+    float *added = malloc((size_t)length * sizeof *added);
+    for (int64_t i = 0; added && i < length; i++) {
+        added[i] = i < source.channels ? shares[i] * (range[1] - range[0])
+                                       : added[i - source.channels];
+    }
+    if (added) {
+        shift_rows(avx2, source, result, added, range[0], range[1]);
+    }
+    free(added);
+    return added != NULL;
+}
+
+enum { BLOCK = 1024 };
+
+LOOP mix_blocks_loop(Image source, Image ends, Image result, const float *weights,
+                     int64_t chains, float black, float level) {
+    float total[BLOCK], own = weights[0];
+    int64_t length = value_count(source);
+    for (int64_t start = 0; start < length; start += BLOCK) {
+        int64_t count = clamp(length - start, 0, BLOCK);
+        const uint8_t *restrict from = source.data + start * source.value_bytes;
+        uint8_t *restrict to = result.data + start * source.value_bytes;
+        for (int64_t i = 0; source.value_bytes == 1 && i < count; i++) {
+            total[i] = (from[i] - black) * own + black;
+        }
+        for (int64_t i = 0; source.value_bytes == 4 && i < count; i++) {
+            total[i] = (((const float *)from)[i] - black) * own + black;
+        }
+        for (int64_t chain = 0; chain < chains; chain++) {
+            const uint8_t *restrict end = ends.data + chain * length + start;
+            float weight = weights[1 + chain] * level;
+            for (int64_t i = 0; i < count; i++) {
+                total[i] += weight * end[i];
+            }
+        }
+        for (int64_t i = 0; source.value_bytes == 1 && i < count; i++) {
+            to[i] = to_level(total[i] + 0.5f);
+        }
+        if (source.value_bytes == 4) {
+            memcpy(to, total, (size_t)count * sizeof *total);
+        }
+    }
+}
+COMPILE_TWICE(mix_blocks,
+              (Image source, Image ends, Image result, const float *weights,
+               int64_t chains, float black, float level),
+              (source, ends, result, weights, chains, black, level))
+
+void mix_chains(Image source, Image ends, Image result, const float *weights,
+                int64_t count, const float range[2], bool avx2) {
+    float level = (float)(((double)range[1] - range[0]) / 255);
+    mix_blocks(avx2, source, ends, result, weights, count, range[0], level);
+}
+
 LOOP draw_values_loop(Image image, int64_t start, int64_t end, uint32_t key,
                       float black, float white) {
     if (image.value_bytes == 1) {

@@ -1,4 +1,4 @@
-/* What the files of the affine warps share. */
+/* What the files of the warps share. */
 #ifndef WARP_H
 #define WARP_H
 
@@ -6,10 +6,15 @@
 #include "kernels.h"
 
 /* The vector code addresses bytes by int32, and reads four at a time. */
-static inline bool suits_avx2(Image source) {
+static inline bool fits_avx2(Image source) {
     int64_t bytes = image_bytes(source);
-    return source.value_bytes == 1 && source.channels == 3 && 4 <= bytes &&
-           bytes <= INT32_MAX && source.width < 1 << 24 && source.height < 1 << 24;
+    return 4 <= bytes && bytes <= INT32_MAX && source.width < 1 << 24 &&
+           source.height < 1 << 24;
+}
+
+/* The same for the code that takes uint8 RGB alone. */
+static inline bool suits_avx2(Image source) {
+    return source.value_bytes == 1 && source.channels == 3 && fits_avx2(source);
 }
 
 /* A slanted read is no pattern that the processor fetches ahead by itself. The rows

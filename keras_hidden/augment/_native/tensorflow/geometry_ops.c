@@ -1,38 +1,8 @@
-/* The ops that move pixels. */
+/* The ops that crop, flip and resize. */
 #include <math.h>
 
 #include "../arithmetic/kernels.h"
 #include "ops.h"
-
-/* An image that is not chosen keeps its pixels, from the top left corner. */
-static void run_affine(Call *call) {
-    Batch source = take_images(call);
-    int64_t count = source.count, channels = source.first.channels;
-    const float *matrices = take_array(call, "matrices", SHAPE(count, 6)).data;
-    const uint8_t *chosen = take_array(call, "chosen", SHAPE(count)).data;
-    const uint8_t *fill = take_array(call, "fill", SHAPE(1, channels)).data;
-    Size size = take_size(call);
-    Border border = {fill, take_flag(call, "reflects")};
-    Interpolation interpolation = take_interpolation(call, NEAREST);
-    bool avx2 = take_avx2(call);
-    if (interpolation != NEAREST) {
-        require_levels_or_floats(call, source.type);
-    }
-    Batch result = new_images(call, source.type, count, size, channels);
-    for (int64_t i = 0; !call->failed && i < count; i++) {
-        Image from = image_of(source, i), to = image_of(result, i);
-        if (chosen[i]) {
-            affine(from, to, matrices + 6 * i, border, interpolation, avx2);
-        } else {
-            crop(from, to, 0, 0, fill);
-        }
-    }
-}
-DEFINE_OP(affine, "Affine",
-          .inputs = {"images: T", "matrices: float", "chosen: bool", "fill: T",
-                     "size: int32", "reflects: bool", "interpolation: int32",
-                     "vectors: bool"},
-          .outputs = {"result: T"}, .attributes = {ANY_PIXELS});
 
 static void run_crop(Call *call) {
     Batch source = take_images(call);

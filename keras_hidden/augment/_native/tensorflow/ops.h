@@ -26,17 +26,25 @@ typedef struct {
     const Op name##_op = {"KerasHidden" tensorflow_name, compute_##name, __VA_ARGS__}
 
 /* policy_ops.c */
-extern const Op draw_steps_op, apply_steps_op;
+extern const Op draw_steps_op, apply_steps_op, mix_chains_op;
 /* geometry_ops.c */
-extern const Op affine_op, crop_op, flip_op, resized_crop_op, resized_crop_packed_op;
+extern const Op crop_op, flip_op, resized_crop_op, resized_crop_packed_op;
 /* erasing_ops.c */
 extern const Op draw_rectangles_op, erase_op, erase_with_noise_op;
 /* mixing_ops.c */
 extern const Op blend_op, paste_op, select_op;
 /* jitter_op.c */
 extern const Op jitter_op;
-/* normalize_op.c */
-extern const Op normalize_op;
+/* value_ops.c */
+extern const Op normalize_op, shift_op;
+/* warp_ops.c */
+extern const Op warp_op, warp_volumes_op, elastic_op;
+/* noise_ops.c */
+extern const Op gaussian_op, salt_and_pepper_op;
+/* blur_op.c */
+extern const Op blur_op;
+/* random_ops.c */
+extern const Op draw_integers_op, draw_dirichlet_op;
 
 /* Resizing has no nearest, so its `lowest` is BILINEAR. */
 static inline Interpolation take_interpolation(Call *call, Interpolation lowest) {

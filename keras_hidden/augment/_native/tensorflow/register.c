@@ -32,12 +32,31 @@ static void register_op(const Op *op, TF_Status *status) {
 /* Without the API no op appears, and Python tells the user so. */
 __attribute__((constructor)) static void register_ops(void) {
     static const Op *const ops[] = {
-        &affine_op,   &apply_steps_op,  &blend_op,
-        &crop_op,     &draw_steps_op,   &draw_rectangles_op,
-        &erase_op,    &flip_op,         &erase_with_noise_op,
-        &has_avx2_op, &normalize_op,    &paste_op,
-        &select_op,   &resized_crop_op, &resized_crop_packed_op,
+        &apply_steps_op,
+        &blend_op,
+        &blur_op,
+        &crop_op,
+        &draw_dirichlet_op,
+        &draw_integers_op,
+        &draw_rectangles_op,
+        &draw_steps_op,
+        &elastic_op,
+        &erase_op,
+        &erase_with_noise_op,
+        &flip_op,
+        &gaussian_op,
+        &has_avx2_op,
         &jitter_op,
+        &mix_chains_op,
+        &normalize_op,
+        &paste_op,
+        &resized_crop_op,
+        &resized_crop_packed_op,
+        &salt_and_pepper_op,
+        &select_op,
+        &shift_op,
+        &warp_op,
+        &warp_volumes_op,
     };
     if (!find_tensorflow()) {
         return;
