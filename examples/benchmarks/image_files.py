@@ -1,4 +1,4 @@
-"""Measures indexing many files, the first batch, and memory along a stream of files.
+"""Measures a stream of files: its start, its use of the cores, and its memory.
 
     python examples/benchmarks/image_files.py --data flower_photos
 
@@ -9,13 +9,16 @@ import argparse
 import os
 import pathlib
 import tempfile
+import time
+from typing import Any
 
-from augmentation import parse, peak_megabytes
+import numpy as np
+from augmentation import cpu_count, parse, peak_megabytes
 from augmentation_scale import medians, seconds
 from photographs import jpeg_files
 
 
-def recipe() -> object:
+def recipe() -> Any:
     from keras_hidden import augment
 
     members = [augment.RandomResizedCrop(224), augment.RandomFlip()]
@@ -51,6 +54,48 @@ def many_files(folder: pathlib.Path, length: float) -> list[float]:
     return results
 
 
+def images_per_second(batches: Any, length: float) -> float:
+    iterator = iter(batches.repeat())
+    for _ in range(4):
+        next(iterator)
+    start, count = time.perf_counter(), 0
+    while time.perf_counter() - start < length:
+        count += sum(len(next(iterator)[0]) for _ in range(2))
+    return count / (time.perf_counter() - start)
+
+
+def rates(paths: list[str], cores: int, length: float) -> list[float]:
+    """One row of the table, on so many cores.
+
+    It has images per second for the recipe, for decoding alone, and for a stream with
+    no work, which only the steps that run in turn hold up. Then come the seconds to a
+    later epoch's first batch, and the calls of Python in the recipe's graph.
+    """
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+    import tensorflow as tf
+
+    from keras_hidden import augment
+
+    def decoded_shape(path: Any) -> Any:
+        contents = tf.io.read_file(path)
+        return tf.shape(tf.io.decode_jpeg(contents, 3, dct_method="INTEGER_ACCURATE"))
+
+    labels = np.arange(len(paths)) % 10
+    stream = recipe().stream(augment.ImageFiles(paths, labels, verbose=0), shuffle=True)
+    shapes = tf.data.Dataset.from_tensor_slices(paths).map(decoded_shape, cores)
+    decoding = tf.data.Dataset.zip((shapes.batch(32),)).prefetch(2)
+    dots = np.zeros((32_000, 1, 1, 3), "uint8"), np.zeros(32_000)
+    idle = augment.RandomFlip().stream(dots, shuffle=True)
+    found = [images_per_second(one, length) for one in (stream, decoding, idle)]
+    graph = tf.raw_ops.DatasetToGraphV2(
+        input_dataset=tf.data.experimental.to_variant(stream), external_state_policy=1
+    )
+    making, iterator = seconds(lambda: iter(stream))
+    restart = making + seconds(lambda: next(iterator))[0]
+    return [*found, restart, graph.numpy().count(b"PyFunc")]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add = parser.add_argument
@@ -68,6 +113,18 @@ def main() -> None:
             f"{len(paths):,} files: indexed in {indexing:.2f} s, "
             f"first batch {first:.2f} s"
         )
+        print("\n| Cores | Recipe | Decoding | No work | New epoch, s | Python calls |")
+        print("|--:|--:|--:|--:|--:|--:|")
+        counts = sorted({1, cpu_count()})
+        runs = [
+            [list(medians(1, rates, paths, n, options.seconds / 8)) for n in counts]
+            for _ in range(options.rounds)
+        ]
+        for cores, (*found, restart, calls) in zip(
+            counts, np.median(runs, 0), strict=True
+        ):
+            cells = (f"{one:,.0f} |" for one in found)
+            print(f"| {cores} |", *cells, f"{restart:.3f} | {calls:.0f} |")
         folder = pathlib.Path(scratch, "many")
         for index in range(options.files):
             link = folder / str(index % 10) / f"{index}.jpg"

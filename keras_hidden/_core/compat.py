@@ -275,6 +275,20 @@ def sources_read_once(dataset: Any) -> list[Any]:
     return [] if "Repeat" in type(dataset).__name__ else dataset._inputs()
 
 
+def function_attributes() -> tuple[type, str]:
+    """The class of `tf.function`s, and its attribute with those of their graphs."""
+    return type(tf.function(print)), "_attributes"
+
+
+def for_one_device(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Those of a dataset's function, changed so that it is not placed or optimized.
+
+    tf.data takes this attribute to rule out several devices. On a CPU it means no more.
+    """
+    is_of_dataset = "_tf_data_function" in attributes
+    return {"experimental_ints_on_device": True} if is_of_dataset else attributes
+
+
 def eager_switch() -> tuple[type, str]:
     """The class of `tf.function`s, and its property that has one run as Python."""
     return type(tf.function(print)), "_run_functions_eagerly"

@@ -5,13 +5,16 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+from collections.abc import Iterator
 from concurrent import futures
 from typing import Any
 
 import keras
 import numpy as np
 
+from keras_hidden._core import compat
 from keras_hidden._core.lazy import has_tensorflow, tf
+from keras_hidden._core.model import overrides
 from keras_hidden._core.tensorflow_glue import in_dataset, in_xla, is_backend
 from keras_hidden._core.typing import Tensor
 
@@ -61,6 +64,17 @@ def on_host() -> contextlib.AbstractContextManager[Any]:
     if not is_backend() or in_xla() or in_dataset():
         return contextlib.nullcontext()
     return tf.device("CPU:0")
+
+
+@contextlib.contextmanager
+def datasets_for_the_host() -> Iterator[None]:
+    """The functions that this thread gives tf.data in here use nothing but the CPU.
+
+    Any other is placed and optimized again for each iterator, and so for each epoch,
+    which takes from 10 ms to a tenth of a second per function.
+    """
+    with overrides.changed(*compat.function_attributes(), compat.for_one_device):
+        yield
 
 
 class HostCopy:

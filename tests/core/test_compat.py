@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 from keras import layers, ops
 
-from keras_hidden._core import compat
+from keras_hidden._core import compat, devices
 from keras_hidden.augment._native import _library
 from tests.support import python
 
@@ -359,3 +359,25 @@ def test_metric_direction_says_which_way_is_better():
     assert compat.metric_direction(keras.metrics.AUC()) == "up"
     assert compat.metric_direction(keras.metrics.MeanAbsoluteError()) == "down"
     assert compat.metric_direction(keras.metrics.Mean()) is None
+
+
+def test_function_attributes_are_those_of_its_graph():
+    kind, name = compat.function_attributes()
+    function = tf.function(print, experimental_attributes={"_noinline": True})
+    assert type(function) is kind and getattr(function, name) == {"_noinline": True}
+
+
+def test_for_one_device_keeps_a_datasets_function_from_any_other():
+    with tf.device("CPU:1"):
+        elsewhere = tf.Variable(3, dtype="int64")
+
+    def mapped():
+        return tf.data.Dataset.range(1).map(lambda x: (x + elsewhere, x))
+
+    assert next(iter(mapped()))[0] == 3
+    with devices.datasets_for_the_host():
+        on_host = tf.data.Dataset.range(3).map(lambda x: (x + 1, x))
+        refused = mapped()
+    assert [int(x) for x, _ in on_host] == [1, 2, 3]
+    with pytest.raises(tf.errors.OpError, match="ReadVariableOp"):
+        next(iter(refused))

@@ -3,6 +3,7 @@ import re
 import numpy as np
 import pytest
 from contenders import CONTENDERS
+from contenders.rows import ROWS
 from contenders.work import Work
 from photographs import jpeg_files, large_files
 from PIL import Image
@@ -63,6 +64,16 @@ def test_the_large_files_have_12_megapixels(tmp_path, monkeypatch):
     assert Image.open(file).size == (4000, 3000)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ROWS)
+def test_every_row_gives_a_batch_of_changed_examples(name):
+    work = Work(name, pixels(32, 16, 16, 3), 32)
+    part, batches = ROWS[name].parts[0], CONTENDERS["keras_hidden"].prepare(work)()
+    first, second = (np.array(next(batches)[part]) for _ in range(2))
+    assert len(first) == (2 if first.ndim == 5 else 32)
+    assert np.array_equal(first, second) == (name in ("Copy", "Resize", "Normalize"))
+
+
 def test_the_numpy_cut_mix_gives_each_label_its_share_of_the_pixels():
     ids = np.arange(4, dtype="uint8").repeat(81).reshape(4, 9, 9, 1)
     batches = Work("CutMix", ids, 4).cut_mixed(lambda: (ids.copy() for _ in range(9)))
@@ -99,7 +110,8 @@ def test_the_in_model_benchmark_runs_the_form_for_a_gpu(backend):
 def test_the_files_benchmark_indexes_as_many_files_as_it_is_asked_to():
     options = ("--files", 70, "--rounds", 1, "--seconds", 0.5)
     output = python("examples/benchmarks/image_files.py", *options)
-    assert re.search(r"256 files: .* first batch [\d.]+ s\n70 files: indexed", output)
+    assert re.search(r"256 files: .* first batch [\d.]+ s\n", output)
+    assert re.search(r"\| 1 (\| [\d,.]+ ){4}\| 0 \|\n(.*\n)?70 files: indexed", output)
     assert len(re.findall(r"after [\d,]+ images: [1-9][\d,]+ MB", output)) == 2
 
 

@@ -32,6 +32,7 @@ def served():
     del worker
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scope", ["device", "strategy"])
 def test_what_tf_data_reads_is_on_the_cpu(served, strategy, scope):
     with tf.device("CPU:1") if scope == "device" else strategy.scope():
@@ -51,6 +52,13 @@ def test_a_stream_follows_changes_to_weights_on_another_device():
     pca.adapt(IMAGES * np.uint8([1, 0, 0]), verbose=0)
     changed = np.array(next(iter(shifted))) != IMAGES
     assert changed.any((0, 1, 2)).tolist() == [True, False, False]
+
+
+def test_a_users_function_in_a_stream_may_read_another_device():
+    with tf.device("CPU:1"):
+        added = tf.Variable(1.0)
+    stream = A.Lambda(lambda images: images + added).stream(IMAGES // 2)
+    np.testing.assert_array_equal(next(iter(stream)), IMAGES // 2 + 1)
 
 
 def test_xla_on_another_device_draws_as_a_direct_call_and_never_repeats_one():

@@ -139,6 +139,7 @@ class Epochs:
         pairs = sharding.first_two_numbers().map(begin).flat_map(repeat)
         return with_length(pairs, source.ENDLESS)
 
+    @devices.datasets_for_the_host()
     def beside(self, data: tf.data.Dataset) -> tf.data.Dataset:
         """Pairs of an element and its `Now`."""
         self._passes += _passes_within(data)
@@ -146,6 +147,7 @@ class Epochs:
         numbered = self._endless(lambda this: (this.epoch, this.seed))
         return tf.data.Dataset.zip(data, numbered)
 
+    @devices.datasets_for_the_host()
     def rows(
         self,
         count: int,
@@ -211,6 +213,7 @@ class Epochs:
         batches = groups.map(cut).unbatch().take(length).map(without_padding)
         return sharding.with_policy(batches, by_file=shuffle)
 
+    @devices.datasets_for_the_host()
     def number(
         self, data: Source, batch_size: int | None, shuffle: bool
     ) -> tf.data.Dataset:
@@ -230,12 +233,14 @@ class Epochs:
 
         return self.rows(count, batch_size or 32, shuffle).map(gather)
 
+    @devices.datasets_for_the_host()
     def batches(
         self, data: Source, batch_size: int | None, shuffle: bool
     ) -> tf.data.Dataset:
         """As `number`, for the batches alone."""
         return _first_of_each(self.number(data, batch_size, shuffle))
 
+    @devices.datasets_for_the_host()
     def finish(
         self, stream: tf.data.Dataset, *, training: bool = True
     ) -> tf.data.Dataset:

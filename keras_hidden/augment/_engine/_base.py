@@ -68,6 +68,8 @@ class Augmentation(LayerWithOptions):
     """
 
     _TRAITS = Trait.NONE
+    # Whether it calls a function, a layer or a model, which may be on any device.
+    _CALLS_OTHERS = False
     # The kinds of picture that it can augment.
     _SERVES: tuple[str, ...] = ("image", "video")
     num_classes: int | None = None
@@ -169,9 +171,13 @@ class Augmentation(LayerWithOptions):
             drop_remainder: Whether to leave out a short last batch, so that the batch
                 size is part of the shape.
         """
-        return _stream.Pipeline(
+        pipeline = _stream.Pipeline(
             self, batch_size, shuffle, training, class_weight, drop_remainder
-        ).build(data)
+        )
+        if any(one._CALLS_OTHERS or one._users_objects() for one in self._walk()):
+            return pipeline.build(data)
+        with devices.datasets_for_the_host():
+            return pipeline.build(data)
 
     def preview(
         self,

@@ -111,8 +111,9 @@ class Move:
         extent, parameter = size or volumes.extent, volumes.per_frame(parameter)
         values = None
         if volumes.is_native(parameter):
-            native = functools.partial(_native_calls.affine_of_volumes, size=extent)
-            native = native if kernel is _volumes.affine else _native_calls.elastic
+            native: Any = _native_calls.elastic
+            if kernel is _volumes.affine:
+                native = functools.partial(_native_calls.affine_of_volumes, size=extent)
             depth = volumes.depth
             values = native(volumes.pixels, parameter, fill, depth=depth, **options)
         options = {**options, "channels": volumes.channels, "size": size}
@@ -198,7 +199,8 @@ class Flip(Move):
 
 def _flip_volumes(volumes: Pixels, axis: int, flags: Tensor) -> Pixels:
     """As a vertical flip: of each slice, or of an image whose rows are the slices."""
-    depth, height, width = volumes.extent
+    depth, (rows, width) = volumes.depth, volumes.size
+    height = rows // depth
     if axis == -2:
         shape, frames = (volumes.count * depth, height, width), depth
     else:

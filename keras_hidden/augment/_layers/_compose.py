@@ -22,6 +22,7 @@ from keras_hidden.augment._engine import (
 )
 from keras_hidden.augment._engine._options import TARGET_OPTIONS
 from keras_hidden.augment._engine._roles import PICTURES, Roles
+from keras_hidden.augment._layers import _fusing
 from keras_hidden.augment._layers._keras_layer import KerasLayerAdapter
 
 
@@ -131,8 +132,15 @@ class Compose(Group):
         return dtype
 
     def _apply(self, batch: Batch, draws: Draws, active: Tensor) -> Batch:
-        for layer in self._members:
-            batch = layer._augment(batch, draws, active)
+        waiting = list(self._members)
+        while waiting:
+            layer = waiting.pop(0)
+            if waiting and _fusing.can_fuse(layer, waiting[0], batch):
+                batch = _fusing.flip_and_warp(
+                    layer, waiting.pop(0), batch, draws, active
+                )
+            else:
+                batch = layer._augment(batch, draws, active)
         return batch
 
     def _infer(self, batch: Batch) -> Batch:

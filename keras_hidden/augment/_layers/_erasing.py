@@ -128,7 +128,7 @@ class RandomErasing(Augmentation):
             chance = random.at_epoch(self.probability)
             chosen &= seeds.uniform_at(keys, region, "coin") < chance
         regions = ops.where(chosen, regions, 0.0)
-        ranges = {"area": self.area, "ratio": self.ratio}
+        ranges: dict[str, Any] = {"area": self.area, "ratio": self.ratio}
         if batch.images.is_native():
             return keys, _rectangles_natively(regions, keys, **ranges)
         return keys, compiling.run(_rectangles, regions, keys, shared=(), **ranges)

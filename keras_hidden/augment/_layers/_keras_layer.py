@@ -56,6 +56,8 @@ class KerasLayerAdapter(Augmentation):
     It is never saved: a group's config holds the layer itself.
     """
 
+    _CALLS_OTHERS = True
+
     def __init__(self, layer: keras.Layer) -> None:
         bases = type(layer).__mro__
         kinds = [one.__name__ for one in bases if one.__module__.startswith("keras.")]

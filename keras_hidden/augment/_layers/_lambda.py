@@ -36,6 +36,7 @@ class Lambda(Augmentation):
         [[[50, 50, 50]]]
     """
 
+    _CALLS_OTHERS = True
     _PARTS = ("function",)
     _SERVES = tuple(PICTURES)
 

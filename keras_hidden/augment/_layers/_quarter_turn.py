@@ -1,6 +1,6 @@
 """Exact quarter turns."""
 
-import math
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +20,14 @@ from keras_hidden.augment._engine._moves import (
 )
 from keras_hidden.augment._layers import _turns
 from keras_hidden.augment.kernels import _images
+
+
+def _matrices(axis: str, turns: Sequence[int], rank: int) -> np.ndarray:
+    """For each number of quarter turns, as `_turns.turn_about` has it."""
+    first, second = _turns.PLANES[axis]
+    quarter = np.eye(rank, dtype="float32")
+    quarter[np.ix_((first, second), (first, second))] = [[0, -1], [1, 0]]
+    return np.stack([np.linalg.matrix_power(quarter, turn % 4) for turn in turns])
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -79,16 +87,15 @@ class RandomQuarterTurn(Augmentation):
         return axes
 
     def draw(self, random: Sampler) -> tuple[Tensor, Tensor]:
-        choices = random.integers(0, len(self.turns), (3,))
-        radians = np.array(self.turns, "float32") * np.float32(math.pi / 2)
-        return ops.take(radians, choices), random.active
+        return random.integers(0, len(self.turns), (3,)), random.active
 
     def warp(self, drawn: tuple[Tensor, Tensor], size: Shape) -> Move:
-        radians, active = drawn
-        linear = np.eye(3, dtype="float32")
-        for index, axis in enumerate(self._axes(size)):
-            linear = ops.matmul(linear, _turns.turn_about(axis, radians[:, index]))
-        linear = ops.round(linear[:, : len(size), : len(size)])
+        choices, active = drawn
+        turns = [
+            ops.take(_matrices(axis, self.turns, len(size)), choices[:, index], axis=0)
+            for index, axis in enumerate(self._axes(size))
+        ]
+        linear = functools.reduce(ops.matmul, turns)
         matrices = _turns.about_centre(linear, size)
         return Turn(matrices, only=active, interpolation="nearest")
 

@@ -17,6 +17,7 @@ from keras_hidden.augment._engine import (
 class Restyle(Augmentation):
     """Passes images through a frozen translator. `CycleGAN.augmenter` makes one."""
 
+    _CALLS_OTHERS = True
     _TRAITS = Trait.READS_RANGE
     _PARTS = ("translator",)
 

@@ -26,6 +26,7 @@ from keras_hidden.augment._layers._compose import Group
 class ImageFunction(Augmentation):
     """A Python function of one image, as a NumPy array."""
 
+    _CALLS_OTHERS = True
     _TRAITS = Trait.REFUSES_TARGETS
     _PARTS = ("function",)
 
@@ -62,6 +63,7 @@ class ImageSequences(Group):
     Without a `controller` it can only follow given choices.
     """
 
+    _CALLS_OTHERS = True
     _PARTS = (*Group._PARTS, "controller")
 
     def __init__(

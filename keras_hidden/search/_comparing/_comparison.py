@@ -68,7 +68,7 @@ def _differences(
     if len({len(parts) for pair in pairs for parts in pair}) != 1:
         return _statistics.Differences(whole[seeds], np.empty((len(seeds), 0)))
     return _statistics.Differences(
-        whole[seeds], np.array([np.subtract(*p) for p in pairs])
+        whole[seeds], np.array([np.subtract(own, plain) for own, plain in pairs])
     )
 
 

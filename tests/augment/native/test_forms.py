@@ -157,3 +157,49 @@ def test_a_damaged_library_is_a_reason_and_no_error(tmp_path, monkeypatch):
 @pytest.mark.skipif("CI" not in os.environ, reason="elsewhere there may be no compiler")
 def test_the_install_has_built_the_kernels():
     assert _library.load().problem == ""
+
+
+VOLUMES = {
+    "affine": lambda: A.RandomAffine(30, zoom=0.2, probability=0.7),
+    "elastic": lambda: A.RandomElastic(1, cells=2),
+    "flip": lambda: A.RandomFlip("all"),
+    "crop": lambda: A.RandomCrop(5),
+}
+
+
+@needs_kernels
+@pytest.mark.parametrize("name", VOLUMES)
+def test_volumes_and_their_masks_are_the_same_in_every_form(name, monkeypatch):
+    data = np.float32(pixels(8, 6, 7, 9, 1)), pixels(8, 6, 7, 9, seed=1)
+
+    def augment():
+        return A.Compose([VOLUMES[name]()], roles=("volume", "mask"), seed=0)(data)
+
+    native, xla = (in_form(form, monkeypatch, augment) for form in ("native", "xla"))
+    np.testing.assert_allclose(native[0], xla[0], atol=0.01)
+    np.testing.assert_array_equal(native[1], xla[1])
+
+
+@needs_kernels
+@pytest.mark.parametrize("kind", ["series", "image"])
+def test_spec_augment_is_the_same_in_every_form(kind, monkeypatch):
+    data = 1 + np.float32(pixels(16, 30, 12, *[2] * (kind == "image")))
+
+    def augment():
+        return A.SpecAugment(9, 4, roles=kind, probability=0.7, seed=0)(data)
+
+    native, xla = (in_form(form, monkeypatch, augment) for form in ("native", "xla"))
+    np.testing.assert_array_equal(native, xla)
+    assert 0.1 < np.mean(native == 0) < 0.6
+
+
+@pytest.mark.parametrize("warp", [lambda: A.RandomAffine(30), A.RandomPerspective])
+def test_a_flip_and_a_warp_in_one_pass_give_what_two_passes_give(warp):
+    data = pixels(32, 19, 27, 3), pixels(32, 19, 27, seed=1)
+    flip, options = A.RandomFlip("all", probability=0.8), {"roles": ("image", "mask")}
+    options |= {"probability": 0.8, "seed": 0}
+    fused = A.Compose([flip, warp()], **options)(data)
+    # A group around the flip keeps it apart, and draws nothing of its own.
+    apart = A.Compose([A.Compose([flip]), warp()], **options)(data)
+    np.testing.assert_allclose(np.float32(fused[0]), apart[0], atol=1)
+    np.testing.assert_array_equal(fused[1], apart[1])

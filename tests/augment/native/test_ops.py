@@ -103,17 +103,18 @@ def test_pixel_ops_equal_pillow_at_any_size(op, size, channels, divisor, data):
 def test_a_warp_gives_only_values_that_were_there(
     images, size, data, reflects, sampling
 ):
-    matrices, fill = floats(data, len(images), 6), fill_for(images)
+    entries = data.draw(st.sampled_from([6, 6, 9]))
+    matrices, fill = floats(data, len(images), entries), fill_for(images)
     if data.draw(st.booleans()):
         matrices[:, [1, 3]] = 0
     chosen = np.arange(len(images)) == 0
     result = both(
-        OPS.keras_hidden_affine,
+        OPS.keras_hidden_warp,
         images,
         matrices,
         chosen,
-        fill,
         size,
+        fill,
         reflects,
         sampling,
     )

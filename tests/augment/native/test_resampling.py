@@ -35,8 +35,8 @@ def sixteenths(reach):
 
 
 def affine(image, matrix, size, reflects, code):
-    arguments = ([matrix], [True], fill_for(image), size, reflects, code)
-    return both(OPS.keras_hidden_affine, image[None], *arguments)[0]
+    arguments = ([matrix], [True], size, fill_for(image), reflects, code)
+    return both(OPS.keras_hidden_warp, image[None], *arguments)[0]
 
 
 def mirrored(places, side):

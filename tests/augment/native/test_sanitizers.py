@@ -43,7 +43,7 @@ def test_no_input_makes_an_op_leave_its_memory_or_the_language(tmp_path):
         ),
         *(
             f"tests/augment/native/test_{name}.py"
-            for name in ("ops", "refusals", "resampling", "jitter")
+            for name in ("ops", "refusals", "resampling", "jitter", "filters")
         ),
         cwd=tmp_path,
         PYTHONPATH=str(tmp_path),

@@ -43,6 +43,15 @@ int64_t blend_avx2(const uint8_t *own, const uint8_t *other, uint8_t *to, int64_
                    float share);
 int64_t sharpen_avx2(const uint8_t *from, uint8_t *to, int64_t count, int64_t down,
                      int64_t right, float factor);
+int64_t put_levels_avx2(const float *values, uint8_t *to, int64_t count);
+
+/* blur_avx2.c counts values. `rows` points at the middle one, and sums begin at
+ * `start`. */
+int64_t blur_down_avx2(const uint8_t *const *rows, const uint16_t *weights,
+                       int64_t radius, uint16_t start, uint16_t *down, int64_t count);
+int64_t blur_across_avx2(const uint16_t *down, int64_t channels,
+                         const uint16_t *weights, int64_t radius, uint16_t start,
+                         uint8_t *row, int64_t count);
 
 /* rgb_avx2.c counts pixels. */
 int64_t color_avx2(const uint8_t *pixels, uint8_t *to, int64_t count, float factor);

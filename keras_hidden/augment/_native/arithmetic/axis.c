@@ -14,10 +14,11 @@ static int64_t ceiling_within(double value, int64_t low, int64_t high) {
     return whole < high && (double)whole < value ? whole + 1 : whole;
 }
 
-/* A triangle, or Keys' cubic with a = -0.5. Either is 0 from `reach` on. */
+/* A triangle, or Keys' cubic with a = -0.5. Either is 0 from `reach` on, and has any
+ * scale. */
 static double filter(double distance, double reach, Interpolation interpolation) {
     if (interpolation == BILINEAR) {
-        return (reach - distance > 1e-9 ? reach - distance : 1e-9) / reach;
+        return reach - distance > 1e-9 ? reach - distance : 1e-9;
     }
     double x = 2 * distance / reach;
     if (x < 1) {
@@ -57,8 +58,26 @@ static void weigh_pixel(Axis *axis, int64_t pixel, double centre, double reach,
     }
 }
 
+/* The same for a triangle that does not shrink, between the centres of two pixels. */
+static void weigh_two(Axis *axis, int64_t pixel, double centre) {
+    int64_t first = (int64_t)(centre - 0.5);
+    double share = centre - 0.5 - (double)first;
+    int32_t one = 1 << WEIGHT_BITS, due = (int32_t)((1 - share) * one + 0.5);
+    axis->first[pixel] = (int32_t)(first - axis->low);
+    axis->used[pixel] = 2;
+    axis->weights[2 * pixel] = (float)(1 - share);
+    axis->weights[2 * pixel + 1] = (float)share;
+    axis->fixed_weights[2 * pixel] = (int16_t)due;
+    axis->fixed_weights[2 * pixel + 1] = (int16_t)(one - due);
+}
+
 bool plan_axis(Axis *axis, double start, double end, int64_t old, int64_t new,
                Interpolation interpolation) {
+    if (axis->first && axis->start == start && axis->end == end && axis->old == old) {
+        return true;
+    }
+    free_axis(axis);
+    *axis = (Axis){.start = start, .end = end, .old = old};
     double step = (end - start) / (double)new;
     double reach = (step > 1 ? step : 1) * (interpolation == BICUBIC ? 2 : 1);
     axis->low = floor_within(start, 0, old - 1);
@@ -79,7 +98,13 @@ bool plan_axis(Axis *axis, double start, double end, int64_t old, int64_t new,
     }
     for (int64_t pixel = 0; pixel < axis->count; pixel++) {
         double centre = start + ((double)(axis->skipped + pixel) + 0.5) * step;
-        weigh_pixel(axis, pixel, centre, reach, interpolation);
+        bool is_between =
+            (double)axis->low + 0.5 <= centre && centre < (double)axis->high - 0.5;
+        if (reach == 1 && is_between) {
+            weigh_two(axis, pixel, centre);
+        } else {
+            weigh_pixel(axis, pixel, centre, reach, interpolation);
+        }
     }
     return true;
 }

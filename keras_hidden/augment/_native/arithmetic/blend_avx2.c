@@ -36,6 +36,20 @@ AVX2 int64_t blend_avx2(const uint8_t *own, const uint8_t *other, uint8_t *to,
     return i;
 }
 
+AVX2 int64_t put_levels_avx2(const float *values, uint8_t *to, int64_t count) {
+    const __m256i in_order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+    int64_t i = 0;
+    for (; i + 32 <= count; i += 32) {
+        __m256i whole[4];
+        for (int part = 0; part < 4; part++) {
+            __m256 value = _mm256_loadu_ps(values + i + 8 * part);
+            whole[part] = truncated(_mm256_add_ps(value, _mm256_set1_ps(0.5f)));
+        }
+        store_levels(to + i, _mm256_permutevar8x32_epi32(join_pixels(whole), in_order));
+    }
+    return i;
+}
+
 static inline AVX2 __m256i sum_of_three(const uint8_t *middle, int64_t right) {
     __m256i sides =
         _mm256_add_epi16(load_widened(middle - right), load_widened(middle + right));

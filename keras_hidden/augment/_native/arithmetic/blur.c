@@ -5,8 +5,9 @@
 #include "avx2.h"
 #include "kernels.h"
 
-/* Levels under a short filter are mixed as uint16, with 7 bits after the point. */
-enum { LONGEST_IN_INTEGERS = 16, FRACTION = 7 };
+/* Levels under a short filter are mixed as uint16, with FRACTION_BITS after the point.
+ */
+enum { LONGEST_IN_INTEGERS = 16 };
 
 /* The weights from the middle outwards. */
 typedef struct {
@@ -58,38 +59,45 @@ static inline const uint8_t *row_at(Image image, int64_t y) {
     return pixel_at(image, mirrored(y, image.height), 0);
 }
 
-LOOP blur_levels(Image source, int64_t y, const Filter *filter, uint16_t *restrict down,
-                 uint16_t *restrict across, uint8_t *restrict to) {
+static void blur_levels(Image source, int64_t y, const Filter *filter, bool avx2,
+                        uint16_t *restrict down, uint16_t *restrict across,
+                        uint8_t *restrict to) {
     int64_t length = row_bytes(source), radius = filter->radius;
-    const uint8_t *restrict own = row_at(source, y);
-    /* Each product loses half a unit on average. */
-    uint16_t middle = filter->whole[0], lost = (uint16_t)((radius + 1) / 2);
-    for (int64_t i = 0; i < length; i++) {
-        down[i] = (uint16_t)(weighed(own[i] << FRACTION, middle) + lost);
+    const uint16_t *weights = filter->whole;
+    const uint8_t *around[2 * LONGEST_IN_INTEGERS + 1], **rows = around + radius;
+    for (int64_t tap = -radius; tap <= radius; tap++) {
+        rows[tap] = row_at(source, y + tap);
     }
-    for (int64_t tap = 1; tap <= radius; tap++) {
-        const uint8_t *above = row_at(source, y - tap),
-                      *below = row_at(source, y + tap);
-        uint16_t weight = filter->whole[tap];
-        for (int64_t i = 0; i < length; i++) {
-            down[i] += weighed((above[i] + below[i]) << FRACTION, weight);
+    /* Each product loses half a unit on average. */
+    uint16_t lost = (uint16_t)((radius + 1) / 2);
+    int64_t done =
+        IF_AVX2(avx2, blur_down_avx2(rows, weights, radius, lost, down, length));
+    for (int64_t i = done; i < length; i++) {
+        down[i] = (uint16_t)(lost + weighed(rows[0][i] << FRACTION_BITS, weights[0]));
+    }
+    for (int64_t tap = 1; done < length && tap <= radius; tap++) {
+        const uint8_t *above = rows[-tap], *below = rows[tap];
+        for (int64_t i = done; i < length; i++) {
+            down[i] += weighed((above[i] + below[i]) << FRACTION_BITS, weights[tap]);
         }
     }
     source.channels == 3
         ? mirror_ends((uint8_t *)down, source.width, radius, 6)
         : mirror_ends((uint8_t *)down, source.width, radius, 2 * source.channels);
-    for (int64_t i = 0; i < length; i++) {
-        across[i] = (uint16_t)(weighed(down[i], middle) + lost + (1 << (FRACTION - 1)));
+    uint16_t start = (uint16_t)(lost + (1 << (FRACTION_BITS - 1)));
+    done = IF_AVX2(avx2, blur_across_avx2(down, source.channels, weights, radius, start,
+                                          to, length));
+    for (int64_t i = done; i < length; i++) {
+        across[i] = (uint16_t)(start + weighed(down[i], weights[0]));
     }
-    for (int64_t tap = 1; tap <= radius; tap++) {
+    for (int64_t tap = 1; done < length && tap <= radius; tap++) {
         int64_t away = tap * source.channels;
-        uint16_t weight = filter->whole[tap];
-        for (int64_t i = 0; i < length; i++) {
-            across[i] += weighed(down[i - away] + down[i + away], weight);
+        for (int64_t i = done; i < length; i++) {
+            across[i] += weighed(down[i - away] + down[i + away], weights[tap]);
         }
     }
-    for (int64_t i = 0; i < length; i++) {
-        to[i] = (uint8_t)(across[i] >> FRACTION);
+    for (int64_t i = done; i < length; i++) {
+        to[i] = (uint8_t)(across[i] >> FRACTION_BITS);
     }
 }
 
@@ -104,8 +112,8 @@ LOOP add_row(Image source, int64_t y, float weight, float *restrict down) {
     }
 }
 
-LOOP blur_floats(Image source, int64_t y, const Filter *filter, float *restrict down,
-                 float *restrict across, uint8_t *restrict to) {
+LOOP blur_floats_loop(Image source, int64_t y, const Filter *filter,
+                      float *restrict down, float *restrict across) {
     int64_t length = source.width * source.channels, radius = filter->radius;
     memset(down, 0, (size_t)length * sizeof *down);
     memset(across, 0, (size_t)length * sizeof *across);
@@ -121,29 +129,11 @@ LOOP blur_floats(Image source, int64_t y, const Filter *filter, float *restrict 
             across[i] += weight * down[i + tap * source.channels];
         }
     }
-    if (source.value_bytes == 4) {
-        memcpy(to, across, (size_t)row_bytes(source));
-        return;
-    }
-    for (int64_t i = 0; i < length; i++) {
-        to[i] = to_level(across[i] + 0.5f);
-    }
 }
-
-LOOP blur_rows_loop(Image source, Image result, const Filter *filter, void *down,
-                    void *across) {
-    for (int64_t y = 0; y < source.height; y++) {
-        if (filter->in_integers) {
-            blur_levels(source, y, filter, down, across, pixel_at(result, y, 0));
-        } else {
-            blur_floats(source, y, filter, down, across, pixel_at(result, y, 0));
-        }
-    }
-}
-COMPILE_TWICE(blur_rows,
-              (Image source, Image result, const Filter *filter, void *down,
-               void *across),
-              (source, result, filter, down, across))
+COMPILE_TWICE(blur_floats,
+              (Image source, int64_t y, const Filter *filter, float *restrict down,
+               float *restrict across),
+              (source, y, filter, down, across))
 
 bool blur(Image source, Image result, float sigma, int64_t radius, bool avx2) {
     Filter filter = {0};
@@ -156,10 +146,21 @@ bool blur(Image source, Image result, float sigma, int64_t radius, bool avx2) {
     int64_t margin = (filter.radius * source.channels + 15) / 16 * 16;
     int64_t length = (source.width * source.channels + 15) / 16 * 16;
     float *room = aligned_alloc(64, (size_t)(2 * (margin + length)) * sizeof *room);
-    if (room) {
-        float *down = room + margin;
-        blur_rows(avx2, source, result, &filter, down, down + length + margin);
+    if (!room) {
+        return false;
+    }
+    void *down = room + margin, *across = room + 2 * margin + length;
+    for (int64_t y = 0; y < source.height; y++) {
+        uint8_t *to = pixel_at(result, y, 0);
+        fetch_row(source, y + filter.radius + 3, false);
+        fetch_row(result, y + 3, true);
+        if (filter.in_integers) {
+            blur_levels(source, y, &filter, avx2, down, across, to);
+        } else {
+            blur_floats(avx2, source, y, &filter, down, across);
+            put_values(across, to, source.width * source.channels, result, avx2);
+        }
     }
     free(room);
-    return room != NULL;
+    return true;
 }

@@ -1,8 +1,8 @@
 /* Elastic warps: each pixel is displaced by a mean of the shifts on a coarse grid. */
 #include <math.h>
 
-#include "avx2.h"
 #include "sampling.h"
+#include "warp.h"
 
 /* Gaussians of half a cell, which sum to 1 for each pixel. */
 void weigh_nodes(int64_t nodes, int64_t side, float *weights) {
@@ -11,7 +11,9 @@ void weigh_nodes(int64_t nodes, int64_t side, float *weights) {
         float total = 0, *own = weights + pixel;
         for (int64_t node = 0; node < nodes; node++) {
             float distance = place - (float)node;
-            total += own[node * side] = expf(-2 * distance * distance);
+            /* Far nodes would get subnormal weights, which are slow. */
+            total += own[node * side] =
+                fabsf(distance) < 4 ? expf(-2 * distance * distance) : 0;
         }
         for (int64_t node = 0; node < nodes; node++) {
             own[node * side] /= total;
@@ -78,6 +80,7 @@ void elastic(Image source, Image result, Grid grid, Sampling sampling) {
             }
             mix_parts(in_slice[axis], rows, nodes, of_y, height, in_row[axis]);
         }
+        fetch_ahead(source, result, line);
         for (int64_t left = 0; left < width; left += RUN) {
             points.count = clamp(width - left, 0, RUN);
             centre_points(sampling.avx2, &points, left, y, z);

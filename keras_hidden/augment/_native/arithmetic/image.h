@@ -91,6 +91,17 @@ static inline uint8_t to_level(float value) {
     return (uint8_t)(int32_t)clamp_float(value, 0.0f, 255.0f);
 }
 
+/* Has the processor fetch a row that will soon be needed. The rows past an image's end
+ * are those of the next image, and asking for them is harmless. */
+static inline __attribute__((always_inline)) void fetch_row(Image image, int64_t row,
+                                                            bool to_write) {
+    uintptr_t start = (uintptr_t)image.data + (uintptr_t)(row * row_bytes(image));
+    for (uintptr_t offset = 0; offset < (uintptr_t)row_bytes(image); offset += 64) {
+        to_write ? __builtin_prefetch((const void *)(start + offset), 1)
+                 : __builtin_prefetch((const void *)(start + offset));
+    }
+}
+
 /* The two may be the same. */
 static inline Image copy_image(Image from, Image to) {
     if (from.data != to.data) {

@@ -89,7 +89,9 @@ void salt_and_pepper(Image image, uint32_t key, const float chances[2],
 /* resize.c: uint8 or float32, bilinear or bicubic. The window is finite and not
  * empty. */
 
-bool resized_crop(Image source, Image result, const float window[4],
+/* `axes` start as zeros, and keep the weights for the next image; see axis.h. */
+typedef struct Axis Axis;
+bool resized_crop(Axis *axes, Image source, Image result, const float window[4],
                   const uint8_t *fill, Interpolation interpolation, bool avx2);
 
 /* jitter.c: uint8 or float32, with 1 or 3 channels. `range` is black and white. */
@@ -115,6 +117,8 @@ void jitter(Image source, Image result, Jitters jitters, const float range[2],
 
 /* values.c: uint8 or float32. `range` is black and white. */
 
+/* Stores `count` floats in the dtype of `like`; levels are rounded. */
+void put_values(const float *values, uint8_t *to, int64_t count, Image like, bool avx2);
 void to_levels(Image floats, Image levels, const float range[2], bool avx2);
 void from_levels(Image levels, Image floats, const float range[2], bool avx2);
 void blend(Image own, Image other, Image result, float share, bool avx2);

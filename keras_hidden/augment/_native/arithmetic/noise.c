@@ -6,34 +6,56 @@
 
 enum { BLOCK = 512 };
 
+/* As `to_normal`, but each step has a loop of its own, and the tails have none. */
+LOOP draw_normal(float *restrict normal, int32_t count, uint32_t key, uint32_t start) {
+    float x[BLOCK], rare[BLOCK];
+    uint8_t in_tails[BLOCK];
+    for (int32_t i = 0; i < count; i++) {
+        x[i] = centred(uniform_at(key, start + (uint32_t)i));
+    }
+    for (int32_t i = 0; i < count; i++) {
+        rare[i] = rarity(x[i]);
+    }
+    for (int32_t i = 0; i < count; i++) {
+        normal[i] = in_the_middle(x[i], rare[i]);
+    }
+    for (int32_t i = 0; i < count; i++) {
+        in_tails[i] = rare[i] >= TAILS;
+    }
+    const uint8_t *next = in_tails, *end = in_tails + count;
+    for (; (next = memchr(next, 1, (size_t)(end - next))); next++) {
+        normal[next - in_tails] =
+            in_the_tails(x[next - in_tails], rare[next - in_tails]);
+    }
+}
+
 LOOP add_normal_loop(Image source, Image result, uint32_t key, float stddev, float low,
-                     float high) {
-    float noise[BLOCK];
+                     float high, bool vectors) {
+    float values[BLOCK];
     for (int64_t start = 0; start < value_count(source); start += BLOCK) {
         int32_t count = (int32_t)clamp(value_count(source) - start, 0, BLOCK);
-        for (int32_t i = 0; i < count; i++) {
-            noise[i] =
-                stddev * to_normal(uniform_at(key, (uint32_t)start + (uint32_t)i));
-        }
-        const uint8_t *restrict from = source.data + start * source.value_bytes;
-        uint8_t *restrict to = result.data + start * source.value_bytes;
+        const uint8_t *from = source.data + start * source.value_bytes;
+        draw_normal(values, count, key, (uint32_t)start);
         for (int32_t i = 0; source.value_bytes == 1 && i < count; i++) {
-            to[i] = to_level(within(from[i] + noise[i], low, high) + 0.5f);
+            values[i] = within(from[i] + stddev * values[i], low, high);
         }
         for (int32_t i = 0; source.value_bytes == 4 && i < count; i++) {
-            ((float *)to)[i] = within(((const float *)from)[i] + noise[i], low, high);
+            values[i] =
+                within(((const float *)from)[i] + stddev * values[i], low, high);
         }
+        put_values(values, result.data + start * source.value_bytes, count, result,
+                   vectors);
     }
 }
 COMPILE_TWICE(add_normal,
               (Image source, Image result, uint32_t key, float stddev, float low,
-               float high),
-              (source, result, key, stddev, low, high))
+               float high, bool vectors),
+              (source, result, key, stddev, low, high, vectors))
 
 void gaussian(Image source, Image result, uint32_t key, float stddev,
               const float limits[2], bool avx2) {
     if (stddev > 0) {
-        add_normal(avx2, source, result, key, stddev, limits[0], limits[1]);
+        add_normal(avx2, source, result, key, stddev, limits[0], limits[1], avx2);
     } else {
         copy_image(source, result);
     }

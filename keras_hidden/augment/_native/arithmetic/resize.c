@@ -127,6 +127,10 @@ static void resize_rows(const Work *work, Image source, Image result) {
             work->rows[tap] = pixel_at(source, row, work->across.low);
         }
         uint8_t *row = pixel_at(result, down->skipped + y, work->across.skipped);
+        fetch_row(result, down->skipped + y + 3, true);
+        if (source.width < 2 * result.width) {
+            fetch_row(source, down->low + down->first[y] + down->taps + 3, false);
+        }
         if (source.value_bytes == 1) {
             mix_level_rows(work, y);
             mix_level_columns(work, row);
@@ -227,17 +231,18 @@ static bool is_plain_crop(const float window[4], Image result) {
            (double)window[3] - window[1] == (double)result.width;
 }
 
-bool resized_crop(Image source, Image result, const float window[4],
+bool resized_crop(Axis *axes, Image source, Image result, const float window[4],
                   const uint8_t *fill, Interpolation interpolation, bool avx2) {
     if (is_plain_crop(window, result)) {
         crop(source, result, to_integer(window[0]), to_integer(window[1]), fill);
         return true;
     }
-    Work work = {.channels = source.channels, .avx2 = avx2};
-    bool has_memory = plan_axis(&work.down, window[0], window[2], source.height,
+    bool has_memory = plan_axis(&axes[0], window[0], window[2], source.height,
                                 result.height, interpolation) &&
-                      plan_axis(&work.across, window[1], window[3], source.width,
+                      plan_axis(&axes[1], window[1], window[3], source.width,
                                 result.width, interpolation);
+    Work work = {
+        .down = axes[0], .across = axes[1], .channels = source.channels, .avx2 = avx2};
     if (has_memory) {
         work.length = (work.across.high - work.across.low) * source.channels;
         int64_t padded = work.length + (work.across.taps + 2) * source.channels;
@@ -258,8 +263,6 @@ bool resized_crop(Image source, Image result, const float window[4],
             resize_rows(&work, source, result);
         }
     }
-    free_axis(&work.down);
-    free_axis(&work.across);
     free(work.rows);
     free(work.mixed);
     free(work.sums);

@@ -114,9 +114,9 @@ static void mix_channel(Image slice, const Taps *taps, int64_t first, int64_t ch
 }
 
 /* Inlined with one channel, this vectorizes. */
-LOOP put_values(const Sampler *sampler, const Taps *taps, const float *restrict values,
-                int64_t first, int64_t channel, int64_t channels,
-                uint8_t *restrict to) {
+LOOP put_channel(const Sampler *sampler, const Taps *taps, const float *restrict values,
+                 int64_t first, int64_t channel, int64_t channels,
+                 uint8_t *restrict to) {
     int64_t count = taps->count;
     if (sampler->source.value_bytes == 1) {
         /* Pillow truncates, but knows no volumes. */
@@ -157,8 +157,8 @@ LOOP sample_linear_loop(const Sampler *sampler, const Taps *taps, uint8_t *to) {
                 values[i] = mix(values[i], behind[i], taps->deep[i]);
             }
         }
-        channels == 1 ? put_values(sampler, taps, values, first, 0, 1, to)
-                      : put_values(sampler, taps, values, first, c, channels, to);
+        channels == 1 ? put_channel(sampler, taps, values, first, 0, 1, to)
+                      : put_channel(sampler, taps, values, first, c, channels, to);
     }
 }
 COMPILE_TWICE(sample_linear, (const Sampler *sampler, const Taps *taps, uint8_t *to),

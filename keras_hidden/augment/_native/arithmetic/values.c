@@ -5,6 +5,18 @@
 #include "hash.h"
 #include "kernels.h"
 
+void put_values(const float *values, uint8_t *to, int64_t count, Image like,
+                bool avx2) {
+    if (like.value_bytes == 4) {
+        memcpy(to, values, (size_t)count * sizeof *values);
+        return;
+    }
+    for (int64_t i = IF_AVX2(avx2, put_levels_avx2(values, to, count)); i < count;
+         i++) {
+        to[i] = to_level(values[i] + 0.5f);
+    }
+}
+
 LOOP round_floats_loop(const float *restrict from, uint8_t *restrict to, int64_t count,
                        float black, float scale) {
     for (int64_t i = 0; i < count; i++) {
@@ -98,14 +110,22 @@ bool normalize(Image source, Image floats, const float *scale, const float *offs
     return true;
 }
 
+/* `whole` has room for the row of `added`, rounded. */
 LOOP shift_rows_loop(Image source, Image result, const float *restrict added,
-                     float black, float white) {
+                     int16_t *restrict whole, float black, float white) {
     int64_t length = source.width * source.channels;
+    int16_t low = to_level(black + 0.5f), high = to_level(white + 0.5f);
+    for (int64_t i = 0; i < length; i++) {
+        whole[i] =
+            (int16_t)((int32_t)(clamp_float(added[i], -256, 256) + 256.5f) - 256);
+    }
     for (int64_t row = 0; row < source.height; row++) {
         const uint8_t *restrict from = pixel_at(source, row, 0);
         uint8_t *restrict to = pixel_at(result, row, 0);
         for (int64_t i = 0; source.value_bytes == 1 && i < length; i++) {
-            to[i] = to_level(within(from[i] + added[i], black, white) + 0.5f);
+            int16_t level = (int16_t)(from[i] + whole[i]);
+            level = level > low ? level : low;
+            to[i] = (uint8_t)(level < high ? level : high);
         }
         for (int64_t i = 0; source.value_bytes == 4 && i < length; i++) {
             ((float *)to)[i] =
@@ -114,35 +134,38 @@ LOOP shift_rows_loop(Image source, Image result, const float *restrict added,
     }
 }
 COMPILE_TWICE(shift_rows,
-              (Image source, Image result, const float *restrict added, float black,
-               float white),
-              (source, result, added, black, white))
+              (Image source, Image result, const float *restrict added,
+               int16_t *restrict whole, float black, float white),
+              (source, result, added, whole, black, white))
 
 bool shift_values(Image source, Image result, const float *shares, const float range[2],
                   bool avx2) {
     int64_t length = source.width * source.channels;
-    float *added = malloc((size_t)length * sizeof *added);
-    for (int64_t i = 0; added && i < length; i++) {
-        added[i] = i < source.channels ? shares[i] * (range[1] - range[0])
-                                       : added[i - source.channels];
+    float *added = malloc((size_t)length * (sizeof(float) + sizeof(int16_t)));
+    if (!added) {
+        return false;
     }
-    if (added) {
-        shift_rows(avx2, source, result, added, range[0], range[1]);
+    for (int64_t start = 0; start < length; start += source.channels) {
+        for (int64_t c = 0; c < source.channels; c++) {
+            added[start + c] = shares[c] * (range[1] - range[0]);
+        }
     }
+    shift_rows(avx2, source, result, added, (int16_t *)(added + length), range[0],
+               range[1]);
     free(added);
-    return added != NULL;
+    return true;
 }
 
 enum { BLOCK = 1024 };
 
 LOOP mix_blocks_loop(Image source, Image ends, Image result, const float *weights,
-                     int64_t chains, float black, float level) {
+                     int64_t chains, float black, float level, bool vectors) {
     float total[BLOCK], own = weights[0];
     int64_t length = value_count(source);
     for (int64_t start = 0; start < length; start += BLOCK) {
         int64_t count = clamp(length - start, 0, BLOCK);
         const uint8_t *restrict from = source.data + start * source.value_bytes;
-        uint8_t *restrict to = result.data + start * source.value_bytes;
+        uint8_t *to = result.data + start * source.value_bytes;
         for (int64_t i = 0; source.value_bytes == 1 && i < count; i++) {
             total[i] = (from[i] - black) * own + black;
         }
@@ -156,23 +179,18 @@ LOOP mix_blocks_loop(Image source, Image ends, Image result, const float *weight
                 total[i] += weight * end[i];
             }
         }
-        for (int64_t i = 0; source.value_bytes == 1 && i < count; i++) {
-            to[i] = to_level(total[i] + 0.5f);
-        }
-        if (source.value_bytes == 4) {
-            memcpy(to, total, (size_t)count * sizeof *total);
-        }
+        put_values(total, to, count, result, vectors);
     }
 }
 COMPILE_TWICE(mix_blocks,
               (Image source, Image ends, Image result, const float *weights,
-               int64_t chains, float black, float level),
-              (source, ends, result, weights, chains, black, level))
+               int64_t chains, float black, float level, bool vectors),
+              (source, ends, result, weights, chains, black, level, vectors))
 
 void mix_chains(Image source, Image ends, Image result, const float *weights,
                 int64_t count, const float range[2], bool avx2) {
     float level = (float)(((double)range[1] - range[0]) / 255);
-    mix_blocks(avx2, source, ends, result, weights, count, range[0], level);
+    mix_blocks(avx2, source, ends, result, weights, count, range[0], level, avx2);
 }
 
 LOOP draw_values_loop(Image image, int64_t start, int64_t end, uint32_t key,

@@ -17,19 +17,11 @@ static inline bool suits_avx2(Image source) {
     return source.value_bytes == 1 && source.channels == 3 && fits_avx2(source);
 }
 
-/* A slanted read is no pattern that the processor fetches ahead by itself. The rows
- * past an image's end are those of the next image, and asking for them is harmless. */
+/* A slanted read is no pattern that the processor fetches ahead by itself. */
 static inline __attribute__((always_inline)) void
 fetch_ahead(Image source, Image result, int64_t row) {
-    int64_t bytes = row_bytes(source);
-    uintptr_t read =
-        (uintptr_t)source.data + (uintptr_t)((row + source.height / 3) * bytes);
-    uintptr_t written =
-        (uintptr_t)result.data + (uintptr_t)((row + 4) * row_bytes(result));
-    for (uintptr_t offset = 0; offset < (uintptr_t)bytes; offset += 64) {
-        __builtin_prefetch((const void *)(read + offset));
-        __builtin_prefetch((const void *)(written + offset), 1);
-    }
+    fetch_row(source, row + source.height / 3, false);
+    fetch_row(result, row + 4, true);
 }
 
 static inline void shift(Image source, Image result, int64_t top, int64_t left,

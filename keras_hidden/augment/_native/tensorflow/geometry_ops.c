@@ -1,7 +1,7 @@
 /* The ops that crop, flip and resize. */
 #include <math.h>
 
-#include "../arithmetic/kernels.h"
+#include "../arithmetic/axis.h"
 #include "ops.h"
 
 static void run_crop(Call *call) {
@@ -45,13 +45,15 @@ DEFINE_OP(flip, "Flip",
           .inputs = {"images: T", "chosen: bool", "vertical: bool", "vectors: bool"},
           .outputs = {"result: T"}, .attributes = {ANY_PIXELS});
 
-static void resize_one(Call *call, Image from, Image to, const float window[4],
-                       const uint8_t *fill, Interpolation interpolation, bool avx2) {
+static void resize_one(Call *call, Axis axes[2], Image from, Image to,
+                       const float window[4], const uint8_t *fill,
+                       Interpolation interpolation, bool avx2) {
     bool is_finite = isfinite(window[2] - window[0]) && isfinite(window[3] - window[1]);
     require(call, is_finite && window[0] < window[2] && window[1] < window[3],
             "A window must be finite, and not empty.");
     if (!call->failed) {
-        require_memory(call, resized_crop(from, to, window, fill, interpolation, avx2));
+        require_memory(call,
+                       resized_crop(axes, from, to, window, fill, interpolation, avx2));
     }
 }
 
@@ -63,10 +65,13 @@ static void run_resized_crop(Call *call) {
     Batch result = new_images(call, source.type, count, take_size(call), channels);
     Interpolation interpolation = take_interpolation(call, BILINEAR);
     bool avx2 = take_avx2(call);
+    Axis axes[2] = {0};
     for (int64_t i = 0; !call->failed && i < count; i++) {
-        resize_one(call, image_of(source, i), image_of(result, i), windows + 4 * i,
-                   fill, interpolation, avx2);
+        resize_one(call, axes, image_of(source, i), image_of(result, i),
+                   windows + 4 * i, fill, interpolation, avx2);
     }
+    free_axis(&axes[0]);
+    free_axis(&axes[1]);
 }
 DEFINE_OP(resized_crop, "ResizedCrop",
           .inputs = {"images: T", "windows: float", "fill: T", "size: int32",
@@ -85,6 +90,7 @@ static void run_resized_crop_packed(Call *call) {
     Batch result = new_images(call, TF_UINT8, count, take_size(call), channels);
     Interpolation interpolation = take_interpolation(call, BILINEAR);
     bool avx2 = take_avx2(call);
+    Axis axes[2] = {0};
     for (int64_t i = 0; !call->failed && i < count; i++) {
         int64_t start = ((const int64_t *)starts.data)[i];
         Image from = {NULL, sizes[2 * i], sizes[2 * i + 1], channels, 1};
@@ -94,10 +100,12 @@ static void run_resized_crop_packed(Call *call) {
                 "An image must lie within the pixels.");
         if (!call->failed) {
             from.data = (uint8_t *)pixels.data + start;
-            resize_one(call, from, image_of(result, i), windows + 4 * i, fill.data,
-                       interpolation, avx2);
+            resize_one(call, axes, from, image_of(result, i), windows + 4 * i,
+                       fill.data, interpolation, avx2);
         }
     }
+    free_axis(&axes[0]);
+    free_axis(&axes[1]);
 }
 DEFINE_OP(resized_crop_packed, "ResizedCropPacked",
           .inputs = {"pixels: uint8", "starts: int64", "sizes: int32", "windows: float",
