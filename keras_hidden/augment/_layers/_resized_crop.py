@@ -11,7 +11,7 @@ from keras_hidden._core import checks
 from keras_hidden._core.seeds import Draws
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment._engine import _cropping
-from keras_hidden.augment.kernels import _window
+from keras_hidden.augment.kernels import _native_calls, _native_draws, _window
 
 _TRIES = 10
 
@@ -75,6 +75,8 @@ class RandomResizedCrop(_cropping.Crop):
         return _cropping.windows(starts, lengths)
 
     def _windows_in_images(self, height: Tensor, width: Tensor, draws: Draws) -> Tensor:
+        if isinstance(draws, _native_draws.NativeDraws):
+            return self._windows_natively(height, width, draws)
         nearest_ratio = ops.clip(width / height, *self.ratio)
         otherwise = _cropping.central([height, width], [1, nearest_ratio])
         ranges = [self.area, np.log(self.ratio).tolist(), (0, 1), (0, 1)]
@@ -89,3 +91,16 @@ class RandomResizedCrop(_cropping.Crop):
         left = ops.floor(across * (width - wide + 1))
         tried = _cropping.windows([top, left], [tall, wide])
         return _window.first_that_fits(tried, fits, otherwise)
+
+    def _windows_natively(self, height: Tensor, width: Tensor, draws: Draws) -> Tensor:
+        area, log_ratio = np.array([self.area, np.log(self.ratio)], "float32")
+        ranges = (
+            area[0],
+            *np.diff(area),
+            log_ratio[0],
+            *np.diff(log_ratio),
+            *self.ratio,
+        )
+        tries = draws.uniform((ops.shape(height)[0], _TRIES, 4))
+        windows = _native_calls.call("choose_crops", tries, height, width, ranges)
+        return ops.reshape(windows, (-1, 4))

@@ -13,7 +13,7 @@ from keras_hidden.augment.kernels import _form, _native_calls
 _MOST_AXES = 4
 
 
-class _NativeDraws(seeds.Draws):
+class NativeDraws(seeds.Draws):
     """The op repeats what Keras and TensorFlow do with a seed."""
 
     def __init__(self, seed: Tensor) -> None:
@@ -32,7 +32,7 @@ class _NativeDraws(seeds.Draws):
 def draws(generator: keras.random.SeedGenerator, seed: Tensor) -> seeds.Draws:
     """Outside a model. Both forms give the same numbers."""
     if tensorflow_glue.is_backend() and _form.is_native(seed):
-        return _NativeDraws(seed)
+        return NativeDraws(seed)
     return seeds.Draws(generator, seed)
 
 

@@ -27,6 +27,10 @@ LAYERS = {
     "auto": (lambda: A.AutoAugment("imagenet", seed=0), 0),
     "budget": (lambda: A.AutoAugment(BUDGET, seed=0), 0),
     "resized_crop": (lambda: A.RandomResizedCrop((9, 40), seed=0), 1),
+    "no_try_fits": (
+        lambda: A.RandomResizedCrop(9, area=(0.7, 1), ratio=(2, 3), seed=0),
+        1,
+    ),
     "pad": (lambda: A.Resize((10, 10), fit="pad"), 1),
     "crop": (lambda: A.RandomCrop(20, 5, seed=0), 0),
     "flip": (lambda: A.RandomFlip("horizontal_and_vertical", seed=0), 0),
@@ -161,6 +165,7 @@ def test_the_install_has_built_the_kernels():
 
 VOLUMES = {
     "affine": lambda: A.RandomAffine(30, zoom=0.2, probability=0.7),
+    "slices": lambda: A.RandomAffine(30, axes=["depth"]),
     "elastic": lambda: A.RandomElastic(1, cells=2),
     "flip": lambda: A.RandomFlip("all"),
     "crop": lambda: A.RandomCrop(5),

@@ -38,6 +38,7 @@ VALID = {
         *(X, TWO[:, None, None], STEP[..., None], zeros(2, 2)),
         *(FILL, np.float32(TWO), 1, True),
     ),
+    "choose_crops": (zeros(2, 3, 4), STEP[:, 0], STEP[:, 0], zeros(6)),
     "draw_integers": (np.int64(TWO), 0, TWO + 1, 0, 9),
     "draw_dirichlet": (TWO, np.float32(1), SALTS[:2, :17]),
     "apply_steps": (X, TWO[:, None], STEP, STEP, FILL, np.float32(TWO), 6, 1, True),

@@ -106,6 +106,30 @@ void draw_steps(const StepSource *source, int32_t key, DrawnSteps drawn) {
     }
 }
 
+void choose_crop(const float *tries, int64_t count, const float ranges[6], float height,
+                 float width, float window[4]) {
+    for (const float *drawn = tries; drawn < tries + 4 * count; drawn += 4) {
+        float area = (drawn[0] * ranges[1] + ranges[0]) * height * width;
+        float log_ratio = drawn[1] * ranges[3] + ranges[2];
+        float tall = rintf(sqrtf(area * expf(-log_ratio)));
+        float wide = rintf(sqrtf(area * expf(log_ratio)));
+        if (0 < tall && tall <= height && 0 < wide && wide <= width) {
+            window[0] = floorf(drawn[2] * (height - tall + 1));
+            window[1] = floorf(drawn[3] * (width - wide + 1));
+            window[2] = window[0] + tall;
+            window[3] = window[1] + wide;
+            return;
+        }
+    }
+    float ratio = clamp_float(width / height, ranges[4], ranges[5]);
+    float tall = fmaxf(rintf(fminf(height, width * (1 / ratio))), 1);
+    float wide = fmaxf(rintf(fminf(height * ratio, width)), 1);
+    window[0] = floorf((height - tall) / 2);
+    window[1] = floorf((width - wide) / 2);
+    window[2] = window[0] + tall;
+    window[3] = window[1] + wide;
+}
+
 void draw_rectangle(const RectangleOptions *options, uint32_t key, uint32_t number,
                     const float region[4], float window[4]) {
     float height = region[2] - region[0], width = region[3] - region[1];

@@ -49,6 +49,12 @@ enum { GAMMA_ROUNDS = 8, GAMMA_DRAWS = 2 * GAMMA_ROUNDS + 1 };
 void draw_dirichlet(uint32_t key, float alpha, const uint32_t *salts, float *shares,
                     int64_t count);
 
+/* `_windows_in_images` of _layers/_resized_crop.py. `ranges` has the low end and the
+ * span of the area and of the ratio's logarithm, and then the ends of the ratio. Each
+ * try has four uniform draws. */
+void choose_crop(const float *tries, int64_t count, const float ranges[6], float height,
+                 float width, float window[4]);
+
 /* `_rectangles` of _layers/_erasing.py. */
 typedef struct {
     float area_low, area_span, ratio_low, ratio_span;

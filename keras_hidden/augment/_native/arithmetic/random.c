@@ -35,7 +35,9 @@ static void stateless_integers(uint32_t first, uint32_t second, int32_t low,
             state.counter[1] = (uint32_t)(i / 4 >> 32);
             philox(state, words);
         }
-        values[i] = (int32_t)((int64_t)low + words[i % 4] % span);
+        uint32_t word = words[i % 4];
+        values[i] = (int32_t)((int64_t)low +
+                              (span & (span - 1) ? word % span : word & (span - 1)));
     }
 }
 

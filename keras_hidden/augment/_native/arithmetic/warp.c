@@ -72,15 +72,34 @@ void perspective(Image source, Image result, const float matrix[9], Sampling sam
     by_matrix(source, result, matrix, 3, sampling);
 }
 
+static bool keeps_slices(const float matrix[12]) {
+    return matrix[2] == 0 && matrix[6] == 0 && matrix[8] == 0 && matrix[9] == 0 &&
+           matrix[10] == 1 && matrix[11] == 0;
+}
+
 void affine_of_volume(Image source, int64_t depth, Image result, int64_t new_depth,
                       const float matrix[12], Sampling sampling) {
+    /* Levels of a volume are rounded, and those of an image truncated. */
+    bool is_as_images = source.value_bytes != 1 || sampling.interpolation == NEAREST;
+    if (is_as_images && depth == new_depth && keeps_slices(matrix)) {
+        float flat[6] = {matrix[0], matrix[1], matrix[3],
+                         matrix[4], matrix[5], matrix[7]};
+        source.height /= depth;
+        result.height /= depth;
+        for (int64_t slice = 0; slice < depth; slice++) {
+            by_matrix(source, result, flat, 2, sampling);
+            source.data += image_bytes(source);
+            result.data += image_bytes(result);
+        }
+        return;
+    }
     Sampler sampler = open_sampler(source, depth, sampling);
     Points points;
     float *on_axis[3] = {points.x, points.y, points.z};
     int64_t height = result.height / new_depth;
     for (int64_t line = 0; line < result.height; line++) {
         float z = (float)(line / height) + 0.5f, y = (float)(line % height) + 0.5f;
-        fetch_ahead(source, result, line);
+        fetch_row(result, line + 4, true);
         for (int64_t left = 0; left < result.width; left += RUN) {
             points.count = clamp(result.width - left, 0, RUN);
             for (int axis = 0; axis < 3; axis++) {

@@ -44,7 +44,7 @@ extern const Op gaussian_op, salt_and_pepper_op;
 /* blur_op.c */
 extern const Op blur_op;
 /* random_ops.c */
-extern const Op draw_integers_op, draw_dirichlet_op;
+extern const Op draw_integers_op, draw_dirichlet_op, choose_crops_op;
 
 /* Resizing has no nearest, so its `lowest` is BILINEAR. */
 static inline Interpolation take_interpolation(Call *call, Interpolation lowest) {

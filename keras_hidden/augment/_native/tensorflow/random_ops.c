@@ -1,4 +1,4 @@
-/* The ops that draw plain numbers. */
+/* The ops that draw plain numbers, and the one that makes crops of them. */
 #include "../arithmetic/draws.h"
 #include "ops.h"
 
@@ -44,3 +44,21 @@ static void run_draw_dirichlet(Call *call) {
 DEFINE_OP(draw_dirichlet, "DrawDirichlet",
           .inputs = {"keys: int32", "alpha: float", "salts: int32"},
           .outputs = {"shares: float"});
+
+static void run_choose_crops(Call *call) {
+    Array tries = take_array(call, "tries", SHAPE(ANY, ANY, 4));
+    int64_t count = tries.shape.sizes[0], each = tries.shape.sizes[1];
+    require(call, each > 0, "There must be a try.");
+    const float *heights = take_array(call, "heights", SHAPE(count)).data;
+    const float *widths = take_array(call, "widths", SHAPE(count)).data;
+    const float *ranges = take_array(call, "ranges", SHAPE(6)).data;
+    float *windows = new_output(call, TF_FLOAT, SHAPE(count, 4));
+    for (int64_t i = 0; !call->failed && i < count; i++) {
+        choose_crop((const float *)tries.data + 4 * i * each, each, ranges, heights[i],
+                    widths[i], windows + 4 * i);
+    }
+}
+DEFINE_OP(choose_crops, "ChooseCrops",
+          .inputs = {"tries: float", "heights: float", "widths: float",
+                     "ranges: float"},
+          .outputs = {"windows: float"});

@@ -35,6 +35,7 @@ __attribute__((constructor)) static void register_ops(void) {
         &apply_steps_op,
         &blend_op,
         &blur_op,
+        &choose_crops_op,
         &crop_op,
         &draw_dirichlet_op,
         &draw_integers_op,
