@@ -70,7 +70,7 @@ def test_docs_name_it(name):
     if name.startswith("augment.kernels."):
         page, entry = "augmentation.md", f"`{name.rsplit('.', 1)[1]}("
     else:
-        page, entry = "index.md", f"`kh.{name}`"
+        page, entry = "techniques.md", f"`kh.{name}`"
     assert entry in (ROOT / "docs" / page).read_text()
 
 

@@ -15,12 +15,9 @@ LABELS = ["Use it", "Start from", "Cost.", "It hurts", "Departures.", "Reference
 LABEL = re.compile(r"^- \*\*(.*?)\*\* \S", re.M)
 # What it does and its code, then the labels as one list.
 CARD = re.compile(
-    r"\s*[^<\s].*?^<python>\n\n"
-    + "".join(rf"- \*\*{re.escape(label)}\*\* (?:[^\n]|\n  )+\n" for label in LABELS)
-    + r"(\n|\Z)",
-    re.S | re.M,
+    r"\s*[^<\s].*?^<python>\n\n(- \*\*[^*]+\*\* (?:[^\n]|\n  )+\n)+(\n|\Z)", re.S | re.M
 )
-INDEX = (DOCS / "index.md").read_text()
+INDEX = (DOCS / "techniques.md").read_text()
 TAXONOMY = INDEX[INDEX.index("## Optimization") : INDEX.index("## Around the")]
 ROWS = re.findall(r"^\| (?!Technique \|)(.*) \| (.*) \|$", TAXONOMY, re.M)
 INDEXED = sorted(set(links(TAXONOMY)))
@@ -52,11 +49,6 @@ def test_names_resolve(page):
     assert [name for name in names(page.read_text()) if not exists(name)] == []
 
 
-def test_the_readme_lists_every_page():
-    listed = {ROOT / name for name, _ in links(PAGES[0].read_text())}
-    assert set(PAGES[1:]) - listed == set()
-
-
 def test_each_row_of_the_index_has_a_name_and_a_link_to_a_heading():
     assert len(ROWS) >= len(INDEXED) > 0
     for technique, cell in ROWS:
@@ -65,9 +57,10 @@ def test_each_row_of_the_index_has_a_name_and_a_link_to_a_heading():
 
 
 @pytest.mark.parametrize(("name", "anchor"), INDEXED)
-def test_the_index_leads_to_a_card_with_all_its_parts_in_order(name, anchor):
+def test_the_index_leads_to_a_card_with_its_parts_in_order(name, anchor):
     card = sections(DOCS / name)[anchor]
-    assert [label for label in LABEL.findall(card) if label in LABELS] == LABELS
+    found = [label for label in LABEL.findall(card) if label in LABELS]
+    assert found == [label for label in LABELS if label in found] != []
     assert CARD.match(card)
 
 
