@@ -2,6 +2,7 @@
 
 Both runs use the same network, scalars, optimizer and batches. Only the first values
 of the kernels differ. The data are the 8x8 digits that come with scikit-learn.
+docs/evidence.md has the results.
 """
 
 import argparse

@@ -5,7 +5,7 @@
 MUTAG has 188 molecules, labelled by whether they are mutagenic (Debnath et al., 1991).
 Unpack https://www.chrsmrrs.com/graphkerneldatasets/MUTAG.zip, and give the folder.
 An .npz file works too, with the zero-based arrays `edges` (each in both directions),
-`node_graph`, `node_labels` and `graph_labels`. docs/normalization.md has the results.
+`node_graph`, `node_labels` and `graph_labels`. docs/evidence.md has the results.
 """
 
 import argparse

@@ -12,8 +12,8 @@ from keras_hidden.callbacks._copying import Copyable, Reference
 class AugmentationScheduler(Copyable):
     """Makes the pass over a stream in epoch `n` of `fit` the stream's epoch `n`.
 
-    A stream counts its own passes, and its schedules and draws follow that count. A
-    look at the data, as LSUV takes, puts it ahead of `fit`, and a resumed run starts
+    A stream counts its own passes, and its schedules and draws follow that count.
+    Reading the dataset, as LSUV does, puts it ahead of `fit`, and a resumed run starts
     it behind. With this callback, a resumed run gets the batches of an unbroken one.
     Streams that this one reads from follow too.
 
@@ -77,7 +77,7 @@ class AugmentationScheduler(Copyable):
         self._set(epoch)
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        # Again, as a later callback may have looked at the stream meanwhile.
+        # Again, as a later callback may have read the stream meanwhile.
         if self._epoch is not None:
             self._set(self._epoch)
 

@@ -37,13 +37,18 @@ class RegularizationWindow(Copyable):
     an `initial_epoch`. The model and the optimizer keep their settings: they are
     saved whole, and a `fit` without this callback regularizes throughout.
 
+    The window's edges cause no recompiling, and are exact under `steps_per_execution`.
+    Outside the window the penalties are still computed, and multiplied by 0. An update
+    that float16 loss scaling skips is not counted.
+
     Each epoch logs `regularized`: 1 if its last update lay in the window, else 0.
     Its `val_loss` includes the penalties only in the first case.
 
     Args:
         start: The first epoch or step in the window, counted from 0.
         end: The first one after the window, or `None` to leave it open.
-        unit: `"epoch"`, which may be fractional, or `"step"` for optimizer updates.
+        unit: `"epoch"`, which may be fractional, or `"step"` for optimizer updates,
+            which also suits data of unknown length.
 
     Example:
         >>> dense = keras.layers.Dense(1, use_bias=False, kernel_initializer="ones")

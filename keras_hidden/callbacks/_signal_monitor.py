@@ -12,9 +12,9 @@ from keras_hidden.callbacks._copying import Copyable, same_layers
 class SignalMonitor(Copyable):
     """Adds the statistics of `kh.diagnose` to the logs, after each epoch.
 
-    For each layer with a kernel they are `NAME/deviation`, that of its output, and
-    `NAME/gradient`. A ReLU adds `NAME/inactive`, and a tanh or a sigmoid
-    `NAME/saturated`. Put it before `TensorBoard` or `CSVLogger` in the list.
+    For each layer with a kernel they are `NAME/deviation`, the standard deviation of
+    its output, and `NAME/gradient`. A ReLU adds `NAME/inactive`, and a tanh or a
+    sigmoid `NAME/saturated`. Put it before `TensorBoard` or `CSVLogger` in the list.
 
     Args:
         data: In any form that `fit` takes. One sample of it serves all epochs.

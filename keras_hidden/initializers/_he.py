@@ -22,7 +22,9 @@ class He(Scaled):
             every call draws anew, so layers can share an instance.
         input_axes: The kernel axes whose sizes multiply to the fan-in. By default
             the kernel is taken to be `(..., inputs, outputs)`.
-        output_axes: The same for the fan-out.
+        output_axes: The same for the fan-out. `DepthwiseConv2D` needs `[0, 1]` and
+            `[0, 1, 3]` for the two, and `Conv2DTranspose` with stride 1 needs
+            `[0, 1, 3]` and `[0, 1, 2]`.
 
     Example:
         >>> kernel = kh.initializers.He()((200, 300))

@@ -45,12 +45,14 @@ def active_fraction(
     In execution order, each Dense, EinsumDense and convolution layer gets a random
     orthonormal kernel. If a ReLU or leaky ReLU follows, fused or not, each unit's
     bias is `-z[floor(n * (1 - fraction))]` of its `n` sorted pre-activations. Then
-    its weights and bias are scaled, to give its output the deviation `stddev`. Other
-    layers get a zero bias, and that deviation before their activation.
+    its weights and bias are scaled, to give its output the standard deviation
+    `stddev`. Other layers get a zero bias, and that standard deviation before their
+    activation.
 
     If `data` has labels `Y`, an output layer with inputs `X` gets `W = pinv(X) T` and
     `b = mean(T - X W)`, where `T = 4 Y - 2` for classes. Beyond the paper, `T = Y` for
-    regression, and with under two examples per feature the fit is a ridge regression.
+    regression, and with under two examples per feature the fit is a ridge regression,
+    with the penalty of least leave-one-out error.
 
     This **replaces trained weights**. To fine-tune, freeze the pretrained layers
     first, or name the new ones in `layers`.
@@ -69,8 +71,10 @@ def active_fraction(
         verbose: 1 shows a progress bar, 0 does not.
 
     Returns:
-        A report like that of `lsuv`. Each row has the `method` that set the layer,
-        and its measured `active_fraction` if a ReLU follows.
+        A report like that of `lsuv`. Each row has the measured `active_fraction` if a
+        ReLU follows, and the `method` that set the layer: `"active fraction"`,
+        `"scaled: no ReLU follows"`, `"scaled: no bias"`, `"least squares"` or
+        `"ridge regression"`.
 
     Example:
         >>> dense = keras.layers.Dense

@@ -42,6 +42,7 @@ def batch_statistics(
     dropout off and each such layer normalizing by the batch. The new mean is that of
     all the layer's inputs, and the new variance includes the spread between batches.
     No trainable weight changes, and frozen layers keep their statistics.
+    So do the time steps of a recurrent layer that no batch has.
 
     Args:
         model: Any Keras model. If the call fails, its weights are unchanged.

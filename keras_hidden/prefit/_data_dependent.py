@@ -55,8 +55,14 @@ def data_dependent(
        Biases follow, so a chain of ReLU and pooling layers keeps its output.
 
     Step 3 is exact for such chains only. Unlike the authors' code, it uses one noise
-    for all rounds, and halves a step that does not help or would overflow. Where the
-    data give fewer directions than units, the other units are random.
+    for all rounds, and halves a step that does not help or would overflow. It stops
+    when activations have grown 2**32 times (16 times under float16), and warns if the
+    rates still differ a hundredfold. A `LayerScale` counts as 1, since it is meant to
+    start small.
+
+    Directions come from at most 8,192 patches per layer (more for over 2,048 units).
+    There is at most one per four patches, and with PCA one per input dimension. The
+    other units are random.
 
     This **replaces trained weights**. To fine-tune, freeze the pretrained layers
     first, or name the new ones in `layers`.

@@ -47,12 +47,19 @@ def reinitialize(
 ) -> Report:
     """Redraws each kernel, in place, by the scheme that fits its activation.
 
-    A dense or convolution layer gets He before a ReLU or its kin, LeCun before a
-    SELU, and Xavier otherwise. The activation may be its own, or a later layer or
-    function, past normalization, dropout, pooling and residual sums. An LSTM or a GRU
-    gets Saxe per gate. A `SimpleRNN` gets the np-RNN's start with ReLU, and otherwise
-    Xavier with an orthogonal recurrent kernel. Biases go back to their initializer.
-    Layers that were made with `Fixup` keep its scale.
+    A dense or convolution layer gets He before a ReLU or a similar activation (ELU,
+    GELU, SiLU), LeCun before a SELU, and Xavier otherwise. The activation may be its
+    own, or a later layer or function, past normalization, dropout, pooling and
+    residual sums. Layers that were made with `Fixup` keep its scale.
+
+    An LSTM or a GRU gets Saxe per gate. A `SimpleRNN` of `n` units with ReLU gets
+    `PositiveDefinite`, and an input kernel from `N(0, 1 / n)` times
+    `sqrt(2) * exp(1.2 / (max(n, 6) - 2.4))`. Any other gets the input kernel of a
+    dense layer, and an orthogonal recurrent kernel.
+
+    Biases go back to their initializer, and an LSTM keeps its forget bias of 1. The
+    gains of a `WeightNormalization` are set to match the new kernel. Frozen,
+    quantized, LoRA, spectral-normalized and custom layers are skipped and reported.
 
     This **replaces trained weights**. To fine-tune, freeze the pretrained layers
     first, or name the new ones in `layers`. Embeddings and normalization layers stay

@@ -18,7 +18,8 @@ class ScheduledDropout(Configured, DropRate):
 
     In training it computes `x * m / (1 - p)`, where `m` is 0 with the probability
     `p`, else 1. `p` is the weight `current_rate`. It equals `rate` until
-    `CurriculumDropout` or `DropoutScheduler` moves it.
+    `CurriculumDropout` or `DropoutScheduler` moves it. Assigning to `layer.rate` also
+    takes effect in a compiled model. Each replica draws its own mask.
 
     Args:
         rate: The share to drop, at least 0 and below 1.

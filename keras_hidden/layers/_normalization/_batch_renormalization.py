@@ -46,7 +46,8 @@ class BatchRenormalization(BatchStatistics):
             `InstanceNormalization`.
 
     Attributes:
-        steps: The weight that counts training calls. It is saved with the model.
+        steps: The weight that counts training calls. It is saved with the model. A
+            layer that a model uses twice counts twice.
 
     Example:
         >>> layer = kh.layers.BatchRenormalization(

@@ -13,7 +13,7 @@ from keras_hidden.layers._recurrent._time_loop import Loop, Timeline
 
 
 class Recurrent(Steps, keras.layers.RNN):
-    """Stands before one of Keras's recurrent layers.
+    """A mixin for one of Keras's recurrent layers.
 
     Its cell holds the kernels and the bias. Without any of our options Keras's loop
     runs, and so does cuDNN.

@@ -131,7 +131,7 @@ def _write_step(step: Tensor, digits: int) -> Tensor:
 
 
 class Cell(Steps):
-    """Stands before one of Keras's cells."""
+    """A mixin for one of Keras's cells."""
 
     _layer_class: Any
 

@@ -90,7 +90,9 @@ class GRU(_GRUSteps, Recurrent, keras.layers.GRU):
 
     Keras's biases are added after each `N`. With `reset_after=False` the candidate's
     recurrent term is `N((r * h) @ U_n)`. With the defaults this is
-    `keras.layers.GRU`, weight for weight.
+    `keras.layers.GRU`, weight for weight. The sublayers `input_gates_norm`,
+    `input_candidate_norm`, `recurrent_gates_norm` and `recurrent_candidate_norm` hold
+    the weights of each `N`.
 
     Semeniuta's dropout masks `n`. RNNDrop and recurrent batch normalization were
     published for the LSTM: here the first masks the new `h`, and the second takes

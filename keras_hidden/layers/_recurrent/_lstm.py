@@ -59,6 +59,12 @@ class LSTM(_LSTMSteps, Recurrent, keras.layers.LSTM):
     With the defaults it is `keras.layers.LSTM`, weight for weight. With any options,
     `layer.cell` holds Keras's three weights.
 
+    The sublayers `input_norm`, `recurrent_norm` and `cell_norm` hold the weights of
+    each `N`. Gains start at 1 for layer normalization, and at 0.1 for batch
+    normalization, which uses its moving statistics when frozen and under `mc_predict`.
+    As in Keras, the gates have separate input masks only if `"variational"`
+    `recurrent_dropout` is above 0.
+
     Departures from the papers: a term without variance passes no gradient, and in
     long normalized sequences the state's gradient is clipped to 1e9. Batch statistics
     count a sequence's real steps only, their moving averages weigh each batch by its
@@ -117,8 +123,9 @@ class LSTMCell(_LSTMSteps, Cell, keras.layers.LSTMCell):
 
     Outside `keras.layers.RNN`, call it as `output, states = cell(x, states)`, and start
     from `cell.get_initial_state(batch_size)`. The states are `[h, c]`. With batch
-    normalization a third one counts the steps. A `mask` of shape `(batch,)` marks the
-    real examples of a step; the others keep their states, and enter no statistic.
+    normalization a third one counts the steps, in 16-bit precision as three digits in
+    base 128. A `mask` of shape `(batch,)` marks the real examples of a step; the
+    others keep their states, and enter no statistic.
 
     Dropout masks last as long as each call gets the states that the one before it
     returned. If your loop changes the states or is compiled, call

@@ -22,7 +22,7 @@ _register = keras.saving.register_keras_serializable(package="keras_hidden")
 
 
 class _ScheduledCell(keras.Layer):
-    """Stands before one of Keras's cells, and draws the masks that it asks for."""
+    """A mixin for one of Keras's cells. It draws the masks that the cell asks for."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -95,7 +95,7 @@ class ScheduledSimpleRNNCell(_ScheduledCell, layers.SimpleRNNCell):
 
 
 class _ScheduledLayer(layers.RNN):
-    """Stands before one of Keras's layers, and schedules the cell that it makes."""
+    """A mixin for one of Keras's layers. It schedules the layer's cell."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

@@ -145,7 +145,7 @@ class FixupBlock(Configured, layers.Layer):
     def _check_sizes(
         self, plan: list[tuple[int, int, int]], fed: Any, axes: int
     ) -> None:
-        """`fed` is the number of input channels, and `axes` that of spatial axes."""
+        """`fed` counts the input channels, and `axes` the spatial axes."""
         for width, size, _ in plan:
             if (count := fed * width * size**axes) > 2**30:
                 rule = "small enough that no kernel has more than 2**30 values"

@@ -65,6 +65,7 @@ class ScalarBias(Scalar):
         learning_rate_multiplier: The number learns at this multiple of the
             optimizer's rate, under SGD and Adam alike. Fixup's authors use 0.1.
             The number in use is `layer.value`: this multiple of the stored weight.
+            LAMB, Adafactor and weight decay read that weight, so the rate differs.
 
     Example:
         >>> layer = kh.layers.ScalarBias()

@@ -61,7 +61,7 @@ class StochasticDepth(Configured, DropRate):
         Args:
             rate: The rate of the last block.
             num_blocks: The number of residual blocks, over all stages.
-            seed: Makes the masks repeatable. The layers still draw apart.
+            seed: Makes the masks repeatable. Each layer still has its own masks.
             **kwargs: Arguments for every layer. A `name` gets the block's index.
 
         Example:

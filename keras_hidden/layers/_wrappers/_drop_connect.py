@@ -32,6 +32,9 @@ class DropConnect(KernelNoise):
     time steps of a recurrent layer. Inference uses `W`. `p` equals `rate` until
     `CurriculumDropout` or `DropoutScheduler` moves it.
 
+    In `Bidirectional` each direction draws its own mask. `TimeDistributed` draws one
+    per step if it knows their number, and otherwise one for all.
+
     The paper's method is `per_example=True, inference="gaussian", rescale=False`.
     Where it draws the Gaussian's samples, this layer takes evenly spaced quantiles,
     so inference is deterministic and needs fewer of them.
@@ -44,7 +47,8 @@ class DropConnect(KernelNoise):
             bias too. For Dense only. It holds a copy of the kernel per example.
         inference: "mean" applies the activation to the mean pre-activation.
             "gaussian", for Dense only, averages the activation over a Gaussian with
-            the mean and the variance that the masks give each unit.
+            the mean and the variance that the masks give each unit. The activation
+            must be the layer's own.
         samples: How many points of that Gaussian are averaged.
         rescale: Whether to divide by `1 - p` in training. If not, inference
             multiplies by it.

@@ -31,6 +31,10 @@ class SpectralNormalization(KernelWrapper):
     the kernel, and if not converges from it, without storing. So the bound also holds
     in a loop that never passes `training=True`.
 
+    `u` is stale if one iteration moves it by over 0.01, as it usually is after `fit`.
+    Converging then takes 32 steps of Lanczos's method in every call, which `fold()`
+    avoids. `TimeDistributed` makes a call, and so iterates, for each time step.
+
     Unlike Keras's layer of this name, it never overwrites the kernel, and it
     normalizes at inference too. Unlike in the paper, `u` starts converged,
     so that the first calls are normalized as well.

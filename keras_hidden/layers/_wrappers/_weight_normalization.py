@@ -25,7 +25,8 @@ class WeightNormalization(KernelWrapper):
 
     Args:
         layer: A Dense, EinsumDense, Embedding, convolution or recurrent layer, or
-            another kernel wrapper. All of its kernels are normalized.
+            another kernel wrapper. All of its kernels are normalized. The wrapper takes
+            over its `dtype` and `trainable`, or passes on those that you give.
         data_init: TensorFlow Addons' argument. Only `False` is accepted.
 
     Attributes:
