@@ -109,15 +109,15 @@ def _are_ends(ends: Sequence[Any], low: float, high: float) -> bool:
 def span(
     name: str, value: Any, centre: float, low: float, high: float
 ) -> tuple[float, float]:
-    """A range to draw from, given as `(low, high)` or as its reach about `centre`."""
+    """A range, given as `(low, high)` or as its half-width about `centre`."""
     ends = value = plain(value)
     if is_number(value) and value >= 0:
         ends = (max(centre - value, low), centre + value)
     if isinstance(ends, tuple | list) and _are_ends(ends, low, high):
         return float(ends[0]), float(ends[1])
     rule = (
-        f"a (low, high) pair from {low:g} to {high:g}, or one number for the reach "
-        f"on either side of {centre:g}"
+        f"a (low, high) pair from {low:g} to {high:g}, or one number for the "
+        f"half-width of a range around {centre:g}"
     )
     raise invalid(name, rule, value)
 

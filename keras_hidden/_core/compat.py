@@ -27,7 +27,7 @@ def direct_layers(layer: Layer) -> list[Layer]:
 
 
 def own_attributes(layer: Layer) -> dict[str, Any]:
-    """Its attributes, without those in which Keras and TensorFlow keep their books."""
+    """Its attributes, without those that Keras and TensorFlow use for bookkeeping."""
     books = {
         *("_layers", "_operations", "_operations_by_depth", "built", "compiled"),
         *("_modules", "_torch_params", "_eval_epoch_iterator", "_compile_config"),
@@ -216,7 +216,7 @@ def optimizer_values(jax_state: Any) -> list[Tensor]:
 
 
 def gradient(function: Callable[[Any], Tensor], values: Any) -> Any:
-    """Of a scalar function, by a tensor or a list. Keras 3.15 has no `ops.grad`."""
+    """A scalar function's gradient by a tensor or a list. Keras 3.15 lacks `grad`."""
     if hasattr(keras.ops, "grad"):
         return keras.ops.grad(function)(values)
     if keras.backend.backend() == "jax":
@@ -276,12 +276,12 @@ def sources_read_once(dataset: Any) -> list[Any]:
 
 
 def function_attributes() -> tuple[type, str]:
-    """The class of `tf.function`s, and its attribute with those of their graphs."""
+    """The class of `tf.function`s, and where they keep their graphs' attributes."""
     return type(tf.function(print)), "_attributes"
 
 
 def for_one_device(attributes: dict[str, Any]) -> dict[str, Any]:
-    """Those of a dataset's function, changed so that it is not placed or optimized.
+    """Changes a dataset function's attributes, so it is not placed or optimized.
 
     tf.data takes this attribute to rule out several devices. On a CPU it means no more.
     """

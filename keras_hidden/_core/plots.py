@@ -1,4 +1,4 @@
-"""One look for all plots. Matplotlib is imported on use, and its settings are kept."""
+"""One style for all plots. Matplotlib is imported on use, and its settings are kept."""
 
 from typing import Any, TypeAlias
 

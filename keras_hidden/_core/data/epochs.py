@@ -41,7 +41,7 @@ class Position:
     length: int | None
 
 
-# Of each training stream, and of each layer that has made some.
+# The positions of each training stream, and of each layer that has made some.
 _POSITIONS: weakref.WeakKeyDictionary[Any, list[Position]] = weakref.WeakKeyDictionary()
 
 
@@ -171,7 +171,7 @@ class Epochs:
         arrange = tf.random.experimental.stateless_shuffle if shuffle else order
         order_key = self._key
         if order and not self._is_seeded:
-            # Workers that shard by data must agree on the order, without a word.
+            # Workers that shard by data must agree on the order without communicating.
             order_key = seeds.make_key("order", count, next(_UNSEEDED[count]))
 
         def with_order(this: _Pass) -> tuple[_Pass, Tensor]:
@@ -291,7 +291,7 @@ def _passes_within(data: tf.data.Dataset) -> tuple[devices.Counter, ...]:
 
 @contextlib.contextmanager
 def uncounted(data: Any) -> Iterator[None]:
-    """A look at the data in here leaves its streams in the epoch that they were in."""
+    """Reading the data in this block does not advance its streams' epochs."""
     counts = _passes_within(data) if tensorflow_glue.is_dataset(data) else ()
     before = [(count, int(count.upcoming())) for count in counts]
     try:

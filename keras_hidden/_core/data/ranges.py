@@ -29,7 +29,7 @@ def check_value_range(value: Any) -> ValueRange:
 
 
 def dtype_name(dtype: Any) -> str:
-    """Of NumPy's, TensorFlow's, JAX's or PyTorch's dtype."""
+    """The name of a dtype of NumPy, TensorFlow, JAX or PyTorch."""
     return str(getattr(dtype, "name", dtype)).removeprefix("torch.")
 
 

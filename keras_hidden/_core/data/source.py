@@ -254,7 +254,7 @@ class Source:
         prepare: Callable[[Any], Any] = lambda batch: batch,
         loosen: Callable[[Any], Any] = lambda specs: specs,
     ) -> tf.data.Dataset:
-        """Data that is no arrays, as a dataset of the same elements.
+        """Data other than arrays, as a dataset of the same elements.
 
         For batches from Python, `prepare` may change each, and `loosen` their specs.
         """

@@ -71,7 +71,7 @@ _of_this_process: list[keras.utils.PyDataset] = []
 
 
 def specs_of(samples: list[Any]) -> Any:
-    """Of batches. A size counts as fixed if these samples agree on it."""
+    """The specs of batches. A size counts as fixed if these samples agree on it."""
     return tf.nest.map_structure(_spec, *samples)
 
 

@@ -123,7 +123,7 @@ def _traced(model: Layer, is_step: Callable[[Layer], bool]) -> list[Step] | None
                 model, *placeholders[0], **placeholders[1]
             )
         except Exception:
-            return None  # Its inputs are no floats, or it has no `call`.
+            return None  # Its inputs are not floats, or it has no `call`.
     return recorder.steps
 
 

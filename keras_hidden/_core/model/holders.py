@@ -198,7 +198,7 @@ class StandsForModel(Preprocesses):
         return loss + keras.ops.cast(added, loss.dtype) / tensorflow_glue.replicas()
 
     def predict_step(self, *arguments: Any) -> Any:
-        """That of `model`, if it has its own, as a detector does for its boxes."""
+        """The step of `model`, if it has its own, as a detector does for its boxes."""
         if not tasks.has_own(self.model, "predict_step"):
             return super().predict_step(*arguments)  # type: ignore[misc]
         if keras.backend.backend() == "jax":

@@ -189,7 +189,7 @@ def loss_of(model: Layer, index: int, path: Path) -> Any:
 
 def reading_by_loss(loss: Any) -> Reading | None:
     known = describe_loss(loss)
-    # The scores under a hinge loss are no probabilities, and no logits.
+    # The scores under a hinge loss are neither probabilities nor logits.
     if known is None or known.family == "margin":
         return None
     from_logits = known.config.get("from_logits", False)

@@ -30,7 +30,7 @@ def keeping_seeds() -> contextlib.AbstractContextManager[None]:
 
 
 def learned_weights(layer: Layer) -> list[keras.Variable]:
-    """Those of its own that training changes, even if it is frozen now."""
+    """Its own weights that training changes, even if it is frozen now."""
     is_batch_norm = layer.built and layer_kinds.uses_batch_statistics(layer)
     statistics = layer_kinds.moving_statistics(layer) if is_batch_norm else []
     return [*compat.own_parameters(layer), *statistics]

@@ -49,11 +49,11 @@ class Statistics:
     """The size of a tensor's values.
 
     Attributes:
-        mean, deviation: Over all values.
-        between: The deviation of one place's value from example to example.
+        mean, deviation: The mean and the standard deviation of all values.
+        between: The standard deviation of one place's value from example to example.
         largest: The largest absolute value.
         sample: Some of the values.
-        columns: For a table or a series, each feature's mean and deviation.
+        columns: For a table or a series, each feature's mean and standard deviation.
     """
 
     mean: float

@@ -77,7 +77,7 @@ class Store:
 
         Args:
             settings: What tells this work from other work.
-            version: That of the directory's format.
+            version: The version of the directory's format.
             details: More settings, which manifests of earlier releases lack.
             **facts: The manifest has these as they were at the start, such as a key.
         """

@@ -196,7 +196,7 @@ class Describer:
                 self.opaque.append(kind.__name__)
             return kind.__name__
 
-        # Those methods that the call may reach, as far as their names tell.
+        # The methods that the call may reach, as far as their names tell.
         named = method.__code__.co_names if inspect.isfunction(method) else ()
         reached = [getattr(kind, name, None) for name in ("__call__", *named)]
         state = set().union(*map(_state_of, [method, *reached]))
@@ -212,7 +212,7 @@ class Describer:
 
 
 def _attributes(value: Any) -> dict[str, Any]:
-    """Those in its `__dict__` and its `__slots__`, and a user's class's constants."""
+    """The entries of its `__dict__` and `__slots__`, and a user's class's constants."""
     found = {}
     for kind in reversed(type(value).__mro__):
         for name, item in vars(kind).items():

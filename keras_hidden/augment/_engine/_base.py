@@ -47,7 +47,9 @@ class Augmentation(LayerWithOptions):
             or all of the 16 bits.
         data_format: `"channels_last"` or `"channels_first"`. It defaults to
             Keras's setting.
-        bounding_box_format: One of Keras's names, such as `"xyxy"`.
+        bounding_box_format: Required for boxes: `"xyxy"`, `"yxyx"`, `"xywh"`,
+            `"center_xywh"`, `"center_yxhw"`, `"rel_xyxy"`, `"rel_yxyx"`, `"rel_xywh"`
+            or `"rel_center_xywh"`.
         min_box_visibility: A box that keeps less than this share of its area inside
             the image becomes padding.
         mask_fill: What a mask gets where a warp uncovers it; 0 by default.
@@ -155,12 +157,13 @@ class Augmentation(LayerWithOptions):
 
         With a `seed`, every stream of this layer gives the same sequence of epochs,
         whatever the number of threads. Images that differ in size are batched as soon
-        as a crop has given them one size.
+        as a crop has given them one size. A memmap, an HDF5 dataset or an array of more
+        than 32 MiB is not copied: Python reads it batch by batch.
 
         Args:
             data: `ImageFiles`, a `tf.data.Dataset` (batched or not, and its images may
-                be encoded), a `PyDataset`, a generator of batches, or arrays: images,
-                a tuple or a dict.
+                be encoded), a `PyDataset` (loaded by its `workers`), a generator of
+                batches, or arrays: images, a tuple or a dict.
             batch_size: Batches files and arrays (by 32 unless given) or an unbatched
                 dataset.
             shuffle: Whether files or arrays come in a new order each epoch.

@@ -24,7 +24,7 @@ Names = Sequence[str] | None
 def draw(
     ax: Any, example: Fields, layer: Augmentation, names: Names, stretch: bool
 ) -> None:
-    """Of a clip the middle frame, and of a volume the middle slice."""
+    """Shows the middle frame of a clip, and the middle slice of a volume."""
     ax.set(xticks=[], yticks=[])
     image = _middle(example[IMAGES], layer)
     if layer._roles.kind == "series":

@@ -121,7 +121,7 @@ def warn_of_unmoved_parts(fields: Fields, batch_rank: int, mover: str) -> None:
 
 
 def nested_shape(values: list[Any]) -> tuple[int, ...]:
-    """Of a list whose rows may differ in length, by its first rows."""
+    """The shape of a list whose rows may differ in length, by its first rows."""
     first = values[0] if values else None
     inner = nested_shape(first) if isinstance(first, list) else shape_of(first)
     return (len(values), *inner)

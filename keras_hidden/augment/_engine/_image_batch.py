@@ -181,7 +181,7 @@ def scaled_side(side: Any, ratio: Any, own: Any) -> Any:
 
 
 def ratio_of(own: Any, side: Any) -> Any:
-    """Of a plane's side to its picture's. Either is an int if it is known."""
+    """A plane's side over its picture's. Either is an int if it is known."""
     if isinstance(own, int):
         return own / side if isinstance(side, int) else None
     # Half of an odd side is rounded, but all examples must come out in one size.

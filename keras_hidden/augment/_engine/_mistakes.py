@@ -32,7 +32,7 @@ from keras_hidden.augment._engine._roles import (
 if TYPE_CHECKING:
     from keras_hidden.augment._engine._base import Augmentation
 
-# Of a plane, against the proportions of its image.
+# The tolerance for a plane's proportions, against those of its image.
 _MOST_STRETCH = 4
 _CLASS_NAME = re.compile("class|label|categor", re.I)
 
@@ -154,7 +154,7 @@ def check_box_counts(fields: Fields) -> None:
 
 
 def _have_equal_counts(boxes: Any, labels: Any) -> bool:
-    """Of lists at any depth."""
+    """Compares the lengths of lists at any depth."""
     if not (hasattr(boxes, "__len__") and hasattr(labels, "__len__")):
         return True
     if 0 in (np.ndim(one) for one in (boxes, labels) if not isinstance(one, list)):

@@ -144,7 +144,7 @@ class LayerWithOptions(Configured, keras.layers.Layer):
         return type(self).__module__.startswith("keras_hidden.")
 
     def _users_arguments(self) -> dict[str, Any]:
-        """Those of a user's subclass that has no `get_config` of its own."""
+        """The arguments of a user's subclass that has no `get_config` of its own."""
         if (
             self._is_built_in()
             or type(self).get_config is not LayerWithOptions.get_config

@@ -59,7 +59,7 @@ class Roles:
     """What each part of an example is.
 
     Attributes:
-        structure: That of one example, with a role in place of each part.
+        structure: The structure of one example, with a role in place of each part.
         kind: The role of the first picture.
         is_given: Whether the user has named them.
     """
@@ -96,7 +96,7 @@ class Roles:
 
     @property
     def rank(self) -> int:
-        """Of one example's first picture."""
+        """The rank of one example's first picture."""
         return PICTURES[self.kind] + 1 + (self.kind == "video")
 
     def split(self, element: Any) -> Fields:

@@ -101,6 +101,12 @@ class Group(Augmentation):
 class Compose(Group):
     """Applies augmentations one after another.
 
+    Outside a model, on uint8, a `RandomFlip` and a following `RandomAffine` or
+    `RandomPerspective` take one pass, if the warp has a `probability` of 1 and does not
+    sample nearest. The result is within one level of two passes.
+
+    Keras's layers draw from the group's seed, and keep uint8 if they keep the range.
+
     Args:
         layers: The layers, ours or Keras's, in order.
         **kwargs: The options of every augmentation. `probability` is for the

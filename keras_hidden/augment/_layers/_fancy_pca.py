@@ -36,8 +36,8 @@ class FancyPCA(Augmentation):
 
     Args:
         stddev: The draws' standard deviation, or in a stream a function of the epoch.
-        covariance: Of pixels scaled to 0..1: `"imagenet"`, or a matrix with a row
-            for each channel.
+        covariance: The covariance of pixels scaled to 0..1: `"imagenet"`, or a matrix
+            with a row for each channel. It is saved with the layer.
         **kwargs: The options of every augmentation, such as `probability` and `seed`.
 
     Example:
@@ -86,7 +86,7 @@ class FancyPCA(Augmentation):
 
     @property
     def covariance(self) -> np.ndarray | None:
-        # `set_weights` replaces the weight without a word to the layer.
+        # `set_weights` replaces the weight without telling the layer.
         with tensorflow_glue.outside_graphs():
             stored = compat.stored_value(self._matrix)
             matrix = self._padded() if stored is None else ops.convert_to_numpy(stored)

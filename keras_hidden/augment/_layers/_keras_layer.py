@@ -51,7 +51,7 @@ def _refuse_trainable(layer: keras.Layer) -> None:
 
 
 class KerasLayerAdapter(Augmentation):
-    """Gives the layer the group's draws, and keeps its targets true or refuses them.
+    """Gives the layer the group's draws, and refuses targets that cannot follow.
 
     It is never saved: a group's config holds the layer itself.
     """

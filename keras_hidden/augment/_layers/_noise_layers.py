@@ -46,6 +46,7 @@ class GaussianNoise(Noise):
     """Adds normal noise to every value of an input of any rank.
 
     uint8 is rounded and clipped. Floats are clipped only if `value_range` is given.
+    In a model, gradients and masks pass through.
 
     Args:
         stddev: In the units of the input: about 10 for pixels up to 255, and 0.1 for
@@ -80,7 +81,7 @@ class SaltAndPepper(Noise):
     """Sets a random share of an input of any rank to the ends of `value_range`.
 
     In images with up to four channels it hits whole pixels, and elsewhere single
-    values. Floats that are no images need `value_range`.
+    values. Floats other than images need `value_range`.
 
     Args:
         amount: The chance of a hit. In a stream it may be a function of the epoch.
@@ -108,7 +109,7 @@ class SaltAndPepper(Noise):
         if not (images.is_image or images.range_is_given or is_whole):
             raise ValueError(
                 "SaltAndPepper needs `value_range`, the values to set, for inputs that "
-                "are no images. Pass, say, `value_range=(0, 1)`."
+                "are not images. Pass, say, `value_range=(0, 1)`."
             )
         return self._add(
             images,

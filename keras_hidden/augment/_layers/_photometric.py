@@ -23,7 +23,7 @@ from keras_hidden.augment.kernels import _colour, _filters, _images, _ops, _rows
 class ColorJitter(Augmentation):
     """Changes brightness, contrast, saturation and hue at random, in that order.
 
-    A range is `(low, high)`, or one number for the reach either way. Floats are not
+    A range is `(low, high)`, or one number for its half-width. Floats are not
     rounded. Grey images have no saturation or hue to change. With other numbers of
     channels than 1 or 3, the luma is their mean, and there is no hue.
 
@@ -120,7 +120,7 @@ class RandomSharpness(Augmentation):
     16-bit images, and floats of more than four channels, keep their precision.
 
     Args:
-        factor: Its range, `(low, high)` or the reach on either side of 1. Factors
+        factor: Its range, `(low, high)` or its half-width around 1. Factors
             above 1 sharpen, and those below smooth.
         **kwargs: The options of every augmentation, such as `probability` and `seed`.
 
@@ -166,7 +166,7 @@ class GaussianBlur(Augmentation):
 
     Args:
         sigma: The range of the standard deviation in pixels, or its only value. The
-            filter reaches three times the highest.
+            filter's radius is three times the highest.
         **kwargs: The options of every augmentation, such as `probability` and `seed`.
 
     Example:

@@ -66,7 +66,7 @@ class RandomQuarterTurn(Augmentation):
         self.axes = _turns.check_axes(axes)
 
     def _axes(self, size: Shape) -> Sequence[str]:
-        """Those to turn about. Raises if a turn would change the shape."""
+        """The axes to turn about. Raises if a turn would change the shape."""
 
         def sides(axis: str) -> list[Any]:
             return [size[-1 - coordinate] for coordinate in _turns.PLANES[axis]]

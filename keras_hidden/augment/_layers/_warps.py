@@ -36,7 +36,7 @@ class Warp(Augmentation):
 class RandomAffine(Warp):
     """Zooms, shears and turns each image about its centre, then moves it, in one warp.
 
-    A range is `(low, high)`, or one number for the reach either way.
+    A range is `(low, high)`, or one number for its half-width.
 
     Args:
         degrees: The range of the anticlockwise turn. A volume gets one about each axis.

@@ -81,7 +81,7 @@ class AutoAugment(PolicyLayer):
         super().__init__(**kwargs)
         self._policy = _resolve(policy)
         self._uses = _Uses()
-        # Those of every policy that it has had, so that it can go back to any.
+        # The ops of every policy that it has had, so that it can go back to any.
         self._ops_of_users = tuple(_own_ops.among(_names(self._policy)))
         policies = _policy_table.per_epoch(self._policy)
         self._slots = max(_policy_table.MIN_SLOTS, _policy_table.slots_needed(policies))
@@ -98,7 +98,7 @@ class AutoAugment(PolicyLayer):
 
     @property
     def policy(self) -> Policy | PolicySchedule:
-        # `set_weights` replaces the table without a word to the layer.
+        # `set_weights` replaces the table without telling the layer.
         with tensorflow_glue.outside_graphs():
             if (table := compat.stored_value(self._table)) is not None:
                 self._policy = _policy_table.policy_of(ops.convert_to_numpy(table))

@@ -1,6 +1,7 @@
 """Magnitude mappings: what parameter each implementation gives an op.
 
-docs/policies.md has them as tables.
+docs/policies.md has them as tables. Box-only ops translate by up to 120 pixels and cut
+out a side of up to 100, and all boxes of an image share one sign.
 """
 
 import dataclasses
@@ -13,7 +14,7 @@ from keras_hidden._core import checks
 from keras_hidden.augment._policies import _own_ops
 from keras_hidden.augment.kernels import _ops
 
-# Detection policies name the warps that move boxes apart. Here every warp does.
+# Detection policies have other names for warps that move boxes. Here every warp does.
 _ALIASES = {f"{name}_BBox": name for name in _ops.WARPS}
 
 # How a translation's parameter becomes pixels.

@@ -165,7 +165,8 @@ class Policy(Document):
             in order, each with its probability. `"budget"` is the rule of
             Population Based Augmentation: it draws a budget of 0, 1 or 2 ops
             (with chances 0.2, 0.3 and 0.5), and tries all steps in random order
-            until that many have fired.
+            until that many have fired. A sub-policy has at most 16 steps, and a
+            policy that samples by budget at most 128 in all.
 
     Example:
         >>> policy = kh.augment.Policy([[("Rotate", 0.7, 2), ("Invert", 0.1, None)]])

@@ -79,7 +79,7 @@ class Drawn(NamedTuple):
 
     Attributes:
         keys: What all steps derive from; 0 for an image that gets none.
-        steps: Those steps, unless the kernel is to draw them itself.
+        steps: The drawn steps, unless the kernel is to draw them itself.
         in_boxes: With box-only ops, what `_box_by_box` makes of them.
     """
 

@@ -27,7 +27,7 @@ _PART = re.compile(r"(mstd|mmax|inc|m|n|p)(\d+\.?\d*)")
 
 
 def arguments(text: Any) -> dict[str, Any]:
-    """Those of `RandAugment`."""
+    """The arguments of `RandAugment` that the text stands for."""
     first, *parts = text.strip().split("-") if isinstance(text, str) else [""]
     matches = [_PART.fullmatch(part) for part in parts]
     found = {match[1]: float(match[2]) for match in matches if match}

@@ -18,7 +18,7 @@ _ROUNDS = 12
 
 
 def _weights(places: Tensor, nodes: int) -> Tensor:
-    """Of each node for places from 0 to 1: Gaussians of half a cell, summing to 1."""
+    """Each node's weight at places in 0..1: Gaussians of half a cell, summing to 1."""
     distances = places[..., None] * (nodes - 1) - np.arange(nodes, dtype="float32")
     return ops.softmax(-2 * ops.square(distances))
 

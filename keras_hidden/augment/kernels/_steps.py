@@ -31,7 +31,7 @@ def is_any(codes: Tensor, names: Collection[str]) -> Tensor:
 
 
 def matrices(codes: Tensor, values: Tensor, height: Any, width: Any) -> Tensor:
-    """Each step's matrix; the identity for those that are no warps."""
+    """Each step's matrix; the identity for those that are not warps."""
     degrees = ops.where(ops.equal(codes, _ops.CODES["Rotate"]), values, 0.0)
     entries = np.stack([np.arange(6) == op.entry for op in _ops.TABLE])
     chosen = ops.take(entries, codes, axis=0)

@@ -27,7 +27,7 @@ def check_interpolation(value: str) -> None:
 
 
 def centres(size: Sequence[Any]) -> list[Tensor]:
-    """Of the pixels along each axis, in shapes that broadcast to `size`."""
+    """The pixels' centres along each axis, in shapes that broadcast to `size`."""
     return [
         ops.reshape(float32(indices(side)) + 0.5, (-1, *[1] * (len(size) - 1 - axis)))
         for axis, side in enumerate(size)

@@ -190,7 +190,7 @@ class _Copier:
 
 
 def _tied_layers(model: Layer) -> set[int]:
-    """Those with a weight that another layer holds too, and would go on using."""
+    """The layers with a weight that another layer holds too, and would go on using."""
     everything = walk.all_layers(model)
     owned = (weight for layer in everything for weight in compat.own_weights(layer))
     shared = {

@@ -13,8 +13,8 @@ class Insertion(NamedTuple):
     """New layers around one. They keep the shape of its first input, and its output.
 
     Attributes:
-        before: Those that its input passes.
-        after: Those that its output passes.
+        before: The layers that its input passes.
+        after: The layers that its output passes.
         is_shared: Whether all else that reads that input in a plain graph, such as a
             shortcut, gets the new one too.
     """

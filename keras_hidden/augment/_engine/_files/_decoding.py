@@ -50,7 +50,7 @@ class Decoding:
     Attributes:
         channels: The images'; `None` for masks.
         dtype: The pixels' dtype.
-        decoders: Those that any of the images needs.
+        decoders: The decoders that any of the images needs.
         any_turned: Whether any has an orientation to undo.
         any_shrunk: Whether any is given out smaller than it is.
     """

@@ -26,9 +26,13 @@ class ImageFiles(Files):
     Pass it to an augmentation's `stream`, or wherever `data` is taken. Images come out
     upright and in uint8. Only the headers are read here, unless there is a cache.
 
+    16-bit images become 8-bit, and floats in a file must lie from 0 to 1. Masks come
+    out as `(height, width, 1)` in uint8, or in int32 if any has more than 8 bits.
+
     Args:
         paths: The image files.
-        labels: One label or row of labels for each. Names become class ids.
+        labels: One label or row of labels for each. Names become class ids; those of a
+            categorical pandas column keep its order.
         masks: A file of class ids for each image, of the upright image's size.
         class_names: The classes in the order of their ids; by default the sorted names.
             Give those of the training set to a set that may lack some.
@@ -37,7 +41,9 @@ class ImageFiles(Files):
         on_error: `"raise"`, or `"skip"` to leave out unreadable files with a warning.
             To find them all now, that decodes every file once.
         cache: `True` keeps the decoded pixels in memory, and a path in that folder.
-        max_side: Shrinks each image until no side is longer.
+            A pixel takes `channels` bytes. In a folder, an interrupted build goes on,
+            and a changed source or a damaged entry is decoded again.
+        max_side: Shrinks each image and mask until no side is longer.
         verbose: 0 shows no progress bar.
 
     Attributes:
@@ -113,7 +119,9 @@ class ImageFiles(Files):
     ) -> Self:
         """The images in a folder that has a folder for each class, at any depth.
 
-        A folder of nothing but images gives them without labels.
+        A folder of nothing but images gives them without labels. Links to folders are
+        followed, and a class folder without an image is an error. A file in a common
+        image format is read whatever its extension.
 
         Args:
             path: The folder.
