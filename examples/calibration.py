@@ -2,7 +2,7 @@
 
     python examples/calibration.py --data cifar10_subset.npz
 
-The data is as for quickstart.py. docs/uncertainty.md has the results.
+The data is as for quickstart.py. docs/evidence.md has the results.
 """
 
 import argparse

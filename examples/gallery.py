@@ -85,7 +85,7 @@ def pictures() -> dict[str, tuple[Any, Any]]:
 
 
 def diagnosis() -> Any:
-    """That of 30 ReLU layers under Keras's default initializer."""
+    """The diagnosis of 30 ReLU layers under Keras's default initializer."""
     keras.utils.set_random_seed(0)
     x, y = load_digits(return_X_y=True)
     hidden = [keras.layers.Dense(128, "relu", name=f"hidden_{i}") for i in range(1, 31)]

@@ -1,9 +1,9 @@
-"""For each row of the guideline: a problem, its diagnosis, the mend and the result.
+"""For each row of the guideline: a problem, its diagnosis, the fix and the result.
 
     python examples/guideline.py
 
 It uses Fashion-MNIST from `keras.datasets`, or with `--data` an .npz file with
-`x_train`, `y_train`, `x_test` and `y_test`. docs/diagnosis.md has the results.
+`x_train`, `y_train`, `x_test` and `y_test`. docs/evidence.md has the results.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
     python examples/mc_dropout_trec.py --data train_5500.label TREC_10.label
 
-trec_data.py says where to get the files. docs/uncertainty.md has the results.
+trec_data.py says where to get the files. docs/evidence.md has the results.
 """
 
 import argparse

@@ -4,7 +4,7 @@
 
 The table (Woods et al., 1993) is data set 310 at https://www.openml.org. Any CSV will
 do that has a header, numbers in all columns, and last a label that is 1 for the rare
-class. docs/tables.md has the results.
+class. docs/evidence.md has the results.
 """
 
 import argparse

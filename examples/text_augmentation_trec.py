@@ -3,7 +3,7 @@
     pip install ".[wordnet,translation]"
     python examples/text_augmentation_trec.py --data train_5500.label TREC_10.label
 
-trec_data.py says where to get the files. docs/text.md has the results.
+trec_data.py says where to get the files. docs/evidence.md has the results.
 """
 
 import argparse

@@ -4,7 +4,7 @@
 
 Every task gets the same settings. The recipe and the plain model then train with five
 new seeds, and are scored on the test set. `--random` adds a random search over the
-same candidates, with as many trials. docs/improving.md has the results.
+same candidates, with as many trials. docs/evidence.md has the results.
 
 The digits come with scikit-learn. For the other tasks, see `--help`.
 """

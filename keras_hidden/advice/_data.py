@@ -62,7 +62,7 @@ class Data:
         is_mappable: Whether it is a `tf.data.Dataset`, or was read as one.
         is_files: Whether it is `ImageFiles`.
         is_tuple: Whether it has parts, and is not the inputs alone.
-        column_names: Those of a frame of inputs.
+        column_names: The names of the columns, if the inputs are a frame.
         has_frames: Whether any part is from pandas.
     """
 

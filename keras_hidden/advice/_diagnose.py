@@ -58,7 +58,7 @@ def diagnose(
     checks: Sequence[OwnCheck] | None = None,
     verbose: int = 1,
 ) -> Report:
-    """Looks for what keeps a model from learning, and says how to mend each finding.
+    """Looks for what keeps a model from learning, and suggests a fix for each finding.
 
     It looks at the data, the loss, the layers, the learning rate and the curves. It
     changes no weight, statistic or seed: trial steps are taken on a copy. A model that

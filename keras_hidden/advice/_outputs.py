@@ -60,7 +60,7 @@ class Output:
         return found
 
     def part_of(self, structure: Any) -> Any:
-        """Its own of the labels or the weights."""
+        """This output's part of the labels or the weights."""
         if self.is_alone:
             leaves = tree.flatten(structure)
             return leaves[0] if len(leaves) == 1 else None

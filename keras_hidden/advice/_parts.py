@@ -58,7 +58,7 @@ def _of_the_whole(finding: Finding, name: str, data: str) -> Finding:
 
 
 def _out_of_reach(whole: Evidence, case: Evidence, name: str) -> Iterator[Finding]:
-    """A generator or a decoder that cannot give the values of the data."""
+    """Finds a generator or a decoder that cannot give the values of the data."""
     x, values = whole.data.inputs, case.measured.outputs
     if tree.is_nested(x) or tree.is_nested(values) or x.shape[1:] != values.shape[1:]:
         return

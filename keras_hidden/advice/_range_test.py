@@ -126,6 +126,9 @@ def find_learning_rate(
     settings. The test ends early once the loss diverges. The model and its optimizer
     stay as they were. A model that has no weights yet is built.
 
+    It suggests the rate at which the loss has come two thirds of its way down, and at
+    most a tenth of the rate at the lowest loss.
+
     Args:
         model: A compiled model with one optimizer.
         data: The training data, in any form that `fit` takes.

@@ -22,10 +22,11 @@ class Finding:
     Attributes:
         problem: A code that stays the same from release to release.
         message: What was seen, and what it does to training.
-        fix: A line of Python that mends it, in terms of `model`, `data`, `keras`, `np`,
+        fix: A line of Python to try, in terms of `model`, `data`, `keras`, `np`,
             `kh` and any `validation_data`; a comment where no line can.
         layers: The names of the layers at fault, if any are.
-        numbers: The measurements that show it.
+        numbers: The measurements that show it. Where the learning rate is at fault,
+            `"better"` is the rate to use.
 
     Example:
         >>> model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])

@@ -23,7 +23,7 @@ class Score:
         labels, values: The examples' labels, and what the model gave.
         loss: The compiled loss without penalties; NaN if that is unknown.
         guessing: The same for the best constant prediction.
-        weights: Those of the examples, with 0 for padding, or `None`.
+        weights: The examples' weights, with 0 for padding, or `None`.
     """
 
     output: Output
@@ -86,13 +86,13 @@ def score(
 
 
 def skill(scores: Sequence[Score]) -> float:
-    """That of the output which has learned most; NaN if none is known."""
+    """The skill of the output that has learned most; NaN if none is known."""
     known = [one.skill for one in scores if not np.isnan(one.skill)]
     return max(known, default=np.nan)
 
 
 def probabilities(score: Score) -> np.ndarray:
-    """Of an output with a `reading`: a row for each example, pixel or token."""
+    """A row for each example, pixel or token, if the output has a `reading`."""
     reading = score.output.reading
     assert reading is not None
     values = as_array(reading.tensor(score.values, vote=False))

@@ -163,7 +163,7 @@ class Trials:
     def within_budget(
         cls, model: keras.Model, sample: Examples, batch_size: int, cost: int
     ) -> "Trials | str":
-        """Or why there can be none. `cost` is the multiplications for one example."""
+        """Trials, or why there are none. `cost` is one example's multiplications."""
         if reason := why_not_trainable(model):
             return reason
         if length(sample) < _FEWEST_EXAMPLES:

@@ -1,4 +1,7 @@
-"""Gives a copy of a model with some of its layers swapped, or with more."""
+"""Gives a copy of a model with some of its layers swapped, or with more.
+
+The copy keeps the class, preprocessor, weights, names, dtypes and frozen parts.
+"""
 
 from keras_hidden.retrofit._adding import add_dropout, add_normalization
 from keras_hidden.retrofit._dropout import replace_dropout

@@ -188,7 +188,7 @@ def _wants_normalization(step: flow.Step) -> bool:
         later = later.readers[0]
         if _is_normalization(later.layer):
             return False
-    # Projections of one input, such as a VAE's mean and log-variance, are no features.
+    # Projections of one input, such as a VAE's mean and log-variance, are not features.
     siblings = {x for source in step.sources for x in source.readers}
     is_projection = _is_projection(step) and sum(map(_is_projection, siblings)) > 1
     return not (is_projection or _is_head(step))

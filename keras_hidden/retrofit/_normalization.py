@@ -83,6 +83,9 @@ def replace_normalization(
     Scales, offsets and, where the new layer has them, moving statistics carry over.
     Only `"renorm"` predicts what a trained model did, and the others warn of that.
 
+    `"layer"` normalizes each position over its channels. To normalize whole feature
+    maps, use `"group"` with `groups=1`.
+
     Args:
         model, layers, where: As for `replace_dropout`.
         kind: `"group"`, `"instance"`, `"layer"`, `"renorm"` or `"switchable"`. Vectors

@@ -88,6 +88,10 @@ def auto_augment(
     The model's validation accuracy is the reward, and the LSTM learns by PPO. This is
     the most expensive of the searches.
 
+    In every search, `trials` and `epochs` go up to a million, and `round_size`,
+    `folds`, `draws` and `population` up to 10,000. A process traces one model for all
+    its trials, so `build_model` must build the same layers every time.
+
     Args:
         build_model: Returns a new, compiled classifier of raw pixels.
         data: Labeled images, in any form that `fit` takes. They are read into memory.

@@ -119,6 +119,10 @@ def fast_auto_augment(
 
     The arguments that are not listed here are as for `auto_augment`.
 
+    The default magnitudes are AutoAugment's: Posterize keeps 0 to 4 bits, a translation
+    goes up to 0.31 of the side, and Cutout up to 20 pixels. The authors' code has 4 to
+    8 bits, 0.45 of the side, and a fifth of the side.
+
     Args:
         validation_data: If given, it is augmented and scored in place of the 40%.
         trials: The number of policies to try per fold. It may be raised on resuming.

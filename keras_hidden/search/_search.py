@@ -29,7 +29,7 @@ from keras_hidden.search._examples import LabeledImages
 from keras_hidden.search._result import Result, State, Trial
 from keras_hidden.search._worker import Job, Setup, Worker
 
-# Of the directory, which docs/search.md describes.
+# docs/search.md describes the directory's format.
 _FORMAT_VERSION = 1
 # The limits of trials and epochs, and of what runs side by side: a round, the folds,
 # the population, and the draws of an image.

@@ -26,7 +26,7 @@ def augment_features(
     With `n` one of the `k` nearest neighbours of `c` in its class, and `s` the
     `strength`, extrapolation gives `c + s * (c - n)` and interpolation
     `c + s * (n - c)`. Noise adds to each feature a normal draw with `s` times that
-    feature's deviation over all of `x`.
+    feature's standard deviation over all of `x`.
 
     Args:
         x: Float features of any shape, such as `encoder.predict(data)`.

@@ -71,7 +71,7 @@ class Plan:
         table: The rows of `x`. If they are categories alone, the new rows that the
             neighbours have voted for follow them.
         origins: For each row of `table`, the row of `y` that has its label.
-        classes: Those of `y`.
+        classes: The classes of `y`.
         groups: The classes that grow.
     """
 

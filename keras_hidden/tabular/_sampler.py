@@ -20,7 +20,8 @@ class SMOTE:
 
     Args:
         ratio, k, categorical: As for `smote`.
-        seed: Makes every call give the same rows for the same data.
+        seed: Makes every call give the same rows for the same data. For new rows each
+            time, as in a `PyDataset`, leave it out.
 
     Example:
         >>> x, y = np.arange(20.0).reshape(10, 2), [0] * 7 + [1] * 3

@@ -25,6 +25,15 @@ def smote(
     nearest neighbours in the class, and `u` one number from [0, 1). Split off the
     validation data first: `validation_split` would score synthetic rows.
 
+    In the distance, a boolean counts as 0 or 1, and a differing category as the median
+    standard deviation of the numbers. Dates and durations are scaled to that too, and
+    stay whole days or seconds if all values are. A missing category is a category like
+    any other. In a vote, adjacent one-hot columns count as one. A column that mixes
+    numbers and text is refused.
+
+    `x` and `y` are paired by position, and pandas objects get a new index. `k` is at
+    most 1,000, and a call adds at most 10^8 rows and 10^10 values.
+
     Args:
         x: An array, a data frame or a sparse matrix. Scale the numbers alike, since
             neighbours are Euclidean. Integers are rounded. Dates and durations are

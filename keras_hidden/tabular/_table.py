@@ -124,8 +124,8 @@ class Table:
         # Far from the origin, distances from dot products lose all their digits.
         points -= points.mean(0)
         deviations = points.std(0)
-        # As in SMOTE-NC, a differing category is as far as a typical deviation. Times
-        # get that deviation too, since the user cannot scale them.
+        # As in SMOTE-NC, a differing category counts as the median standard deviation.
+        # Times are scaled to that too, since the user cannot scale them.
         typical = 1.0 if is_time.all() else np.median(deviations[~is_time]) or 1.0
         is_scaled = is_time & (deviations > 0)
         points[:, is_scaled] *= typical / deviations[is_scaled]

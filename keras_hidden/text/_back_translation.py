@@ -58,17 +58,22 @@ class BackTranslation(TextAugmenter):
     A text has a fixed list of variants, each translated once. A stream draws among the
     first `variants` of them.
 
+    Texts are cut into sentences of at most 400 characters. A sentence whose translation
+    is empty stays as it was.
+
     Args:
         forward: A function from a list of sentences to their translations, a
             `Translator`, or the name or folder of a Hugging Face model. It should
             sample, or all variants will be equal. By default, OPUS-MT's English to
             French.
         backward: The same for the way back.
-        variants: How many to make of each text.
+        variants: How many to make of each text, at most 10,000.
         batch_size: The most sentences per call of a function.
         cache: A folder that keeps every finished batch, for later and interrupted runs.
+            What a read-only one lacks stays in memory.
         cache_name: What the cache knows this pair of translators by. By default that
-            is their code and the settings that they hold.
+            is their code, arguments, closures, globals and attributes, except private
+            integers and what they assign or append to as they run.
         seed: Makes a `Translator`'s samples, and every stream, repeatable.
         verbose: Whether to show a progress bar.
 

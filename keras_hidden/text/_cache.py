@@ -65,7 +65,7 @@ class Cache:
             if code in _SYSTEM_ERRORS:
                 with store.explained(path):
                     raise OSError(_SYSTEM_ERRORS[code], str(error)) from None
-            reason = f"it is no cache of translations ({error})"
+            reason = f"it is not a cache of translations ({error})"
             raise store.damaged(path, reason) from None
 
     def _version(self, database: sqlite3.Connection) -> int:

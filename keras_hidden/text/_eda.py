@@ -87,6 +87,11 @@ class EDA(TextAugmenter):
     Unlike the paper's code, it keeps case, punctuation and every script, and tokens
     such as "-5", "C++" or a URL stay whole.
 
+    An emoji on its own stays in place. A variant equals the original only if `alpha` is
+    0 or no edit is possible. A call makes at most 100,000 variants of a text. Several
+    threads may call one `EDA`; in a worker process, every call draws afresh, whatever
+    the `seed`.
+
     Args:
         synonyms: A mapping or a function from a lower-case word to a list of them, or
             the folder of a WordNet. By default an installed WordNet is looked for.

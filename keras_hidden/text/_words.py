@@ -77,7 +77,7 @@ def _spans(text: str) -> Iterator[tuple[int, int]]:
             continue
         start, end = _start_of_word(token), _end_of_word(token)
         start, end = _with_own_punctuation(token, start, end)
-        # A mark without a partner is no quote: 'cause, the dogs' bowl, a 12" record.
+        # A mark without a partner is not a quote: 'cause, dogs' bowls, a 12" record.
         if token.endswith("'", 0, start) and last_quote < at + start:
             start -= 1
         if "'" in token[:start] or "\u2018" in token[:start]:

@@ -1,4 +1,7 @@
-"""Wrappers that change how a model trains, and models that learn an augmentation."""
+"""Wrappers that change how a model trains, and models that learn an augmentation.
+
+All can be deep-copied and pickled. Those for images take up to 65,536 pixels a side.
+"""
 
 from keras_hidden.training._adversarial_auto_augment import AdversarialAutoAugment
 from keras_hidden.training._aug_mix_consistency import AugMixConsistency

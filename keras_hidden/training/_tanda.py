@@ -311,7 +311,7 @@ class TANDA(TrainingModel):
     def __reduce__(self) -> tuple:
         """Keras copies and pickles through a file, which holds no function itself.
 
-        So the file has names for what is no layer, and those travel beside it.
+        So the file names what is not a layer, and those objects travel beside it.
         """
         carried, saved = {}, []
         for index, transformation in enumerate(self.transformations):

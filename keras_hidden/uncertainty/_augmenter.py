@@ -145,7 +145,7 @@ class Augmenter:
 
 
 def same(first: Any, second: Any, tolerance: float = 0.0) -> bool:
-    """Of two structures of arrays. The tolerance is a share of the largest value."""
+    """Compares structures of arrays. The tolerance is a share of the largest value."""
 
     def is_same(a: np.ndarray, b: np.ndarray) -> bool:
         if a.shape != b.shape or a.dtype.kind != "f":

@@ -29,7 +29,7 @@ from keras_hidden.uncertainty._prediction import Prediction, RunningMoments
 from keras_hidden.uncertainty._runner import build
 
 _MOST_MEMBERS = 10_000
-# Of the directory, which docs/uncertainty.md describes.
+# docs/compatibility.md describes the directory's format.
 _FORMAT_VERSION = 1
 _NOT_FOR_FIT = {
     "x": "Pass it in `data`.",
@@ -91,6 +91,12 @@ def bagging(
     Each member trains on `n` draws with replacement from the `n` examples, which
     misses about 37% of them. Judging every example by the members that missed it
     gives test scores without a validation set.
+
+    Member 0 writes `ModelCheckpoint("best.keras")` to `member-0-best.keras`, a
+    `CSVLogger` likewise, and `TensorBoard("logs")` to `logs/member-0`. With
+    `BackupAndRestore`, and a `seed` or a `directory`, an interrupted member goes on
+    from its last epoch. In your own callback, `self.model` tells the members apart. A
+    member whose weights turn NaN ends the run with an error.
 
     Args:
         build_model: Takes no arguments, and returns a new, compiled model each time.

@@ -57,6 +57,10 @@ def calibrate(
     If the model gets all `n` labels right, there is no minimum. `T` is then 1, or as
     much lower as brings the mean confidence to `(n + 1) / (n + 2)`, with a warning.
 
+    All sigmoid units, pixels or tokens of an output share its `T`. Past 67 million
+    logits, a random share of the positions is used. An `Ensemble` gets one `T` for its
+    mean; among votes, a class without any counts as half a vote.
+
     Args:
         model: A trained model, which is left as it was. One that is calibrated
             already gets a new temperature in place of its old one.

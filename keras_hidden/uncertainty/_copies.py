@@ -14,7 +14,7 @@ from keras_hidden.uncertainty._temperature import Decisions
 
 
 def copy(model: keras.Model) -> keras.Model:
-    """Of how it was compiled, it keeps the loss, which tells what it puts out."""
+    """A copy that keeps the compiled loss, which tells what it puts out."""
     if isinstance(model, Ensemble):
         members = list(map(copy, model.members))
         return Ensemble(members, method=model.method, outputs=model._kinds)

@@ -41,6 +41,9 @@ def mc_predict(
     The paper's variance for regression adds the noise of the data, `1 / tau`. Here
     `variance` is that of the passes alone, and the metrics take `noise_variance`.
 
+    Classes of your own named `DropPath` or `StochasticDepth` count as dropout. Keras
+    builds `ConvNeXtTiny` and its siblings without stochastic depth.
+
     Args:
         model: A trained model. A task's preprocessor is applied, as in `predict`.
         data: What `fit` takes. Labels are ignored, and a dataset is read once.

@@ -54,7 +54,7 @@ class Scored:
         return float(np.average(values, weights=self.weights))
 
     def total_variance(self, noise_variance: float) -> np.ndarray | None:
-        """Of the Gaussians that a regression predicts; `None` for classes."""
+        """The variance of a regression's Gaussians; `None` for classes."""
         noise = checks.number("noise_variance", noise_variance, 0)
         if not self.is_regression:
             if noise:
@@ -196,7 +196,7 @@ def _score_softmax(
 
 
 def class_ids(y: np.ndarray, p: np.ndarray, used: Any = ...) -> np.ndarray:
-    """Of the `used` decisions, with a last axis of size 1."""
+    """The class ids of the `used` decisions, with a last axis of size 1."""
     shape = p.shape[:-1]
     if y.shape not in (shape, (*shape, 1)):
         raise _mismatch(y, f"{shape} (class ids) or {p.shape} (one-hot)")

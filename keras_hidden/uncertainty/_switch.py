@@ -40,8 +40,8 @@ class Switch:
     Attributes:
         layers: All layers of the model.
         on: Those that drop at a rate above 0.
-        custom: Those of the user's own classes that were chosen to run as in training.
-        unknown: Those of such classes that might be dropout, and stay off.
+        custom: The layers of the user's own classes that are to run as in training.
+        unknown: Layers of such classes that might be dropout, and stay off.
     """
 
     def __init__(self, model: Layer, selection: set[int] | None) -> None:
@@ -111,7 +111,7 @@ class Switch:
 
 
 def _rates(layer: Layer) -> list[float]:
-    """Empty for a layer that is no kind of dropout."""
+    """Empty for a layer that is not dropout."""
     if isinstance(layer, DropRate):
         return [float(layer.current_rate.numpy())]
     if isinstance(layer, STOCK_DROPOUT):

@@ -127,7 +127,7 @@ class Decisions:
 
 
 def _slope(powers: np.ndarray, logits: np.ndarray, true: np.ndarray) -> np.ndarray:
-    """Of the cross-entropy by `1 / temperature`, in which it is convex."""
+    """The cross-entropy's derivative by `1 / temperature`, in which it is convex."""
     return np.einsum("ij,ij->i", powers, logits) / powers.sum(-1) - true
 
 

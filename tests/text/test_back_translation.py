@@ -95,7 +95,7 @@ def test_a_damaged_or_newer_cache_is_refused_and_left_alone(tmp_path):
     with pytest.raises(ValueError, match="format version 2"):
         quiet(list, cache=tmp_path)
     path.write_text("notes " * 50)
-    with pytest.raises(ValueError, match="no cache of translations"):
+    with pytest.raises(ValueError, match="not a cache of translations"):
         quiet(list, cache=tmp_path)
     assert path.read_text() == "notes " * 50
 

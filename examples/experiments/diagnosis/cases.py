@@ -1,6 +1,6 @@
 """Thirty training mistakes and thirty healthy models, to test a diagnosis tool.
 
-This set was written by a language model without a look at the tool's checks. Its
+This set was written by a language model without seeing the tool's checks. Its
 labels (which cases are mistakes, their names, and which are healthy) are that model's.
 
 The cases cover tables, images, text and series. The first half of `MISTAKES` are in

@@ -9,7 +9,7 @@ The folder holds three files. Cases on scikit-learn's or generated data need non
   https://cogcomp.seas.upenn.edu/Data/QA/QC/.
 - `mammography.csv`: data set 310 at https://www.openml.org, with labels of 0 and 1.
 
-docs/diagnosis.md has the method and the results.
+docs/evidence.md has the method and the results.
 """
 
 import argparse

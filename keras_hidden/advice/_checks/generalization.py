@@ -33,7 +33,7 @@ def _augmentation(case: Evidence) -> str | None:
 
 
 def _regularizing(case: Evidence) -> str:
-    """What helped on this kind of data. docs/guideline.md has the runs."""
+    """The fix that suits this kind of data, as in docs/guideline.md."""
     if (layer := _augmentation(case)) and (line := _lines.in_front(case, layer)):
         return line
     model, strength = "model", 1e-3

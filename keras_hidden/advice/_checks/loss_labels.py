@@ -127,7 +127,7 @@ def _one_class(case: Evidence, output: Output, found: np.ndarray) -> Fault | Non
 
 
 def _not_shares(case: Evidence, output: Output, found: np.ndarray) -> Fault | None:
-    """Labels for a cross-entropy that are no probabilities."""
+    """Labels for a cross-entropy that are not probabilities."""
     low, high = float(found[0]), float(found[-1])
     if low < -0.01 or high > 1.01:
         message = (

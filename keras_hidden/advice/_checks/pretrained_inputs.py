@@ -33,7 +33,7 @@ def _first_pretrained_norm(case: Evidence) -> Signals | None:
 
 
 def _distance(case: Evidence, norm: layers.Layer, inputs: np.ndarray) -> float:
-    """Of a typical channel from the stored statistics, in its mean and its spread."""
+    """How far a typical channel's mean and spread are from the stored statistics."""
     if tasks.is_task(case.model):
         inputs = tasks.OnArrays(tasks.preprocess, case.model)(inputs)[0]
     values = received_by(case, norm, inputs)

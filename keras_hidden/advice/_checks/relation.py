@@ -134,8 +134,8 @@ def no_signal(case: Evidence) -> Iterator[Finding]:
             message = (
                 f"{output.title}In {length(sample)} rows the labels seem unrelated to "
                 "the inputs: no column and no near neighbour tells more of them than "
-                "of shuffled labels, and the model is no better. Either they have come "
-                "apart, or the relation is too hard for these tests."
+                "of shuffled labels, and the model is no better. Either labels and "
+                "rows are mismatched, or the relation is too hard for these tests."
             )
             fix = "# Look at some rows with their labels. Was one shuffled alone?"
             yield case.finding("no_signal", message, fix, surprise=surprise)

@@ -54,7 +54,7 @@ def _can_repeat_by_chance(inputs: Any) -> bool:
 
 
 def _repeated_share(trained: Examples, held_out: Examples, read: float) -> float:
-    """Of the held-out rows, beyond what repeats do in any data of this kind."""
+    """The share of held-out rows that repeat training rows, beyond chance."""
     first, second = _fingerprints(trained.inputs), _fingerprints(held_out.inputs)
     counts = collections.Counter(first.tolist())
     # A table may have a few rows of default values, each of which comes many times.
@@ -75,7 +75,7 @@ def _repeated_share(trained: Examples, held_out: Examples, read: float) -> float
 
 
 def _overlapping_share(trained: np.ndarray, held_out: np.ndarray) -> float:
-    """Of the held-out windows of a series, those one step away from a training one."""
+    """The share of held-out windows that are one step away from a training one."""
     if trained.ndim not in (2, 3) or trained.shape[1] < 5 or trained.dtype.kind != "f":
         return 0
     if _can_repeat_by_chance(trained):
@@ -86,7 +86,7 @@ def _overlapping_share(trained: np.ndarray, held_out: np.ndarray) -> float:
 
 
 def _nearly_repeated_share(trained: np.ndarray, held_out: np.ndarray) -> float:
-    """Of the held-out rows, those with a few neighbours far nearer than the others."""
+    """The share of held-out rows with a few neighbours far nearer than the others."""
     is_measured = trained.dtype.kind == "f" or trained.dtype == "uint8"
     if not is_measured or trained[0].size < 8 or _can_repeat_by_chance(trained):
         return 0

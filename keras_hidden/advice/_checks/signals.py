@@ -56,7 +56,9 @@ def _has_vanished(row: Signals) -> bool:
 
 
 def vanishing_signal(case: Evidence) -> Iterator[Finding]:
-    # Only the end counts: a residual branch may well start at zero.
+    # Only the end counts: a residual branch may well start at zero. The scale is
+    # absolute, since healthy and dead nets have much the same ratio of first to last
+    # gradient.
     if len(case.kernels) < 2 or not (end := case.kernels[-1].received):
         return
     numbers = {"deviation": end.deviation, "between_examples": end.between}

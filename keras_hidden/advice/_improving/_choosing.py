@@ -32,7 +32,7 @@ _OVERFITTING = 1.25
 
 
 def _standard_error(run: comparing.Run, metric: str) -> float:
-    """Of a score, from the size of the validation set."""
+    """The standard error of a score, from the size of the validation set."""
     parts = run.left_out.get(metric, [0.0])
     return float(np.sqrt(np.var(parts) * (len(parts) - 1)))
 

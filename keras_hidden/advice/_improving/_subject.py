@@ -140,7 +140,7 @@ class Subject:
 
     @functools.cached_property
     def value_range(self) -> tuple[int, int] | None:
-        """Of the pixels; `None` where the default of 0 to 255 holds."""
+        """The pixels' range; `None` where the default of 0 to 255 holds."""
         x = self.examples.inputs[:1024]
         if x.dtype.kind == "u":
             return None

@@ -52,6 +52,9 @@ def compare(
     All get the same seeds, the same split and the same number of steps. A technique
     that fails or diverges is reported, and the others go on.
 
+    Files are stretched to the model's size, unless a technique resizes them. The runs
+    read their data through tf.data on every backend.
+
     Args:
         build_model: Returns a new, compiled model.
         data: The training data, in any form that `fit` takes.

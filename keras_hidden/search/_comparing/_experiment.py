@@ -20,7 +20,7 @@ from keras_hidden.search._comparing._worker import Setup, Worker, plain_model
 from keras_hidden.search._result import State
 from keras_hidden.search._search import MOST_IN_TURN
 
-# Of the directory, which docs/comparing.md describes.
+# docs/comparing.md describes the directory's format.
 _FORMAT_VERSION = 1
 _FIELDS = [field.name for field in dataclasses.fields(Run)]
 
@@ -168,7 +168,7 @@ class Experiment:
             ):
                 raise self._store.damaged(name, f"it has no valid {field!r}")
         if not all(map(checks.is_number, run.scores.values())):
-            raise self._store.damaged(name, "its scores are no numbers")
+            raise self._store.damaged(name, "its scores are not numbers")
         return None if run.has_failed and self._store.is_writable else run
 
     def run(self, jobs: Sequence[Job]) -> list[Run]:
@@ -179,7 +179,7 @@ class Experiment:
             self._runs_left -= len(jobs) - len(waiting)
         for job, run, state in self._outcomes(waiting) if waiting else ():
             if run.has_failed and job.name == BASELINE:
-                # This is no technique's fault, and all the others would follow.
+                # This is not a technique's fault, and all the others would follow.
                 raise RuntimeError(f"The plain model failed with {run.error}")
             if state is not None:
                 self._store.write_arrays(job.file_name(".npz"), state)
@@ -212,7 +212,7 @@ class Experiment:
             yield job, run, state
 
     def trained_model(self, job: Job) -> keras.Model:
-        """Of a kept job that did not fail. Weights that are gone are trained again."""
+        """The model of a kept job that did not fail. Lost weights are trained again."""
         key = seeds.make_key("run", self.key, job.seed)
         model = self._worker.new_model(job.technique, key)
         name = job.file_name(".npz")

@@ -30,7 +30,7 @@ class Differences(NamedTuple):
 
 
 def t_quantile(probability: float, freedom: float) -> float:
-    """Of Student's distribution, for a probability above one half."""
+    """A quantile of Student's distribution, for a probability above one half."""
     # With t = sqrt(freedom) / tan(angle), the density is a power of the angle's sine.
     angles = np.linspace(0, 1, 20_001) ** 2 * (math.pi / 2)
     heights = np.sin((angles[1:] + angles[:-1]) / 2) ** (freedom - 1)
@@ -40,7 +40,7 @@ def t_quantile(probability: float, freedom: float) -> float:
 
 
 class _Variances(NamedTuple):
-    """Of a mean difference, from its two sources, each with its degrees of freedom."""
+    """The two variances of a mean difference, each with its degrees of freedom."""
 
     seeds: float
     seeds_freedom: float
@@ -71,7 +71,7 @@ def _variances(differences: Differences) -> _Variances:
 
 
 def half_widths(all_differences: Sequence[Differences]) -> list[float]:
-    """Of intervals that hold for all of these at once; infinite for a single seed.
+    """Half-widths of intervals that hold all at once; infinite for a single seed.
 
     A few seeds say little about their own spread. So, as in an analysis of variance,
     a technique may borrow the mean spread of all, if that is no less than its own.

@@ -14,7 +14,7 @@ from keras_hidden.augment import Augmentation, Policy, PolicySchedule
 from keras_hidden.retrofit import add_regularizer
 from keras_hidden.search._result import Result
 
-# Of the model and the training data. It changes the model, or gives another.
+# It takes the model and the training data, and changes the model, or gives another.
 Change: TypeAlias = Callable[[keras.Model, Any], Any]
 
 _FORMS = (
