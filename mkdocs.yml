@@ -38,7 +38,12 @@ plugins:
 
 nav:
   - index.md
-  - Start:
+  - Walks:
+      - your-folder.md
+      - not-learning.md
+      - which-technique.md
+  - techniques.md
+  - Choosing and applying:
       - guideline.md
       - diagnosis.md
       - comparing.md
@@ -82,4 +87,5 @@ nav:
       - scaling.md
       - compatibility.md
       - contributing.md
+      - engine.md
       - api.md

@@ -73,7 +73,7 @@ def main(arguments: list[str] | None = None) -> None:
         options.directory,
         figure,
         report.summary(results),
-        report.table(["Method", "Deviation of the first logits"], rows),
+        report.table(["Method", "Standard deviation of the first logits"], rows),
         report.differences(results.comparison, {"Xavier": METHODS, "He": ["LSUV"]}),
         report.tuning(results),
     )

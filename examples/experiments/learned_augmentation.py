@@ -5,7 +5,6 @@
 It uses CIFAR-10 from `keras.datasets`, or with `--data` an .npz file with `x_train`,
 `y_train`, `x_test` and `y_test`. Each seed draws its own training images, and has
 searches of its own. Runs and searches resume from the directory.
-docs/search.md has the results.
 """
 
 import argparse

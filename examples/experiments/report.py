@@ -80,7 +80,7 @@ def panels(columns: int, rows: int = 1) -> tuple[Figure, list[Axes]]:
 
 
 def band(ax: Axes, x: Sequence[float], by_seed: Sequence, label: str) -> None:
-    """The mean curve, in a band of one deviation."""
+    """The mean curve, in a band of one standard deviation."""
     mean = np.mean(by_seed, 0)
     deviation = np.std(by_seed, 0, ddof=int(len(by_seed) > 1))
     ax.plot(x, mean, label=label)

@@ -10,6 +10,7 @@ import shlex
 import sys
 
 import pytest
+from PIL import Image
 
 import keras_hidden as kh
 from tests.contract.exports import DOWNLOADS, EXPORTS
@@ -29,16 +30,36 @@ def pages_with(language):
     return pytest.mark.parametrize("page", found, ids=lambda page: page.name)
 
 
+def write_photos(folder):
+    """The folder that the first pages take the reader to have: red and blue images."""
+    for number in range(20):
+        name, size = ("blue", "red")[number % 2], (70 + number, 90 - number)
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", size, name).save(folder / name / f"{number}.jpg")
+
+
+# What the walks say of their results, as expressions on the names in their code.
+CLAIMS = {
+    "your-folder.md": "list(chances.argmax(1)) == list(valid.labels[:2])",
+    "not-learning.md": "history.history['accuracy'][-1] < 0.15"
+    " and mended.history['accuracy'][-1] > 0.5 and 'lsuv' in str(report)",
+    "which-technique.md": "result['flips'].verdict == 'worse'",
+}
+
+
 @pytest.mark.slow
 @pages_with("python")
 def test_python_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    if page.name in ("README.md", "index.md", "your-folder.md"):
+        write_photos(tmp_path / "photos")
     # Functions that change nothing stand in for the default translation models.
     monkeypatch.setattr("keras_hidden.text._back_translation._DEFAULTS", (list, list))
     namespace = {"__name__": "page"}
     for block in blocks(page.read_text(), "python"):
         # Blank lines in front give tracebacks the page's own line numbers.
         exec(compile("\n" * block.lines_before + block.code, page, "exec"), namespace)
+    assert page.name not in CLAIMS or eval(CLAIMS[page.name], namespace)
 
 
 @pages_with("json")

@@ -9,7 +9,7 @@ import pytest
 import keras_hidden as kh
 from tests.contract.test_exports import EXPORTS
 from tests.docs.pages import DOCS, PAGES, each_page, links, sections
-from tests.support import ROOT, python
+from tests.support import python
 
 LABELS = ["Use it", "Start from", "Cost.", "It hurts", "Departures.", "Reference."]
 LABEL = re.compile(r"^- \*\*(.*?)\*\* \S", re.M)
@@ -47,6 +47,11 @@ def test_links_lead_to_a_file_and_a_heading(page):
 @each_page
 def test_names_resolve(page):
     assert [name for name in names(page.read_text()) if not exists(name)] == []
+
+
+def test_the_home_page_starts_as_the_readme_does():
+    start = PAGES[0].read_text().partition("\n## ")[0].replace("](docs/", "](")
+    assert (DOCS / "index.md").read_text().startswith(start)
 
 
 def test_each_row_of_the_index_has_a_name_and_a_link_to_a_heading():

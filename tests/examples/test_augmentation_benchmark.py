@@ -8,7 +8,7 @@ from contenders.work import Work
 from photographs import jpeg_files, large_files
 from PIL import Image
 
-from tests.support import pixels, python
+from tests.support import ROOT, pixels, python
 
 
 @pytest.mark.slow
@@ -72,6 +72,16 @@ def test_every_row_gives_a_batch_of_changed_examples(name):
     first, second = (np.array(next(batches)[part]) for _ in range(2))
     assert len(first) == (2 if first.ndim == 5 else 32)
     assert np.array_equal(first, second) == (name in ("Copy", "Resize", "Normalize"))
+
+
+@pytest.mark.slow
+def test_the_chart_has_the_manuals_ratios(tmp_path):
+    output = python("examples/benchmarks/chart.py", tmp_path / "speed.png")
+    page = (ROOT / "docs/performance.md").read_text("utf-8")
+    for row, ratio in (line.split(": ") for line in output.splitlines()):
+        assert re.search(rf"^\| {row} \|.* {ratio}\u00d7", page, re.M)
+    assert len(output.splitlines()) == 11
+    assert Image.open(tmp_path / "speed.png").size == (704, 374)
 
 
 def test_the_numpy_cut_mix_gives_each_label_its_share_of_the_pixels():

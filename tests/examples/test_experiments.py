@@ -172,6 +172,14 @@ def test_augmentations(experiment):
     assert 0.6 < plain.measures["corrupted"] <= 0.9
 
 
+@pytest.mark.slow
+def test_semi_supervised(experiment):
+    options = f"{TRAINING} --methods UDA --examples 500 --held-out 500 --epochs 4"
+    results, _ = experiment("semi_supervised", options)
+    assert_all_learned(results, "Baseline UDA")
+    assert last_runs(results)["UDA"].history["consistency"][-1] > 0
+
+
 def linear(method):
     scale = keras.layers.Rescaling(1 / 64, -2)
     stack = [keras.Input((16, 16, 1)), scale, keras.layers.Flatten()]

@@ -40,6 +40,14 @@ def search(directory, trials=2):
     )
 
 
+def comparison(directory, seeds=1):
+    images = (np.arange(20 * 48) * 37 % 251).astype("uint8").reshape(20, 4, 4, 3)
+    techniques = {"flip": kh.augment.RandomFlip(), "L2": keras.regularizers.L2(0.1)}
+    options = {"epochs": 1, "seeds": seeds, "seed": 0, "verbose": 0}
+    data = images, np.arange(20) % 2
+    return kh.compare(classifier, data, techniques, directory=directory, **options)
+
+
 def paraphrase(cache, change=str.swapcase):
     def translate(sentences):
         return [f"{change(sentence)}!" for sentence in sentences]

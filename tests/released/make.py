@@ -53,6 +53,7 @@ def main():
         "policy.json": documents.POLICY.save,
         "schedule.json": documents.SCHEDULE.save,
         "search": documents.search,
+        "comparison": documents.comparison,
         "translations": documents.paraphrase,
     }
     for name, write in writers.items():

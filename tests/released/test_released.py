@@ -65,6 +65,17 @@ def test_a_search_keeps_its_trials_and_goes_on_from_its_weights(tmp_path):
     assert (new.step, new.error) == (3, None)
 
 
+def test_a_comparison_keeps_its_runs_and_gains_seeds(tmp_path):
+    folder = shutil.copytree(saved.FOLDER / "comparison", tmp_path / "comparison")
+    records = [json.loads(path.read_text()) for path in folder.glob("run-*.json")]
+    result = documents.comparison(folder, seeds=2)
+    kept = {
+        name: (one.runs[0].seconds, one.runs[0].scores) for name, one in result.items()
+    }
+    assert kept == {one["name"]: (one["seconds"], one["scores"]) for one in records}
+    assert all(one.runs[1].error is None for one in result.values())
+
+
 def test_a_cache_keeps_its_translations(tmp_path):
     folder = shutil.copytree(saved.FOLDER / "translations", tmp_path / "cache")
     assert documents.paraphrase(folder, str.upper) == ["Naïve dogs ran.!! It rained.!!"]

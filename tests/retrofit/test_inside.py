@@ -304,3 +304,13 @@ def test_a_subclassed_models_inputs_are_standardized():
     (norm,) = [one for one in all_layers(new) if isinstance(one, layers.Normalization)]
     np.testing.assert_allclose(np.ravel(norm.mean), x.mean((0, 1)), rtol=1e-5)
     assert new(x).shape == (64, 2)
+
+
+def test_word_dropout_wraps_an_embedding_and_acts_only_in_training():
+    stages = [keras.Input((40,), dtype="int32"), keras.layers.Embedding(50, 3)]
+    model, words = keras.Sequential(stages), np.arange(1, 41)[None]
+    chosen = {"layers": model.layers[0]}
+    new = retrofit.wrap(model, lambda one: kh.layers.WordDropout(one, 0.5), **chosen)
+    np.testing.assert_array_equal(new(words), model(words))
+    dropped = ~np.array(new(words, training=True)).any(-1)
+    assert 5 < dropped.sum() < 35
