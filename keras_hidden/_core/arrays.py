@@ -24,6 +24,10 @@ def is_text(value: Any) -> bool:
     return getattr(dtype, "name", None) == "string"
 
 
+def has_text(structure: Any) -> bool:
+    return any(map(is_text, keras.tree.flatten(structure)))
+
+
 def as_tensor(array: np.ndarray | None) -> Tensor:
     """As `fit` converts it. Only TensorFlow has tensors of strings."""
     if array is None:

@@ -23,5 +23,5 @@ def axes(ax: Axes | None, *, title: str, xlabel: str, ylabel: str) -> Axes:
     return ax
 
 
-def legend(ax: Axes, location: str = "best") -> None:
-    ax.legend(loc=location, fontsize="small", edgecolor="none")
+def legend(ax: Axes) -> None:
+    ax.legend(loc="best", fontsize="small", edgecolor="none")

@@ -38,6 +38,11 @@ def generator(purpose: str, seed: int | None) -> np.random.Generator:
     return np.random.default_rng(make_key(purpose, checks.seed(seed)))
 
 
+def for_layer(purpose: str, seed: int | None) -> keras.random.SeedGenerator:
+    """Keras's generator, from a seed that was checked."""
+    return keras.random.SeedGenerator(make_key(purpose, seed))
+
+
 def salt(purpose: str) -> int:
     """What `uniform_at` mixes into the keys."""
     return make_key(purpose, 0)

@@ -75,6 +75,12 @@ def one_variable_name() -> contextlib.AbstractContextManager[None]:
     return tf.variable_creator_scope(create)
 
 
+def strategy_scope(model: keras.Layer) -> contextlib.AbstractContextManager[Any]:
+    """That of the strategy under which a model was made, if any."""
+    strategy = getattr(model, "distribute_strategy", None)
+    return strategy.scope() if strategy else contextlib.nullcontext()
+
+
 def outside_graphs() -> contextlib.AbstractContextManager[None]:
     """Tensors made in here outlive the function that is being traced."""
     return tf.init_scope() if has_tensorflow() else contextlib.nullcontext()

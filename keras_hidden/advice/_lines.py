@@ -205,15 +205,15 @@ def in_front(case: Evidence, layer: str) -> str | None:
     return join("old = model", wrapping, recompile(case, old="old"))
 
 
-def losses_with(case: Evidence, output: Output, loss: str, old: str = "model") -> str:
+def losses_with(case: Evidence, output: Output, loss: str) -> str:
     """The `loss` argument, in which this output has the code `loss`."""
     given = case.model.loss
     if output.is_alone:
         return loss
     if isinstance(given, dict):
-        return f"{{**{old}.loss, {_key(case, output)!r}: {loss}}}"
+        return f"{{**model.loss, {_key(case, output)!r}: {loss}}}"
     others = [
-        f"{old}.loss" + f"[{one.index}]" * tree.is_nested(given) for one in case.outputs
+        "model.loss" + f"[{one.index}]" * tree.is_nested(given) for one in case.outputs
     ]
     others[output.index] = loss
     return f"[{', '.join(others)}]"

@@ -110,7 +110,7 @@ def may_be_classifier(model: keras.Layer) -> bool:
 
 
 def has_dropout(model: keras.Layer) -> bool:
-    kinds = (*layer_kinds.STOCK_DROPOUT, layer_kinds.DropRate)
+    kinds = layer_kinds.DROPOUT
     return any(isinstance(x, kinds) and x.rate > 0 for x in walk.all_layers(model))
 
 

@@ -1,7 +1,6 @@
 """What `diagnose` gives: findings and a table of layers, as text, HTML and a plot."""
 
 import dataclasses
-import html
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 
 from keras_hidden._core import checks, lazy, plots
 from keras_hidden._core.model.signals import Signals
+from keras_hidden._core.notebooks import table_row, tag
 
 _COLUMNS = ("Layer", "Kind", "Mean", "Deviation", "Inactive", "Saturated", "Gradient")
 _MOST_PRINTED, _MOST_PLOTTED = 20, 6
@@ -101,19 +101,13 @@ class Report:
         return "\n\n".join(filter(None, [table, *findings, skipped]))
 
     def _repr_html_(self) -> str:
-        def tag(name: str, text: str) -> str:
-            return f"<{name}>{html.escape(text)}</{name}>"
-
-        def line(name: str, cells: Sequence[str]) -> str:
-            return f"<tr>{''.join(tag(name, cell) for cell in cells)}</tr>"
-
         parts = [
             tag("h4", one.problem) + tag("p", one.message) + tag("pre", one.fix)
             for one in self.findings
         ] or [tag("p", "No findings.")]
         parts += [tag("p", f"Not checked: {reason}") for reason in self.skipped]
-        rows = line("th", _COLUMNS)
-        rows += "".join(line("td", _cells(row)) for row in self.layers)
+        rows = table_row("th", _COLUMNS)
+        rows += "".join(table_row("td", _cells(row)) for row in self.layers)
         summary = tag("summary", f"{len(self.layers)} layers")
         return "".join(parts) + f"<details>{summary}<table>{rows}</table></details>"
 

@@ -11,16 +11,9 @@ import numpy as np
 from keras import tree
 
 from keras_hidden._core import compat
-from keras_hidden._core.arrays import as_tensors, is_text
+from keras_hidden._core.arrays import as_tensors, has_text
 from keras_hidden._core.data.source import Examples, length, rows_of
-from keras_hidden._core.model import (
-    copying,
-    optimizers,
-    overrides,
-    restart,
-    tasks,
-    walk,
-)
+from keras_hidden._core.model import copying, optimizers, restart, tasks, walk
 
 _FEWEST_STEPS, _MOST_STEPS, _LARGEST_BATCH = 20, 100, 64
 # For one trial, counting the way forward only.
@@ -36,15 +29,11 @@ def _copy(model: keras.Model, rate: Any = None) -> keras.Model:
             copy.optimizer = optimizers.like(model.optimizer, rate)
         return copy
     # Schedules and metrics need no config this way.
-    with overrides.replaced(model, "compiled", False):
-        copy = copying.copy(model)
+    copy = copying.uncompiled(model)
     given = compat.compile_arguments(model)
     names = ["loss_weights", "run_eagerly"]
     if rate is None:
         names += ["metrics", "weighted_metrics"]
-        rate = optimizers.schedule_of(model.optimizer) or float(
-            model.optimizer.learning_rate
-        )
     optimizer = optimizers.like(model.optimizer, rate)
     copy.compile(optimizer, model.loss, **{name: given.get(name) for name in names})
     return copy
@@ -99,17 +88,14 @@ class Trainee:
 
     def start(self, weights: list[np.ndarray]) -> None:
         """From these weights, with an optimizer that has taken no step."""
-        variables = [*self.model.variables, *self.model.optimizer.variables]
-        for variable, value in zip(variables, [*weights, *self._unused], strict=True):
-            variable.assign(value)
+        optimizers.restore(self.model, [*weights, *self._unused])
 
     def set_rate(self, rate: float) -> None:
         optimizers.inner(self.model.optimizer).learning_rate = rate
 
     def step(self, batch: Examples) -> float:
         """Trains on examples that are preprocessed, and gives their loss."""
-        has_text = any(map(is_text, tree.flatten(batch.inputs)))
-        parts = as_tensors(batch) if has_text else batch
+        parts = as_tensors(batch) if has_text(batch.inputs) else batch
         # Past a task's own method, which would preprocess them again.
         logs = keras.Model.train_on_batch(self.model, *parts, return_dict=True)
         name = next((n for n in ("loss", "total_loss") if n in logs), None)

@@ -17,19 +17,13 @@ from keras_hidden._core.model import (
     walk,
 )
 from keras_hidden._core.model.copying import Insertion, Swap
-from keras_hidden._core.model.layer_kinds import (
-    MULTI_HEAD,
-    STOCK_DROPOUT,
-    DropRate,
-    unwrap,
-)
+from keras_hidden._core.model.layer_kinds import DROPOUT, MULTI_HEAD, unwrap
 from keras_hidden._core.typing import Layer
 from keras_hidden.layers import ScheduledDropout
 from keras_hidden.regularizers import TiedModel
 from keras_hidden.retrofit import _idle, _normalization, _selection
 
 _RECURRENT = (stock.RNN, stock.Bidirectional)
-_DROPOUT = (*STOCK_DROPOUT, DropRate)
 
 
 def _core_of(layer: Any) -> Any:
@@ -124,7 +118,7 @@ def _wants_dropout(step: flow.Step) -> bool:
     earlier = step
     while len(earlier.sources) == 1 and not _has_kernel(earlier.sources[0].layer):
         earlier = earlier.sources[0]
-        if isinstance(earlier.layer, _DROPOUT) and earlier.layer.rate:
+        if isinstance(earlier.layer, DROPOUT) and earlier.layer.rate:
             return False
     return any(_has_kernel(x.layer) for x in step.search(False, _has_kernel))
 

@@ -4,7 +4,6 @@ Tracing and compiling a new model would take longer than a small trial, and Tens
 never gives all of that memory back. So a new model only lends its initial values.
 """
 
-import contextlib
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 import keras
 
 from keras_hidden._core import tensorflow_glue
+from keras_hidden._core.model import optimizers
 from keras_hidden._core.store import repeatable
 from keras_hidden.search._result import State
 
@@ -38,23 +38,11 @@ def refuse_shared_state(model: keras.Model, earlier: keras.Model | None) -> None
         )
 
 
-def variables_of(model: keras.Model) -> list[keras.Variable]:
-    return [*model.variables, *getattr(model.optimizer, "variables", ())]
-
-
-def assign(model: keras.Model, state: State) -> None:
-    for variable, value in zip(variables_of(model), state, strict=True):
-        variable.assign(value)
-
-
 def new_model(build: Callable[[], keras.Model], key: int) -> keras.Model:
     """What `build` gives for this seed, with the variables of its optimizer."""
     with tensorflow_glue.one_variable_name(), repeatable.seeded(key):
         model = build()
-        if model.optimizer is not None and not model.optimizer.built:
-            strategy = getattr(model, "distribute_strategy", None)
-            with strategy.scope() if strategy else contextlib.nullcontext():
-                model.optimizer.build(model.trainable_variables)
+        optimizers.build(model)
     return model
 
 
@@ -74,7 +62,7 @@ class Child:
                 another; `None` if none can.
         """
         if signature is not None and signature == self._signature:
-            self.restore([variable.numpy() for variable in variables_of(model)])
+            self.restore([one.numpy() for one in optimizers.all_variables(model)])
         else:
             self.model, self._signature = model, signature
 
@@ -84,10 +72,10 @@ class Child:
 
     @property
     def variables(self) -> list[keras.Variable]:
-        return variables_of(self.model)
+        return optimizers.all_variables(self.model)
 
     def state(self) -> State:
         return [variable.numpy() for variable in self.variables]
 
     def restore(self, state: State) -> None:
-        assign(self.model, state)
+        optimizers.restore(self.model, state)

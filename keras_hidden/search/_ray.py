@@ -31,6 +31,15 @@ def sparing_the_gpu(ray: Any) -> contextlib.AbstractContextManager[Any]:
     return contextlib.nullcontext() if is_local else keras.device("cpu:0")
 
 
+def start(
+    make_worker: Callable[[Any], Any], setup: Any, options: Mapping[str, Any] | None
+) -> contextlib.AbstractContextManager["Cluster | None"]:
+    """A cluster until the end of the block, or `None` if Ray is not to be used."""
+    if options is None:
+        return contextlib.nullcontext()
+    return contextlib.closing(Cluster(make_worker, setup, options))
+
+
 class _Process:
     """A Ray actor. A task's process would keep its GPU's memory after its turn."""
 

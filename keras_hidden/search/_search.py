@@ -150,10 +150,7 @@ class Search:
             self._store = stack.enter_context(Store(folder, "search", _records.NAMES))
             key = seeds.make_key(method, seed)
             manifest = self._store.claim(settings, _FORMAT_VERSION, details, key=key)
-            self._cluster = None
-            if ray_options is not None:
-                self._cluster = _ray.Cluster(Worker, setup, ray_options)
-                stack.callback(self._cluster.close)
+            self._cluster = stack.enter_context(_ray.start(Worker, setup, ray_options))
             self._resources = stack.pop_all()
         self.key, self._records = manifest["key"], _records.Records(self._store)
         self._jobs: dict[str, Job] = {}

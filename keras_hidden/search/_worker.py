@@ -14,7 +14,7 @@ from keras_hidden._core.data import sampling
 from keras_hidden._core.data.labels import class_ids
 from keras_hidden._core.data.source import Source
 from keras_hidden._core.lazy import tf
-from keras_hidden._core.model import model_outputs, probe, tasks, walk
+from keras_hidden._core.model import model_outputs, optimizers, probe, tasks, walk
 from keras_hidden._core.model.losses import example_losses
 from keras_hidden._core.store import repeatable
 from keras_hidden.augment import AutoAugment, Compose, Policy, hooks
@@ -37,7 +37,7 @@ def _signature(model: keras.Model) -> list[Any]:
 
     return [
         *map(settings, parts),
-        *(variable.shape for variable in _child.variables_of(model)),
+        *(variable.shape for variable in optimizers.all_variables(model)),
     ]
 
 

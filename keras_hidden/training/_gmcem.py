@@ -78,7 +78,7 @@ class GMCEM(ModelWrapper):
         self.learning_rate = rate = checks.positive("learning_rate", learning_rate)
         self.value_range = ranges.check_value_range(value_range)
         self.data_format, self.seed = checks.data_format(data_format), checks.seed(seed)
-        self._draws = keras.random.SeedGenerator(seeds.make_key("fakes", self.seed))
+        self._draws = seeds.for_layer("fakes", self.seed)
         self._generator = SideNetwork("generator", generator, rate)
         if not isinstance(optimizer := discriminator_optimizer, keras.Optimizer | None):
             rule = "a Keras optimizer, such as `keras.optimizers.SGD(0.01)`"

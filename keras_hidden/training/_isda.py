@@ -1,6 +1,5 @@
 """Implicit semantic data augmentation."""
 
-import contextlib
 import dataclasses
 import functools
 import threading
@@ -53,11 +52,9 @@ class _HeadRecorder(threading.local):
 
     def run(self, model: keras.Model, forward: Callable[[], Any]) -> Any:
         self.head = None
-        with contextlib.ExitStack() as stack:
-            for layer in walk.all_layers(model):
-                if isinstance(layer, layers.Dense | layers.Softmax | layers.Activation):
-                    record = functools.partial(self._record, layer)
-                    stack.enter_context(overrides.intercepted(layer, record))
+        kinds = (layers.Dense, layers.Softmax, layers.Activation)
+        watched = [x for x in walk.all_layers(model) if isinstance(x, kinds)]
+        with overrides.each_intercepted(watched, self._record):
             result = forward()
         head = self.head
         if head is None or head.output is not result or len(head.features.shape) != 2:

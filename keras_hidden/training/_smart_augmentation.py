@@ -74,7 +74,7 @@ class SmartAugmentation(ModelWrapper):
         self.value_range = ranges.check_value_range(value_range)
         self.data_format, self.seed = checks.data_format(data_format), checks.seed(seed)
         self._axis = 1 if self.data_format == "channels_first" else 3
-        self._draws = keras.random.SeedGenerator(seeds.make_key("blends", self.seed))
+        self._draws = seeds.for_layer("blends", self.seed)
         self._blender = SideNetwork("blender", blender)
         self._build_like_model()
 

@@ -140,7 +140,7 @@ class TANDA(TrainingModel):
         self.learning_rate = rate = checks.positive("learning_rate", learning_rate)
         self.value_range = ranges.check_value_range(value_range)
         self.data_format, self.seed = checks.data_format(data_format), checks.seed(seed)
-        self._draws = keras.random.SeedGenerator(seeds.make_key("sequences", self.seed))
+        self._draws = seeds.for_layer("sequences", self.seed)
         self._controller = Controller([count], length, recurrent, seed)
         self._discriminator = Discriminator("discriminator", discriminator, rate)
         self._images: ImageSequences | None = None

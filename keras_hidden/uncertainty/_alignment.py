@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import tree
 
-from keras_hidden._core.arrays import as_array, is_text
+from keras_hidden._core.arrays import as_array, has_text
 from keras_hidden.augment import Augmentation, Trait
 from keras_hidden.uncertainty._augmenter import TRIALS, Augmenter, same
 
@@ -16,7 +16,7 @@ _MOVES = Trait.MOVES | Trait.REFUSES_TARGETS
 
 def warn_of_coordinates(augmenter: Augmenter, inputs: Any, output: np.ndarray) -> None:
     """For a regression, whose values may be the places of things."""
-    if _has_positions(output) or output[0].size < 2 or _has_text(inputs):
+    if _has_positions(output) or output[0].size < 2 or has_text(inputs):
         return
     if augmenter.has_trait(_MOVES) or any(
         _mark_moves(augmenter, inputs, augmenter(inputs, seed), seed)
@@ -50,7 +50,7 @@ def aligned(
                 augmenter, inputs, drawn, seed, orders[own]
             ):
                 return _reordered(output, orders[size], axis)
-    elif _has_text(inputs) or not same(drawn, augmenter(inputs, seed)):
+    elif has_text(inputs) or not same(drawn, augmenter(inputs, seed)):
         warnings.warn(
             "The model has an output per position, and `augment` cannot be tried out: "
             "it takes texts, or `seed` does not fix its draws. If it moves anything, "
@@ -70,10 +70,6 @@ def aligned(
 
 def _has_positions(output: np.ndarray) -> bool:
     return max(output.shape[1:-1], default=1) > 1
-
-
-def _has_text(inputs: Any) -> bool:
-    return any(map(is_text, tree.flatten(inputs)))
 
 
 def _can_follow(

@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops, tree
 
 from keras_hidden._core import checks, compat
-from keras_hidden._core.arrays import is_text
+from keras_hidden._core.arrays import has_text
 from keras_hidden._core.data.source import Source, length, rows_of
 from keras_hidden._core.model import walk
 from keras_hidden._core.store import repeatable
@@ -124,8 +124,7 @@ class Augmenter:
 
     def _seems_to_mix(self, inputs: Any) -> bool:
         """Whether what becomes of the first example depends on the others."""
-        has_text = any(map(is_text, tree.flatten(inputs)))
-        if isinstance(self.given, Augmentation) or has_text:
+        if isinstance(self.given, Augmentation) or has_text(inputs):
             return False
         copies = rows_of(inputs, np.zeros(length(inputs), int))
 

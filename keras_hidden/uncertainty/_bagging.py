@@ -132,8 +132,7 @@ def bagging(
     checks.model_builder(build_model)
     verbose = checks.verbose(verbose)
     members = checks.integer("members", members, 2, _MOST_MEMBERS)
-    if not isinstance(directory, str | os.PathLike | None):
-        raise checks.invalid("directory", "a folder", directory)
+    checks.directory(directory)
     vote = checks.choice("method", method, METHODS) == "vote"
     for name in _NOT_FOR_FIT.keys() & fit_options.keys():
         raise checks.invalid(name, "left out", fit_options[name], _NOT_FOR_FIT[name])

@@ -7,7 +7,7 @@ import keras
 from keras import losses, tree
 
 from keras_hidden._core import compat
-from keras_hidden._core.model import copying, model_outputs, optimizers, overrides
+from keras_hidden._core.model import copying, model_outputs, optimizers
 from keras_hidden.uncertainty._calibrated import CalibratedModel
 from keras_hidden.uncertainty._ensemble import Ensemble
 from keras_hidden.uncertainty._temperature import Decisions
@@ -18,8 +18,7 @@ def copy(model: keras.Model) -> keras.Model:
     if isinstance(model, Ensemble):
         members = list(map(copy, model.members))
         return Ensemble(members, method=model.method, outputs=model._kinds)
-    with overrides.replaced(model, "compiled", False):
-        result = copying.copy(model)
+    result = copying.uncompiled(model)
     if (loss := getattr(model, "loss", None)) is not None:
         keras.Model.compile(result, "sgd", loss)
     return result

@@ -4,7 +4,6 @@ All that a member draws follows from the ensemble's key, its own index and the e
 it ends the same, whichever members or epochs a resumed run skips.
 """
 
-import contextlib
 import copy
 import math
 import os
@@ -18,7 +17,7 @@ from keras_hidden._core import compat, seeds
 from keras_hidden._core.arrays import as_tensor, is_text
 from keras_hidden._core.data import epochs
 from keras_hidden._core.data.source import Source, rows_of
-from keras_hidden._core.model import tasks
+from keras_hidden._core.model import optimizers, tasks
 from keras_hidden._core.store import Store, fingerprint, model_settings, repeatable
 from keras_hidden.uncertainty._runner import build
 
@@ -123,14 +122,8 @@ class Member:
             raise ValueError(f"Training gave {self._name} weights that are NaN. {cure}")
 
     def _variables(self) -> list[keras.Variable]:
-        model, optimizer = self.model, self.model.optimizer
-        if optimizer is None:
-            return model.variables
-        if not optimizer.built:
-            strategy = getattr(model, "distribute_strategy", None)
-            with strategy.scope() if strategy else contextlib.nullcontext():
-                optimizer.build(model.trainable_variables)
-        return [*model.variables, *optimizer.variables]
+        optimizers.build(self.model)
+        return optimizers.all_variables(self.model)
 
     def save(self, store: Store) -> None:
         """The record goes last, since it says that the member is finished."""
@@ -152,8 +145,7 @@ class Member:
         if not record or not values:
             store.require_writable()
             return False
-        for variable, value in zip(self._variables(), values, strict=True):
-            variable.assign(value)
+        optimizers.restore(self.model, values)
         history = callbacks.History()
         history.set_model(self.model)
         history.set_params(record["params"])

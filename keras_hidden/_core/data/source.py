@@ -109,7 +109,7 @@ class Source:
             batch_size = walk.declared_batch_size(model) or batch_size or 32
             data = data._batches(size, batch_size, shuffle, seed or 0)
         self.is_dataset = tensorflow_glue.is_dataset(data)
-        self.is_arrays = isinstance(data, tuple | list | Mapping) or _is_array(data)
+        self.is_arrays = is_arrays(data)
         is_batches = isinstance(data, Iterable) and not isinstance(data, str | bytes)
         if not (self.is_arrays or is_batches):
             fix = (
@@ -311,8 +311,8 @@ class Source:
         return convert(self.data, self.name), count
 
 
-def _is_array(value: Any) -> bool:
-    return hasattr(value, "shape")
+def is_arrays(data: Any) -> bool:
+    return isinstance(data, tuple | list | Mapping) or hasattr(data, "shape")
 
 
 def _unpack(batch: Any) -> tuple[Any, Any, Any]:

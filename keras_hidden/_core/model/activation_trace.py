@@ -207,11 +207,12 @@ def trace(model: Layer, inputs: Any) -> Trace:
     """Runs a built model once, and changes nothing."""
     found = Trace()
     whole = (WrapsKernels, layers.RNN, *kernel_layout.LINEAR, *ACTIVATION_LAYERS)
-    with probe.Draft(), contextlib.ExitStack() as stack:
-        for layer in walk.all_layers(model):
-            if isinstance(layer, whole) or len(walk.all_layers(layer)) == 1:
-                observe = functools.partial(found._observe, layer)
-                stack.enter_context(overrides.intercepted(layer, observe))
+    watched = [
+        layer
+        for layer in walk.all_layers(model)
+        if isinstance(layer, whole) or len(walk.all_layers(layer)) == 1
+    ]
+    with probe.Draft(), overrides.each_intercepted(watched, found._observe):
         outputs = probe.run(model, inputs)
     found._read(outputs)
     found._find_heads(outputs)

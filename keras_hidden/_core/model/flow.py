@@ -6,7 +6,6 @@ code has computed in between is put down to the outputs of its shape that nothin
 read yet, or else to the latest of its shape, or else to all that are unread.
 """
 
-import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
@@ -112,12 +111,9 @@ def _traced(model: Layer, is_step: Callable[[Layer], bool]) -> list[Step] | None
         x for g in graphs for x in g.operations if not isinstance(x, keras.Layer)
     ]
     observed = [x for x in inside[1:] if is_step(x) or not parts.of(x)]
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(probe.apart(model))
-        stack.enter_context(overrides.intercepted(model, whole))
-        for one in {id(x): x for x in [*observed, *operations]}.values():
-            observe = functools.partial(recorder.observe, one)
-            stack.enter_context(overrides.intercepted(one, observe))
+    distinct = {id(x): x for x in [*observed, *operations]}.values()
+    observing = overrides.each_intercepted(distinct, recorder.observe)
+    with probe.apart(model), overrides.intercepted(model, whole), observing:
         try:
             keras.Operation.compute_output_spec(
                 model, *placeholders[0], **placeholders[1]

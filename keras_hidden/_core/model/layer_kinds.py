@@ -145,6 +145,9 @@ class DropRate(keras.layers.Layer):
         return {**super().get_config(), "rate": self._rate}
 
 
+DROPOUT = (*STOCK_DROPOUT, DropRate)
+
+
 def dropping(layer: DropRate) -> overrides.Override:
     """Has a layer drop while all else is in inference mode."""
     return overrides.replaced(layer, "_force_dropout", True)

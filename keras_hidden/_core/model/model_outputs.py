@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-import keras
 import numpy as np
 from keras import ops, tree
 
@@ -12,6 +11,7 @@ from keras_hidden._core import checks
 from keras_hidden._core.model import activations
 from keras_hidden._core.model.layer_kinds import CombinesModels
 from keras_hidden._core.model.losses import describe_loss
+from keras_hidden._core.model.substitution import at_least_float32
 from keras_hidden._core.typing import Layer, Tensor
 
 Outputs: TypeAlias = str | Sequence[str] | Mapping[str, str]
@@ -46,7 +46,7 @@ class Reading:
 
     def tensor(self, y: Tensor, vote: bool) -> Tensor:
         """Probabilities, votes or values, in the model's own layout."""
-        y = ops.cast(y, keras.backend.result_type(y.dtype, "float32"))
+        y = at_least_float32(y)
         if self.kind == "logits":
             y = ops.softmax(y, self.axis)
         elif self.kind == "sigmoid_logits":

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_hidden._core import compat
+from keras_hidden._core import compat, tensorflow_glue
 
 
 def inner(optimizer: keras.Optimizer) -> keras.Optimizer:
@@ -21,9 +21,11 @@ def has_others(layer: keras.Layer) -> bool:
     return any(isinstance(one, keras.Optimizer) and one is not compiled for one in held)
 
 
-def like(optimizer: keras.Optimizer, rate: Any) -> keras.Optimizer:
+def like(optimizer: keras.Optimizer, rate: Any = None) -> keras.Optimizer:
     """An unused one with the same settings, but this learning rate or schedule."""
     optimizer = inner(optimizer)
+    if rate is None:  # It keeps its own.
+        rate = schedule_of(optimizer) or float(optimizer.learning_rate)
     return type(optimizer)(learning_rate=rate, **compat.optimizer_config(optimizer))
 
 
@@ -31,6 +33,24 @@ def schedule_of(optimizer: keras.Optimizer) -> Any:
     """What gives its learning rate for each step, or `None` if that is a variable."""
     source = compat.learning_rate_source(inner(optimizer))
     return None if isinstance(source, keras.Variable) else source
+
+
+def build(model: keras.Model) -> None:
+    """Gives a model's optimizer its variables, as the first step would."""
+    if model.optimizer is not None and not model.optimizer.built:
+        with tensorflow_glue.strategy_scope(model):
+            model.optimizer.build(model.trainable_variables)
+
+
+def all_variables(model: keras.Model) -> list[keras.Variable]:
+    """The model's, and then its optimizer's."""
+    return [*model.variables, *getattr(model.optimizer, "variables", ())]
+
+
+def restore(model: keras.Model, values: list[np.ndarray]) -> None:
+    """Sets `all_variables`."""
+    for variable, value in zip(all_variables(model), values, strict=True):
+        variable.assign(value)
 
 
 def _state(optimizer: keras.Optimizer) -> list[keras.Variable]:

@@ -140,3 +140,14 @@ def intercepted(
         return interceptor
 
     return changed(target, name, intercept)
+
+
+@contextlib.contextmanager
+def each_intercepted(
+    layers: Iterable[Any], function: Callable[..., Any]
+) -> Iterator[None]:
+    """Has `function(layer, call, *args, **kwargs)` run in place of each one's call."""
+    with contextlib.ExitStack() as stack:
+        for layer in layers:
+            stack.enter_context(intercepted(layer, functools.partial(function, layer)))
+        yield

@@ -163,8 +163,7 @@ def build(model: Layer, inputs: Any) -> None:
     _check_callable(model)
     if all(layer.built for layer in walk.all_layers(model)):
         return
-    strategy = getattr(model, "distribute_strategy", None)
-    with strategy.scope() if strategy else contextlib.nullcontext(), apart(model):
+    with tensorflow_glue.strategy_scope(model), apart(model):
         model(as_tensors(tree.map_structure(lambda x: x[:2], inputs)), training=False)
 
 

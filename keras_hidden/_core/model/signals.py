@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import dataclasses
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -282,10 +281,8 @@ def measure(model: keras.Model, examples: Examples) -> Measurement:
         recorder.is_on = False  # A loss may call layers of its own.
         return outputs, _loss(model, examples, outputs)
 
-    with probe.Draft(collect_losses=True), contextlib.ExitStack() as stack:
-        for layer in _watched(model):
-            record = functools.partial(recorder.record, layer)
-            stack.enter_context(overrides.intercepted(layer, record))
+    recording = overrides.each_intercepted(_watched(model), recorder.record)
+    with probe.Draft(collect_losses=True), recording:
         outputs, loss = probe.run(model, inputs, finish=with_loss)
     with_kernels = [recorder.found[key] for key in recorder.zeros]
 

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import keras
 from keras import tree
 
-from keras_hidden._core.arrays import as_array, as_tensors, is_text
+from keras_hidden._core.arrays import as_array, as_tensors, has_text
 from keras_hidden._core.lazy import has_tensorflow, tf
 from keras_hidden._core.model import walk
 from keras_hidden._core.typing import Layer, Tensor
@@ -60,8 +60,7 @@ def _is_tokenized(model: Any, x: Any) -> bool:
     if tokenizer is None or not isinstance(x, Mapping):
         return False
     names = getattr(model, "input", None)
-    has_text = any(map(is_text, tree.flatten(x)))
-    return isinstance(names, Mapping) and set(x) == set(names) and not has_text
+    return isinstance(names, Mapping) and set(x) == set(names) and not has_text(x)
 
 
 def preprocess_for_each(
@@ -90,7 +89,7 @@ class OnArrays:
 
     def __call__(self, x: Any, y: Any = None, weights: Any = None) -> Batch:
         batch = as_tensors((x, y, weights))
-        is_eager = not has_tensorflow() or any(map(is_text, tree.flatten(x)))
+        is_eager = not has_tensorflow() or has_text(x)
         graph = None if is_eager else self._graph_for(batch)
         result = (graph or self._function)(batch)
         return tree.map_structure(lambda t: t if t is None else as_array(t), result)

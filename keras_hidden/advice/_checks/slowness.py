@@ -29,8 +29,7 @@ def _heavy_dropout(case: Evidence) -> tuple[str, str] | None:
     heavy = [
         layer
         for layer in walk.all_layers(case.model)
-        if isinstance(layer, (*layer_kinds.STOCK_DROPOUT, layer_kinds.DropRate))
-        and layer.rate >= _HEAVY_DROPOUT
+        if isinstance(layer, layer_kinds.DROPOUT) and layer.rate >= _HEAVY_DROPOUT
     ]
     if not heavy:
         return None

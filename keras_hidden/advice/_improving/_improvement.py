@@ -1,13 +1,13 @@
 """What `improve` gives."""
 
 import dataclasses
-import html
 import textwrap
 from collections.abc import Mapping
 from typing import Any
 
 import keras
 
+from keras_hidden._core.notebooks import table_row, tag
 from keras_hidden.advice._report import Finding
 from keras_hidden.search import Comparison
 
@@ -48,13 +48,7 @@ class Improvement:
         return "\n\n".join([summary, repr(self.comparison), *findings, self.code])
 
     def _repr_html_(self) -> str:
-        def tag(name: str, text: Any) -> str:
-            return f"<{name}>{html.escape(str(text))}</{name}>"
-
-        rows = "".join(
-            f"<tr>{tag('td', title)}{tag('td', score)}</tr>"
-            for title, score in self.trials.items()
-        )
+        rows = "".join(table_row("td", trial) for trial in self.trials.items())
         trials = tag("summary", f"{len(self.trials)} trials") + f"<table>{rows}</table>"
         findings = (tag("pre", f"Not mended: {finding}") for finding in self.findings)
         parts = [tag("p", self.summary), self.comparison.to_html(), *findings]

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from keras_hidden._core import tensorflow_glue
 from keras_hidden._core.data import epochs, ranges, to_tf_data
-from keras_hidden._core.data.source import Source
+from keras_hidden._core.data.source import Source, is_arrays
 from keras_hidden._core.lazy import tf
 from keras_hidden._core.typing import Tensor
 from keras_hidden.augment._engine import _batching, _element
@@ -27,10 +26,6 @@ from keras_hidden.augment._engine._roles import (
     Roles,
     having,
 )
-
-
-def is_arrays(data: Any) -> bool:
-    return isinstance(data, tuple | list | Mapping) or hasattr(data, "shape")
 
 
 def is_encoded(spec: Any) -> bool:

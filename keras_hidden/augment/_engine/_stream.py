@@ -62,7 +62,7 @@ class Pipeline:
         batch_size: int | None = self._batch_size or _BATCH_SIZE
         if isinstance(data, ImageFiles):
             count, result = len(data), self._from_files(data)
-        elif _reading.is_arrays(data):
+        elif source.is_arrays(data):
             fields, count = _reading.array_fields(data, self._roles, self._any_rank)
 
             def augment(rows: Tensor, seed: Tensor, epoch: Tensor) -> Any:

@@ -68,8 +68,7 @@ class DropBlock(Configured, DropRate):
         self.share_channels = checks.flag("share_channels", share_channels)
         self.data_format = checks.data_format(data_format)
         self.seed = checks.seed(seed)
-        key = seeds.make_key("drop block", self.seed)
-        self._generator = keras.random.SeedGenerator(key)
+        self._generator = seeds.for_layer("drop block", self.seed)
         self.supports_masking = True
 
     def build(self, input_shape: Shape) -> None:

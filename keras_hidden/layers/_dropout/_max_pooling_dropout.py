@@ -46,8 +46,7 @@ class _MaxPoolingDropout(Configured, DropRate):
         self.padding = checks.choice("padding", padding, ("valid", "same"))
         self.data_format = checks.data_format(data_format)
         self.seed = checks.seed(seed)
-        key = seeds.make_key("max-pooling dropout", self.seed)
-        self._generator = keras.random.SeedGenerator(key)
+        self._generator = seeds.for_layer("max-pooling dropout", self.seed)
         self.input_spec = keras.InputSpec(ndim=self._rank + 2)
         self.supports_masking = self.data_format == "channels_last"
 

@@ -64,8 +64,7 @@ class ScheduledDropout(Configured, DropRate):
             )
         self.data_format = checks.data_format(data_format)
         self.seed = checks.seed(seed)
-        key = seeds.make_key("dropout", self.seed)
-        self._generator = keras.random.SeedGenerator(key)
+        self._generator = seeds.for_layer("dropout", self.seed)
         self.supports_masking = True
 
     def build(self, input_shape: Shape) -> None:

@@ -58,7 +58,7 @@ class WordDropout(Configured, DropRate):
             layer.trainable = False
         self.supports_masking = True
         self.seed = checks.seed(seed)
-        self._generator = keras.random.SeedGenerator(seeds.make_key("words", self.seed))
+        self._generator = seeds.for_layer("words", self.seed)
 
     def build(self, input_shape: Shape) -> None:
         if not self.layer.built:

@@ -45,8 +45,7 @@ class StochasticDepth(Configured, DropRate):
     def __init__(self, rate: float, *, seed: int | None = None, **kwargs: Any) -> None:
         super().__init__(rate, **kwargs)
         self.seed = checks.seed(seed)
-        key = seeds.make_key("stochastic depth", self.seed)
-        self._generator = keras.random.SeedGenerator(key)
+        self._generator = seeds.for_layer("stochastic depth", self.seed)
         self.supports_masking = True
 
     @classmethod

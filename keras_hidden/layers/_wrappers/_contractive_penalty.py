@@ -75,8 +75,7 @@ class ContractivePenalty(Configured, keras.layers.Wrapper):
         if samples is not None:
             fix = "Leave it out for the exact penalty."
             self.samples = checks.integer("samples", samples, 1, 10**4, fix=fix)
-            key = seeds.make_key("contractive penalty", self.seed)
-            self._generator = keras.random.SeedGenerator(key)
+            self._generator = seeds.for_layer("contractive penalty", self.seed)
 
     def build(self, input_shape: Shape) -> None:
         if self.layer.built:

@@ -36,7 +36,7 @@ class KernelNoise(KernelWrapper, DropRate):
         # `Bidirectional` gives both directions the same seed.
         backwards = getattr(layer, "go_backwards", False)
         purpose = "kernel noise, backwards" if backwards else "kernel noise"
-        self._generator = keras.random.SeedGenerator(seeds.make_key(purpose, self.seed))
+        self._generator = seeds.for_layer(purpose, self.seed)
 
     def _activated(self, values: Tensor) -> Tensor:
         plain = unwrap(self)

@@ -1,7 +1,6 @@
 """What `compare` gives: a row for each technique, as text, HTML and a plot."""
 
 import dataclasses
-import html
 import math
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from keras_hidden._core import checks, plots
+from keras_hidden._core.notebooks import table_row, tag
 from keras_hidden.search._comparing import _statistics
 from keras_hidden.search._comparing._runs import BASELINE, Run
 
@@ -244,14 +244,9 @@ class Comparison(Mapping[str, Outcome]):
 
     def to_html(self) -> str:
         """The table, as a notebook shows it."""
-
-        def line(tag: str, cells: Sequence[str]) -> str:
-            inner = "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells)
-            return f"<tr>{inner}</tr>"
-
         header, *rows = self._rows()
-        table = line("th", header) + "".join(line("td", row) for row in rows)
-        notes = "".join(f"<p>{html.escape(note)}</p>" for note in self._notes())
+        table = table_row("th", header) + "".join(table_row("td", row) for row in rows)
+        notes = "".join(tag("p", note) for note in self._notes())
         return f"<table>{table}</table>{notes}"
 
     _repr_html_ = to_html

@@ -10,8 +10,9 @@ from typing import Any, Self
 import keras
 
 from keras_hidden._core import checks, seeds
+from keras_hidden._core.model import optimizers
 from keras_hidden._core.store import Store, fingerprint, model_settings, repeatable
-from keras_hidden.search import _child, _ray
+from keras_hidden.search import _ray
 from keras_hidden.search._comparing import _names, _runs, _scoring
 from keras_hidden.search._comparing._runs import BASELINE, Job, Run
 from keras_hidden.search._comparing._split import Split
@@ -119,10 +120,7 @@ class Experiment:
             self._store = stack.enter_context(Store(folder, "comparison", _runs.NAMES))
             key = seeds.make_key("comparison", options.seed)
             self.key = self._store.claim(settings, _FORMAT_VERSION, key=key)["key"]
-            self._cluster = None
-            if ray_options is not None:
-                self._cluster = _ray.Cluster(Worker, setup, ray_options)
-                stack.callback(self._cluster.close)
+            self._cluster = stack.enter_context(_ray.start(Worker, setup, ray_options))
             self._resources = stack.pop_all()
         self._bar: Any = None
         self._runs_left = self._epochs_done = 0
@@ -216,7 +214,7 @@ class Experiment:
         key = seeds.make_key("run", self.key, job.seed)
         model = self._worker.new_model(job.technique, key)
         name = job.file_name(".npz")
-        state = self._store.read_arrays(name, _child.variables_of(model))
+        state = self._store.read_arrays(name, optimizers.all_variables(model))
         if state is None:
             run, state = self._worker.run(job, self.key)
             if state is None:
@@ -224,7 +222,7 @@ class Experiment:
                     f"{self._store.folder / name} is gone, and training it again "
                     f"failed with {run.error}"
                 )
-        _child.assign(model, state)
+        optimizers.restore(model, state)
         return model
 
     def on_current_device(self, job: Job, trained: keras.Model) -> keras.Model:
@@ -233,5 +231,6 @@ class Experiment:
             return trained
         key = seeds.make_key("run", self.key, job.seed)
         model = self._worker.new_model(job.technique, key)
-        _child.assign(model, [one.numpy() for one in _child.variables_of(trained)])
+        state = [one.numpy() for one in optimizers.all_variables(trained)]
+        optimizers.restore(model, state)
         return model

@@ -25,8 +25,7 @@ def _compile_as(model: keras.Model, like: keras.Model, **changes: Any) -> None:
     if like.optimizer is not None:
         arguments["optimizer"] = optimizer = optimizers.inner(like.optimizer)
         if optimizer.built:
-            rate = optimizers.schedule_of(optimizer) or float(optimizer.learning_rate)
-            arguments["optimizer"] = optimizers.like(optimizer, rate)
+            arguments["optimizer"] = optimizers.like(optimizer)
     # A class's own `compile` takes other arguments, and has passed these on.
     keras.Model.compile(model, **arguments)
 

@@ -15,7 +15,7 @@ import keras
 import numpy as np
 
 from keras_hidden._core import seeds
-from keras_hidden._core.arrays import is_text
+from keras_hidden._core.arrays import has_text
 from keras_hidden._core.data import epochs, sampling
 from keras_hidden._core.data.source import Source
 from keras_hidden._core.lazy import tf
@@ -110,7 +110,7 @@ def _check_labels(model: keras.Model, split: Split) -> None:
     for name, batches in split.in_memory().items():
         if (labels := batches[0].labels) is None:
             raise ValueError(f"`{name}` has no labels. Pass a tuple, `(x, y)`.")
-        if any(map(is_text, keras.tree.flatten(labels))):
+        if has_text(labels):
             raise ValueError(
                 f"The labels of `{name}` are texts. Number them, as by "
                 "`np.unique(y, return_inverse=True)`."

@@ -7,7 +7,7 @@ attribute by attribute.
 """
 
 from keras_hidden._core.model.copying._comparing import build_like
-from keras_hidden._core.model.copying._copier import Swap, copy
+from keras_hidden._core.model.copying._copier import Swap, copy, uncompiled
 from keras_hidden._core.model.copying._edits import is_edited
 from keras_hidden._core.model.copying._remaking import (
     custom_objects,
@@ -29,4 +29,5 @@ __all__ = [
     "input_shape",
     "is_edited",
     "settings",
+    "uncompiled",
 ]

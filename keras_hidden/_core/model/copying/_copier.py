@@ -9,7 +9,7 @@ import keras
 from keras import layers
 
 from keras_hidden._core import compat
-from keras_hidden._core.model import parts, walk
+from keras_hidden._core.model import overrides, parts, walk
 from keras_hidden._core.model.copying import (
     _attributes,
     _edits,
@@ -244,3 +244,9 @@ def copy(
         _attributes.fill_from_compile(model, result, copier.bare)
         _state.compile_like(model, result)
     return result
+
+
+def uncompiled(model: keras.Model) -> keras.Model:
+    """A copy for the caller to compile."""
+    with overrides.replaced(model, "compiled", False):
+        return copy(model)
