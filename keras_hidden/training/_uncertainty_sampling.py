@@ -1,5 +1,7 @@
 """Uncertainty-based sampling: training on each image's hardest augmentations."""
 
+import math
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +17,9 @@ from keras_hidden._core.typing import Shape, Tensor
 from keras_hidden.augment import Augmentation, Compose, MixUp, hooks, search_space
 from keras_hidden.training._shared import _base
 from keras_hidden.training._shared._wrapper import ModelWrapper
+
+# A loss this close to that of guessing, for this many steps, counts as stuck.
+_NEAR_CHANCE, _STUCK_STEPS = 0.01, 100
 
 
 @keras.saving.register_keras_serializable(package="keras_hidden")
@@ -36,6 +41,10 @@ class UncertaintySampling(ModelWrapper):
             at the defaults. It needs one-hot labels.
         then: A `kh.augment` layer for each candidate after that, such as crop and flip.
             The authors' code ends it with `MixUp(1.0, probability=0.5)`.
+        warmup_steps: For this many of the optimizer's first steps, it keeps random
+            candidates. Against the hardest ones, an untrained net does best by giving
+            all classes the same chance, and one without normalization can stay there.
+            `fit` warns if it does.
         value_range, data_format, seed: As for every augmentation.
 
     Example:
@@ -58,6 +67,7 @@ class UncertaintySampling(ModelWrapper):
         "num_ops",
         "ops",
         "mixup",
+        "warmup_steps",
         "value_range",
         "data_format",
         "seed",
@@ -74,6 +84,7 @@ class UncertaintySampling(ModelWrapper):
         ops: Sequence[str] | None = None,
         mixup: bool = False,
         then: Augmentation | None = None,
+        warmup_steps: int = 0,
         value_range: ValueRange | None = None,
         data_format: str | None = None,
         seed: int | None = None,
@@ -87,6 +98,9 @@ class UncertaintySampling(ModelWrapper):
         self.num_ops = checks.integer("num_ops", num_ops, int(then is None), 16)
         self.ops = search_space.check_names(ops)
         self.mixup = checks.flag("mixup", mixup)
+        self.warmup_steps = checks.integer("warmup_steps", warmup_steps, 0)
+        self._classes: int | None = None
+        self._at_chance_since = math.inf
         stages: list[Augmentation] = []
         if self.num_ops:
             # MixUp takes its share of the draws, and leaves the others an Identity.
@@ -113,6 +127,9 @@ class UncertaintySampling(ModelWrapper):
         copies = _base.repeated(element, self.candidates)
         x, y, weights = hooks.apply_in_step(self._augment, copies)
         losses = example_losses(self.loss, y, self(x, training=False))
+        if self.warmup_steps:
+            # Of equal losses the first are kept, and those are as random as any.
+            losses = ops.where(self.optimizer.iterations < self.warmup_steps, 0, losses)
         by_image = ops.transpose(ops.reshape(losses, (self.candidates, -1)))
         rows = ops.top_k(by_image, self.keep)[1] * count
         rows = ops.reshape(rows + ops.arange(count)[:, None], (-1,))
@@ -121,4 +138,23 @@ class UncertaintySampling(ModelWrapper):
             (x, y, weights),
         )
         loss, result = self._learn(x, y, weights)
+        if not tree.is_nested(result) and len(result.shape) == 2:
+            self._classes = max(2, result.shape[1] or 0)
         return self._report(loss, count, y, result, weights)
+
+    def _end_epoch(self, logs: dict[str, float]) -> None:
+        if self._classes is None:
+            return
+        step, chance = int(self.optimizer.iterations.numpy()), math.log(self._classes)
+        if not math.isclose(logs["loss"], chance, rel_tol=_NEAR_CHANCE):
+            self._at_chance_since = math.inf
+            return
+        self._at_chance_since = min(step, self._at_chance_since)
+        if step - self._at_chance_since >= _STUCK_STEPS:
+            warnings.warn(
+                f"UncertaintySampling's loss stays at {chance:.2f}, that of guessing "
+                f"among {self._classes} classes. Against the hardest candidates, the "
+                "net has learned to give all classes the same chance. Train a new one "
+                "with a few epochs of `warmup_steps`, or with normalization layers.",
+                stacklevel=2,
+            )

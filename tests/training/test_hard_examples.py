@@ -43,6 +43,30 @@ def test_each_image_is_trained_on_in_its_own_hardest_form():
     kernel.check()
 
 
+def test_the_warmup_keeps_random_candidates_and_then_the_hardest():
+    # The model is sure of class 0 for white images, so black ones are the hard form.
+    x, y = np.full((400, 2, 2, 1), 255, "uint8"), np.zeros(400, "int32")
+    model = linear_classifier(spy := Spy())
+    model.weights[0].assign(np.eye(4)[[0] * 4])
+    options = {"num_ops": 1, "ops": ["Invert"], "warmup_steps": 2, "seed": 0}
+    trainer = compiled(
+        UncertaintySampling(model, 32, **options), 1e-6, run_eagerly=True
+    )
+    inverted = []
+    for _ in range(3):
+        trainer.train_on_batch(x, y)
+        inverted.append(np.mean(spy.seen[-1] == 0))
+    assert inverted == pytest.approx([0.5, 0.5, 1], abs=0.08)
+
+
+def test_a_net_that_stays_at_chance_is_warned_of_after_a_hundred_steps():
+    dead = linear_classifier(layers.Rescaling(0))
+    trainer = UncertaintySampling(dead, num_ops=0, then=augment.RandomFlip())
+    compiled(trainer).fit(SMALL, Y, batch_size=1, epochs=4, verbose=0)
+    with pytest.warns(UserWarning, match="stays at 1.39.* 4 classes.*warmup_steps"):
+        trainer.fit(SMALL, Y, batch_size=1, verbose=0)
+
+
 @pytest.mark.parametrize("has_last_mixup", [False, True])
 def test_the_authors_settings_mix_half_of_the_candidates_and_score_mixed_labels(
     has_last_mixup,

@@ -61,6 +61,7 @@ CASES = [
             (around(training.UncertaintySampling, 4, 4), "nothing to choose"),
             (around(training.UncertaintySampling, HUGE), "2 to 1024.*candidates="),
             (around(training.UncertaintySampling, num_ops=HUGE), "to 16.*num_ops="),
+            (around(training.UncertaintySampling, warmup_steps=-1), "warmup_steps=-1"),
             (around(training.UncertaintySampling, ops=["Rotat"]), "mean 'Rotate'"),
             (
                 around(training.UncertaintySampling, then=augment.RandomCrop(4)),
