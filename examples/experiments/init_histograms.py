@@ -94,7 +94,13 @@ def main(arguments: list[str] | None = None) -> None:
             cells = [report.spread(one, ".4f") for one in (first, last)]
             rows.append([method, kind, *cells, report.spread(last / first, ".2f")])
     axes[0].legend(fontsize="small", edgecolor="none")
-    header = ["Method", "Standard deviation of the", "First layer", "Last layer", "Last / first"]
+    header = [
+        "Method",
+        "Standard deviation of the",
+        "First layer",
+        "Last layer",
+        "Last / first",
+    ]
     saturated = [[m, report.spread(o["saturated"], ".2f")] for m, o in outcomes.items()]
     report.publish(
         options.directory,
