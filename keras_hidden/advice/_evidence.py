@@ -234,12 +234,12 @@ class Evidence:
         redraws = "kh.prefit." in fix and "batch_statistics" not in fix
         if "kh.prefit.reset" in fix:
             message += (
-                " The line starts training over; if layers that train were pretrained, "
+                " The fix starts training over; if layers that train were pretrained, "
                 "load those weights again instead."
             )
         elif redraws and (self.was_fitted or self.is_pretrained):
             message += (
-                " The line draws new weights, which suits training from scratch. To "
+                " The fix draws new weights, which suits training from scratch. To "
                 "fine-tune, give it only your new layers, with `layers=`."
             )
         names = tuple(row.label for row in rows)

@@ -182,7 +182,7 @@ def _problem_name(problem: str | Finding) -> str:
         line = f": {problem.fix}" if isinstance(problem, Finding) else "."
         raise ValueError(
             f"{name} is a bug, not a row of the guideline. {remedy}. The finding of "
-            f"`kh.diagnose` has the line for your model in its `fix`{line}"
+            f"`kh.diagnose` has the code for your model in its `fix`{line}"
         )
     return checks.choice("problem", name, _ROWS)
 

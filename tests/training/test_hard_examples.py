@@ -59,6 +59,7 @@ def test_the_warmup_keeps_random_candidates_and_then_the_hardest():
     assert inverted == pytest.approx([0.5, 0.5, 1], abs=0.08)
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_a_net_that_stays_at_chance_is_warned_of_after_a_hundred_steps():
     dead = linear_classifier(layers.Rescaling(0))
     trainer = UncertaintySampling(dead, num_ops=0, then=augment.RandomFlip())

@@ -73,7 +73,7 @@ def overfitting(case: Evidence) -> Iterator[Finding]:
         message = (
             f"The validation loss rose from {held_out[best]:.3g} to {last:.3g} while "
             f"the training loss fell from {then:.3g} to {loss[-1]:.3g}. Stop earlier, "
-            "or train again with the line." + _lines.see_also("overfitting")
+            "or train again with the fix." + _lines.see_also("overfitting")
         )
         fix = _regularizing(case)
         numbers = {"best": held_out[best], "last": last, "training": loss[-1]}

@@ -24,7 +24,7 @@ def stale_batch_statistics(case: Evidence) -> Iterator[Finding]:
                 f"{stored.output.title}On the training data the loss is "
                 f"{by_batch.loss:.3g} with each batch's own statistics, but "
                 f"{stored.loss:.3g} with those that batch normalization has stored, as "
-                "at inference. They lag behind the weights. Run the line after `fit`, "
+                "at inference. They lag behind the weights. Run the fix after `fit`, "
                 "or lower the layers' `momentum`."
             )
             samples = "" if case.data.count else ", samples=4096"
@@ -83,7 +83,7 @@ def overconfident(case: Evidence) -> Iterator[Finding]:
         if is_above_chance and confidence - accuracy > max(_OVERCONFIDENCE, error):
             message = (
                 f"{output.title}The model is {confidence:.0%} sure on average, but "
-                f"right {accuracy:.0%} of the time. After training, the line mends its "
+                f"right {accuracy:.0%} of the time. After training, the fix mends its "
                 "probabilities and keeps its predicted classes."
             )
             name = "validation_data" if case.validation else "data"

@@ -113,7 +113,7 @@ def _by_size(case: Evidence) -> Iterator[Finding]:
     ):
         message = (
             f"The frozen {first.label} receives pixels of at most {largest:.2g}. Are "
-            "they rescaled twice? The line brings them up to about 1."
+            "they rescaled twice? The fix brings them up to about 1."
         )
         fix = _rescaling(case, 255 if 0.8 < 255 * largest < 1.2 else 1 / largest, 0)
         yield case.finding("unscaled_input", message, fix, [first], largest=largest)
@@ -122,7 +122,7 @@ def _by_size(case: Evidence) -> Iterator[Finding]:
         message = (
             f"The frozen {first.label} receives pixels of up to 255, and the base "
             f"passes on features of a size of {head.received.size:.3g}. Prepare the "
-            "inputs as in its own training. The line takes that to be 0 to 1."
+            "inputs as in its own training. The fix takes that to be 0 to 1."
         )
         fix = _rescaling(case, 1 / 255, 0)
         yield case.finding(

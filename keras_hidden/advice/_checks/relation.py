@@ -120,7 +120,10 @@ def no_signal(case: Evidence) -> Iterator[Finding]:
     fewest = _FEWEST_IF_FAILED if case.was_fitted else _FEWEST
     judged = [one for one in case.outputs if one.is_compared]
     if not judged or length(sample) < fewest or not case.is_sound:
-        case.skipped.append(f"no_signal needs a compiled model and {fewest} labels.")
+        needs = f"{fewest} labels, and has {length(sample)}"
+        if length(sample) >= fewest or not judged:
+            needs = f"a compiled model and {fewest} labels"
+        case.skipped.append(f"no_signal needs {needs}.")
         return
     for output in judged:
         labels = _as_table(output, output.part_of(sample.labels))

@@ -51,7 +51,7 @@ def _heavy_penalty(case: Evidence) -> tuple[str, str] | None:
         return None
     cause = (
         f"The weight penalties start at {penalty:.3g}, against a loss of "
-        f"{guessing:.3g} for guessing, so it pays to shrink the weights to 0. The line "
+        f"{guessing:.3g} for guessing, so it pays to shrink the weights to 0. The fix "
         "removes them."
     )
     removing = '[setattr(weight, "regularizer", None) for weight in model.weights]'
@@ -86,7 +86,7 @@ def _tried_cure(case: Evidence) -> tuple[str, str] | None:
         return None
     result = (
         f"In {trials.steps} trial steps on a copy, the loss reached {outcome.loss:.3g} "
-        f"with the line, and {own.loss:.3g} without."
+        f"with the fix, and {own.loss:.3g} without."
     )
     return result, line
 

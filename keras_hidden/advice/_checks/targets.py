@@ -112,7 +112,7 @@ def unscaled_target(case: Evidence) -> Iterator[Finding]:
         message = (
             f"{output.title}The targets have a mean of {mean[column]:.3g} and a "
             f"standard deviation of {deviation[column]:.3g}, but initializers and "
-            "learning rates suit outputs of about 0 and 1. The line has the model "
+            "learning rates suit outputs of about 0 and 1. The fix has the model "
             "scale its outputs up or down, so predictions keep the targets' units."
         )
         by_hand = "Standardize the targets, and scale the predictions back."
