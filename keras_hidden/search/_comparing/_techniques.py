@@ -141,7 +141,7 @@ def _sort(argument: str, part: Any) -> tuple[str, Any]:
         return "class_weight", part["class_weight"]
     if hasattr(part, "fit_resample"):
         return "resamplers", part.fit_resample
-    if hasattr(part, "stream"):
+    if hasattr(part, "stream") and not isinstance(part, type):  # UDA has one too.
         return "text_augmenters", part
     if not callable(part):
         raise checks.invalid(argument, _FORMS, part)
