@@ -15,6 +15,7 @@ from keras_hidden._core.store import fingerprint
 _LEFT_OUT = {
     *("name", "seed", "layers", "input_layers", "output_layers"),
     *("module", "registered_name", "shared_object_id", "build_config"),
+    "build_input_shape",  # Only some releases of Keras have it in a Sequential.
 }
 # What `get_config` raises for an object that cannot be saved.
 _NO_CONFIG = (NotImplementedError, TypeError, ValueError, AttributeError)

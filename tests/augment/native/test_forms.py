@@ -79,7 +79,9 @@ def test_one_seed_gives_the_same_results_in_every_form(name, dtype, monkeypatch)
         np.testing.assert_array_equal(result, portable[key])
         assert result.dtype == xla[key].dtype
         if name in IN_FLOATS and dtype == "float32":
-            levels = 0.01
+            # The inverse error function magnifies rounding in the rarest draws.
+            assert np.quantile(abs(1.0 * result - xla[key]), 0.9999) <= 0.01
+            levels = 1 if name == "noise" else 0.01
         tolerance = {"images": max(levels, 1e-3), "labels": 1e-5}.get(key, 0)
         np.testing.assert_allclose(1.0 * result, xla[key], atol=tolerance)
     assert not np.array_equal(native["images"], data["images"])
