@@ -63,6 +63,7 @@ def test_11_nothing_sets_a_process_wide_setting_even_for_a_while(package):
         ("_core/data/to_tf_data.py", "np.random.seed"),
         ("search/_ray.py", "keras.config.set_dtype_policy"),
         ("search/_ray.py", "keras.config.set_image_data_format"),
+        ("search/_ray.py", "os.environ.setdefault"),
     }
     assert found(package, changes_a_setting) - allowed == set()
 

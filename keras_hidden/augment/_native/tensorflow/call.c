@@ -47,7 +47,8 @@ void require_memory(Call *call, bool has_memory) {
 }
 
 void require_size(Call *call, Size size, int64_t channels) {
-    require(call, size.height > 0 && size.width > 0 && channels > 0,
+    int64_t least = call->takes_no_pixels ? 0 : 1;
+    require(call, size.height >= least && size.width >= least && channels > 0,
             "Images must not be empty.");
     double pixels = (double)size.height * (double)size.width;
     require(call, pixels <= INT32_MAX && pixels * (double)channels <= MOST_BYTES,

@@ -19,6 +19,7 @@ typedef struct {
     void *buffers[MOST_BUFFERS];
     int tensor_count, buffer_count, input_count, output_count;
     bool failed;
+    bool takes_no_pixels; /* Set by an op that also serves series of no length. */
 } Call;
 
 /* A rank and sizes. In the shape that an input must have, a size may be ANY. */

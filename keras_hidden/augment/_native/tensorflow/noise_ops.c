@@ -3,6 +3,7 @@
 #include "ops.h"
 
 static void run_gaussian(Call *call) {
+    call->takes_no_pixels = true;
     Batch source = take_images(call);
     const uint32_t *keys = take_array(call, "keys", SHAPE(source.count)).data;
     const float *stddevs = take_array(call, "stddevs", SHAPE(source.count)).data;
@@ -10,7 +11,8 @@ static void run_gaussian(Call *call) {
     uint32_t salt = (uint32_t)take_integer(call, "salt");
     bool avx2 = take_avx2(call);
     Batch result = new_images_like(call, source);
-    for (int64_t i = 0; !call->failed && i < source.count; i++) {
+    int64_t count = value_count(source.first) ? source.count : 0;
+    for (int64_t i = 0; !call->failed && i < count; i++) {
         gaussian(image_of(source, i), image_of(result, i), keys[i] ^ salt, stddevs[i],
                  limits, avx2);
     }
@@ -21,6 +23,7 @@ DEFINE_OP(gaussian, "Gaussian",
           .outputs = {"result: T"}, .attributes = {LEVELS_OR_FLOATS});
 
 static void run_salt_and_pepper(Call *call) {
+    call->takes_no_pixels = true;
     Batch source = take_images(call);
     const uint32_t *keys = take_array(call, "keys", SHAPE(source.count)).data;
     const float *chances = take_array(call, "chances", SHAPE(source.count, 2)).data;
@@ -31,7 +34,8 @@ static void run_salt_and_pepper(Call *call) {
     uint32_t salt = (uint32_t)take_integer(call, "salt");
     bool avx2 = take_avx2(call);
     Batch result = new_images_like(call, source);
-    for (int64_t i = 0; !call->failed && i < source.count; i++) {
+    int64_t count = value_count(source.first) ? source.count : 0;
+    for (int64_t i = 0; !call->failed && i < count; i++) {
         salt_and_pepper(copy_of(source, result, i), keys[i] ^ salt, chances + 2 * i,
                         together, ends, avx2);
     }
