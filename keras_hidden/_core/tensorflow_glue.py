@@ -76,7 +76,7 @@ def one_variable_name() -> contextlib.AbstractContextManager[None]:
 
 
 def strategy_scope(model: keras.Layer) -> contextlib.AbstractContextManager[Any]:
-    """That of the strategy under which a model was made, if any."""
+    """The scope of the strategy under which a model was made, if any."""
     strategy = getattr(model, "distribute_strategy", None)
     return strategy.scope() if strategy else contextlib.nullcontext()
 
