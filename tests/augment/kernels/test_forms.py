@@ -33,7 +33,7 @@ def compiled(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", LAYERS)
-def test_both_forms_agree_and_the_batched_has_no_loop_or_branch(name, monkeypatch):
+def test_both_forms_agree_and_the_batched_loops_only_over_the_slots(name, monkeypatch):
     x, results, graphs = {"images": tf.constant(pixels(96, 11, 14, 3))}, [], []
     if name == "rand":
         x["segmentation_masks"] = tf.constant(pixels(96, 11, 14, seed=1))
@@ -41,13 +41,16 @@ def test_both_forms_agree_and_the_batched_has_no_loop_or_branch(name, monkeypatc
         monkeypatch.setenv(_form.VARIABLE, form)
         function = compiled(name)
         results.append(list(function(x).values()))
-        graph = function.get_concrete_function(x).graph
+        graph = function.get_concrete_function(x).graph.as_graph_def()
+        inner = [node for body in graph.library.function for node in body.node_def]
         graphs.append(
-            {op.type.removeprefix("Stateless") for op in graph.get_operations()}
+            [one.op.removeprefix("Stateless") for one in [*graph.node, *inner]]
         )
     assert_same_arrays(*results)
     assert not np.array_equal(results[0][0], x["images"])
-    assert "While" in graphs[0] and not graphs[1] & {"While", "Case", "If"}
+    assert "While" in graphs[0] and not {"Case", "If"} & set(graphs[1])
+    # That one loop lets it stop after the last slot that any image uses.
+    assert graphs[1].count("While") <= 1
 
 
 def test_the_device_chooses_for_a_model_and_never_for_tf_data(monkeypatch):
