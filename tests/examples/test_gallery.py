@@ -5,10 +5,12 @@ from tests.support import ROOT, python
 
 
 @pytest.mark.slow
-def test_it_draws_every_picture_of_the_manual(tmp_path):
+def test_it_draws_the_manuals_pictures(tmp_path):
     python("examples/gallery.py", "--out", tmp_path)
 
     def sizes(folder):
         return {path.name: Image.open(path).size for path in folder.glob("*.*")}
 
-    assert sizes(tmp_path) == sizes(ROOT / "docs/pictures")
+    in_manual = sizes(ROOT / "docs/pictures")
+    del in_manual["speed.png"]  # The benchmarks' `chart.py` draws it.
+    assert sizes(tmp_path) == in_manual

@@ -17,6 +17,9 @@ from tests.support import ROOT, free_ports, python
 
 pytestmark = pytest.mark.slow
 
+# Loopback addresses. For 127.0.0.1, a joining node would put in the network card's.
+HEAD, OTHER = "127.0.0.2", "127.0.0.3"
+
 
 @pytest.fixture
 def cluster():
@@ -42,15 +45,12 @@ def cluster():
         }
         options = {"env": os.environ | settings, "stdout": subprocess.DEVNULL}
         subprocess.run([ray, *token], check=True, **options)
-        common = ["--block", "--num-cpus=1", "--node-ip-address=127.0.0.1"]
-        common += ["--object-store-memory=100000000"]
+        common = ["--block", "--num-cpus=1", "--object-store-memory=100000000"]
         head = [word.replace("6379", str(port)) for word in head]
-        other = [word.replace("FIRST_HOST:6379", f"127.0.0.1:{port}") for word in other]
-        nodes = [
-            subprocess.Popen(
-                [ray, *head, *common, "--include-dashboard=false"], **options
-            )
-        ]
+        head += [f"--node-ip-address={HEAD}", "--include-dashboard=false"]
+        other = [word.replace("FIRST_HOST:6379", f"{HEAD}:{port}") for word in other]
+        other += [f"--node-ip-address={OTHER}"]
+        nodes = [subprocess.Popen([ray, *head, *common], **options)]
         try:
             deadline = time.monotonic() + 120
             while not (pathlib.Path(home) / "ray/ray_current_cluster").exists():
@@ -84,7 +84,9 @@ tf.config.set_logical_device_configuration(
 )
 folder, second_node, driver = pathlib.Path(sys.argv[1]), int(sys.argv[2]), os.getpid()
 ray.init()
+deadline = time.monotonic() + 90
 while len(ray.nodes()) < 2:
+    assert time.monotonic() < deadline, "The second node did not join."
     time.sleep(0.2)
 own_node, devices = ray.get_runtime_context().get_node_id(), set()
 
