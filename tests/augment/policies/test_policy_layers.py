@@ -1,6 +1,7 @@
 """What RandAugment, AutoAugment and TrivialAugment draw, and apply under XLA."""
 
 import collections
+import itertools
 
 import keras
 import numpy as np
@@ -92,23 +93,18 @@ def test_trivial_augment_draws_one_op_and_any_magnitude_uniformly():
     assert_shares(observed, [1 / 62] * 30 + [1 / 62 + 1 / 2])
 
 
-@pytest.fixture(scope="module")
-def compiled():
-    """A layer, and a graph of it that uses the kernel compiled for streams."""
+def test_each_compiled_op_equals_pillow():
+    # One test for all: the seeding before each test makes TensorFlow compile again.
     layer = AutoAugment()
     spec = tf.TensorSpec([None, *IMAGE.shape], tf.uint8)
-    return layer, tf.function(lambda x: layer(x), input_signature=[spec])
-
-
-@pytest.mark.parametrize("op", [*pillow.BASE_14, "Invert"])
-@pytest.mark.parametrize("magnitude", [0, 4, 9])
-def test_each_compiled_op_equals_pillow(op, magnitude, compiled):
-    layer, function = compiled
-    images = pixels(8, *IMAGE.shape, seed=magnitude) // 2 + 9 * magnitude
-    values = pillow.torchvision_values(op, magnitude / 9, IMAGE.shape)
-    layer.policy = Policy([[(op, 1.0, magnitude)]])
-    for image, result in zip(images, function(images), strict=True):
-        assert pillow.explain(image, result, [(op, value) for value in values])
+    function = tf.function(lambda x: layer(x), input_signature=[spec])
+    for op, magnitude in itertools.product([*pillow.BASE_14, "Invert"], [0, 4, 9]):
+        images = pixels(8, *IMAGE.shape, seed=magnitude) // 2 + 9 * magnitude
+        values = pillow.torchvision_values(op, magnitude / 9, IMAGE.shape)
+        layer.policy = Policy([[(op, 1.0, magnitude)]])
+        for image, result in zip(images, function(images), strict=True):
+            candidates = [(op, value) for value in values]
+            assert pillow.explain(image, result, candidates), (op, magnitude)
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 3), (2, 9, 1)])
