@@ -12,7 +12,7 @@ import dataclasses
 import itertools
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from keras_hidden._core import (
     checks,
@@ -23,6 +23,7 @@ from keras_hidden._core import (
     tensorflow_glue,
 )
 from keras_hidden._core.data import sharding, source, to_tf_data
+from keras_hidden._core.data.row_batches import Arrange, Now, Pass, RowBatches
 from keras_hidden._core.data.source import Source
 from keras_hidden._core.lazy import tf
 from keras_hidden._core.typing import Tensor
@@ -50,29 +51,8 @@ def positions(owner: Any) -> list[Position]:
     return _POSITIONS.setdefault(owner, [])
 
 
-# What comes beside each element: the pass's number and seed, and the element's index.
-Now = tuple[tuple[Tensor, Tensor], Tensor]
-
-
-class _Pass(NamedTuple):
-    """What is fixed when a pass begins. This worker has one of `shards` by file."""
-
-    epoch: Tensor
-    seed: Tensor
-    order_seed: Tensor
-    shard: Tensor
-    shards: Tensor
-    is_served: Tensor
-
-
-# Takes row numbers and a seed, and gives the rows to read in their places.
-Arrange = Callable[[Tensor, Tensor], Tensor]
-
 # For each number of rows, counts the streams that shuffle them without any seed.
 _UNSEEDED: dict[int, Iterator[int]] = collections.defaultdict(itertools.count)
-# A worker of the service shuffles this many batches at once, and no more than this
-# share of them, which it takes from the other workers.
-_MOST_MIXED, _MIXED_SHARE = 64, 1 / 16
 
 
 class Epochs:
@@ -96,7 +76,7 @@ class Epochs:
         self._passes = [devices.Counter()]
         sharding.mark_own_devices()
 
-    def _begin(self, numbers: Tensor, order_key: int) -> _Pass:
+    def _begin(self, numbers: Tensor, order_key: int) -> Pass:
         # The count advances when a pass is first read from, not when its iterator is
         # made: `fit` makes one per epoch that it never reads.
         epoch, is_served = self._passes[0].next(), sharding.is_served()
@@ -117,10 +97,10 @@ class Epochs:
             for key in (salt + self._key, tf.constant(order_key, tf.int64))
         )
         shard, shards = numbers[0], numbers[1] - numbers[0]
-        return _Pass(epoch, for_draws[0], for_order[1], shard, shards, is_served)
+        return Pass(epoch, for_draws[0], for_order[1], shard, shards, is_served)
 
     def _endless(
-        self, state: Callable[[_Pass], Any], order_key: int = 0
+        self, state: Callable[[Pass], Any], order_key: int = 0
     ) -> tf.data.Dataset:
         """Pairs of a pass's `state`, and an index that no other shard has."""
 
@@ -157,61 +137,17 @@ class Epochs:
     ) -> tf.data.Dataset:
         """Pairs of the row numbers of a batch and its `Now`.
 
-        Workers divide the numbers of the batches. With shards by file, each keeps the
-        rows of its batches and shuffles those, so they need not agree on a seed.
-
         Args:
             count, batch_size: The number of all rows, and of those in a batch.
             order: Whether to shuffle, or a function that gives each pass's order.
             drop_remainder: Whether to leave out a short last batch.
         """
-        size, shuffle = min(batch_size, count), order is True
-        length = count // size if drop_remainder else -(-count // size)
-        at_once = max(1, min(_MOST_MIXED, int(length * _MIXED_SHARE)))
-        arrange = tf.random.experimental.stateless_shuffle if shuffle else order
         order_key = self._key
         if order and not self._is_seeded:
             # Workers that shard by data must agree on the order without communicating.
             order_key = seeds.make_key("order", count, next(_UNSEEDED[count]))
-
-        def with_order(this: _Pass) -> tuple[_Pass, Tensor]:
-            rows = tf.range(count, dtype=tf.int64)
-            own = tf.cast(rows[rows // size % this.shards == this.shard], tf.int32)
-            return this, arrange(own, this.order_seed) if callable(arrange) else own
-
-        @tensorflow_glue.without_autograph
-        def cut(numbers: Tensor, numbered: tuple[Any, Tensor]) -> Any:
-            (this, ordered), turn = numbered
-            places = (numbers // this.shards * size)[:, None] + list(range(size))
-            is_row = places < tf.size(ordered, tf.int64)
-            rows = tf.gather(ordered, places[is_row])
-            if shuffle:
-                # With a seed and no gaps, the service may be sharding by data.
-                last = turn * at_once + tf.size(numbers, tf.int64) - 1
-                is_free = (numbers[-1] != last) | (not self._is_seeded)
-                mixed = tf.random.experimental.stateless_shuffle(rows, this.seed - turn)
-                rows = tf.where(this.is_served & is_free, mixed, rows)
-            padded = tf.tensor_scatter_nd_update(
-                tf.fill(tf.shape(places), -1), tf.where(is_row), rows
-            )
-            ones = tf.ones_like(numbers)
-            now = (ones * this.epoch, ones[:, None] * this.seed), numbers
-            sizes = tf.reduce_sum(tf.cast(is_row, tf.int32), 1)
-            result = tf.nest.map_structure(tf.identity, (padded, sizes, now))
-            # The last group may be shorter. Saying that it is not gives the dataset a
-            # length, which `assert_cardinality` would demand of each worker.
-            for part in tf.nest.flatten(result):
-                part.set_shape((at_once, *part.shape[1:]))
-            return result
-
-        @tensorflow_glue.without_autograph
-        def without_padding(rows: Tensor, own_size: Tensor, now: Now) -> Any:
-            return rows[:own_size], now
-
-        groups = sharding.as_files(tf.data.Dataset.range(length)).batch(at_once)
-        groups = tf.data.Dataset.zip(groups, self._endless(with_order, order_key))
-        batches = groups.map(cut).unbatch().take(length).map(without_padding)
-        return sharding.with_policy(batches, by_file=shuffle)
+        batches = RowBatches(count, batch_size, order, drop_remainder, self._is_seeded)
+        return batches.dataset(self._endless(batches.with_order, order_key))
 
     @devices.datasets_for_the_host()
     def number(
