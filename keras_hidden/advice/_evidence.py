@@ -39,6 +39,15 @@ def _outputs_per_example(model: keras.Model, data: Data) -> int:
     return max(1, sum(map(math.prod, shapes)))
 
 
+def _is_among(table: np.ndarray, columns: np.ndarray | None) -> bool:
+    """Whether columns with these means and standard deviations include the table's."""
+    if columns is None or table.shape[1] >= len(columns):
+        return False
+    means, spreads = table.mean(0, "float64"), table.std(0, "float64")
+    widest = means[spreads.argmax()], spreads.max()
+    return bool(widest[1] and np.isclose(columns, widest, atol=0).all(1).any())
+
+
 @dataclasses.dataclass
 class Evidence:
     """A model, and what is known of its training.
@@ -107,13 +116,16 @@ class Evidence:
 
     @functools.cached_property
     def entries(self) -> list[Signals]:
-        """The first layer with a kernel, and any other that gets an input as it is."""
+        """The first layer with a kernel, and any that an input reaches as it is."""
         inputs = tree.flatten(self.data.first(self.probed)[0])
         sizes = [statistics_of(x).size for x in inputs if x.dtype.kind in "fiu"]
+        tables = [x for x in inputs if x.dtype.kind in "fiu" and x.ndim == 2]
         found = [row for row in self.kernels[:1] if row.received]
         for row in self.kernels[1:]:
-            got = row.received
-            if got and any(math.isclose(got.size, s, rel_tol=1e-5) for s in sizes):
+            if not (got := row.received):
+                continue
+            is_alone = any(math.isclose(got.size, s, rel_tol=1e-5) for s in sizes)
+            if is_alone or any(_is_among(table, got.columns) for table in tables):
                 found.append(row)
         return found
 

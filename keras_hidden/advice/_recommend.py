@@ -41,6 +41,7 @@ _MISTAKES = {
     "unscaled_target": "Standardize the targets",
     "sorted_labels": "Shuffle the data before you split or batch it",
     "frozen_model": "Make the untrained layers trainable, and compile again",
+    "no_training_mode": "Give the model's `call` a `training` argument",
     "stale_batch_statistics": "Measure batch normalization's statistics anew",
     "leakage": "Keep validation rows out of training, and the label out of the inputs",
     "no_signal": "Check that each label belongs to its row",

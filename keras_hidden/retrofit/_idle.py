@@ -73,6 +73,13 @@ def warn_if_never_training(model: keras.Model, changed: Sequence[Layer]) -> None
             "and batch normalization ignores the batch. Pass it there.",
             stacklevel=3,
         )
+    if tasks.lacks_training_mode(model):
+        warnings.warn(
+            f"The `call` of {type(model).__name__} has no `training` argument, so "
+            "`fit` runs it as in inference: dropout is off and batch normalization "
+            "ignores the batch. Add `training=None` to its arguments.",
+            stacklevel=3,
+        )
     ids = set(map(id, changed))
     for layer in walk.all_layers(model)[1:]:
         calls = compat.symbolic_calls(layer)

@@ -280,3 +280,27 @@ def test_classes_that_were_appended_fall_into_the_validation_split():
     history.history, history.params = {"loss": [1], "val_loss": [3]}, {"steps": 15}
     assert problems(net(), (X, Y), history) == []
     assert problems(net(), (X[order], Y[order]), history) == ["sorted_labels"]
+
+
+def test_gaps_in_the_validation_data_get_the_means_of_the_training_data():
+    x = X.copy()
+    x[::4, 2] = np.nan
+    sets = {"data": (x[:480], Y[:480]), "validation_data": (x[480:] + 1, Y[480:])}
+    finding = only(
+        "non_finite", net(), sets["data"], validation_data=sets["validation_data"]
+    )
+    _, (filled, _) = run(finding, **sets)
+    np.testing.assert_allclose(filled[::4, 2], np.nanmean(x[:480, 2]), atol=1e-5)
+
+
+def test_an_unscaled_table_is_found_where_it_joins_another_branch():
+    first, table = keras.Input((8,)), keras.Input((3,))
+    joined = layers.Concatenate()([layers.Dense(4, "relu")(first), table])
+    hidden = layers.Dense(8, "relu", name="joint")(joined)
+    model = keras.Model([first, table], layers.Dense(4, "softmax")(hidden))
+    model.compile("adam", SPARSE)
+    assert problems(model, ([X, X[:, :3]], Y)) == []
+    data = [X, X[:, :3] * [1, 100, 1000] + 500], Y
+    finding = only("unscaled_input", model, data)
+    assert finding.layers == ("joint",)
+    assert problems(*run(finding, model=model, data=data)) == []

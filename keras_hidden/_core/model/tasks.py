@@ -134,6 +134,12 @@ def has_own_training(model: Any) -> bool:
     return has_own(model, "compute_loss") or has_own(model, "train_step")
 
 
+def lacks_training_mode(model: Any) -> bool:
+    """Whether `fit` runs it as in inference, since its `call` takes no `training`."""
+    is_stock = isinstance(model, keras.Model) and not has_own(model, "train_step")
+    return is_stock and "training" not in inspect.signature(model.call).parameters
+
+
 def compute_loss(
     model: keras.Model, x: Any, y: Any, y_pred: Any, weights: Any, training: bool
 ) -> Tensor:

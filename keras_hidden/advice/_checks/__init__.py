@@ -48,6 +48,7 @@ CHECKS = (
     Check(loss_outputs.cannot_be_minimized, _LOSS),
     Check(loss_labels.validation_labels_do_not_fit, _LOSS),
     Check(frozen.frozen_model),
+    Check(frozen.no_training_mode),
     Check(inputs.augmented_out_of_range),
     Check(pretrained_inputs.wrong_range, ("unscaled_input",)),
     Check(inputs.unscaled_input, ("non_finite", "unscaled_input")),
@@ -67,7 +68,10 @@ CHECKS = (
     Check(signals.saturated_units, (*_SCALE, *_RATE, "exploding_signal")),
     Check(learning_rate.too_low, _LEARNING),
     Check(signals.small_batch_normalization),
-    Check(predictions.stale_batch_statistics, (*_LOSS, *_RATE, "sorted_labels")),
+    Check(
+        predictions.stale_batch_statistics,
+        (*_LOSS, *_RATE, "sorted_labels", "no_training_mode"),
+    ),
     Check(relation.no_signal, _LEARNING),
     Check(labels.class_imbalance, (*_LOSS, "sorted_labels")),
     Check(slowness.slow_learning, _LEARNING),
@@ -77,7 +81,11 @@ CHECKS = (
 )
 # Those that need neither labels nor a loss, as for a part of a GAN.
 _MODULES = {module.__name__ for module in (frozen, inputs, non_finite, signals)}
-OF_LAYERS = tuple(one for one in CHECKS[1:] if one.run.__module__ in _MODULES)
+OF_LAYERS = tuple(
+    one
+    for one in CHECKS[1:]
+    if one.run.__module__ in _MODULES and one.run is not frozen.no_training_mode
+)
 
 
 def run(

@@ -1,9 +1,10 @@
-"""Finds weights that cannot train, though they have learned nothing yet."""
+"""Finds layers that `fit` does not train, though they are meant to."""
 
+import inspect
 from collections.abc import Iterator
 
 from keras_hidden._core import compat
-from keras_hidden._core.model import restart, tasks, walk
+from keras_hidden._core.model import layer_kinds, restart, tasks, walk
 from keras_hidden._core.typing import Layer
 from keras_hidden.advice import _lines
 from keras_hidden.advice._evidence import Evidence
@@ -86,3 +87,28 @@ def frozen_model(case: Evidence) -> Iterator[Finding]:
         yield case.finding(
             "frozen_model", message, _lines.recompile(case), weights=len(missed)
         )
+
+
+def no_training_mode(case: Evidence) -> Iterator[Finding]:
+    if not tasks.lacks_training_mode(case.model):
+        return
+    # Its `call` may pass `training=True` itself, as for Monte Carlo dropout.
+    code = getattr(inspect.unwrap(case.model.call), "__code__", None)
+    if code is None or "training" in str(code.co_consts):
+        return
+    layers = walk.all_layers(case.model)
+    idle = [x for x in layers if isinstance(x, layer_kinds.DROPOUT) and _may_drop(x)]
+    if idle := [*idle, *case.training_norms]:
+        message = (
+            f"The `call` of {type(case.model).__name__} has no `training` argument, so "
+            f"`fit` runs {idle[0].name} as in inference: dropout is off, and batch "
+            "normalization ignores the batch."
+        )
+        fix = "# Add `training=None` to the arguments of that `call`."
+        yield case.finding("no_training_mode", message, fix, layers=len(idle))
+
+
+def _may_drop(layer: Layer) -> bool:
+    """Attention layers hold a dropout layer even at a rate of 0."""
+    rate = getattr(layer, "rate", None)
+    return not isinstance(rate, int | float) or rate > 0

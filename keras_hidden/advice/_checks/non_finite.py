@@ -33,7 +33,7 @@ def _place(data: Data, bad: BadValues) -> str:
 
 
 def _cleaning(case: Evidence, name: str, data: Data, bad: BadValues) -> str | None:
-    """Drops the rows. Inputs that many rows lack get their column's mean instead."""
+    """Drops the rows. Inputs that many rows lack get their training mean instead."""
     if bad.part == "inputs" and not data.is_arrays:
         zeros = "keras.ops.nan_to_num({0}, posinf=0, neginf=0)"
         return _lines.change_data(case, x=zeros, names=(name,))
@@ -44,6 +44,9 @@ def _cleaning(case: Evidence, name: str, data: Data, bad: BadValues) -> str | No
     ):
         gaps = 'np.ma.masked_invalid(np.asarray({0}, "float32"))'
         filled = f"(gaps := {gaps}).filled(gaps.mean(0))"
+        if data is not case.data and case.data.is_arrays:
+            trained = gaps.format("data[0]" if case.data.is_tuple else "data")
+            filled = f"{gaps}.filled({trained}.mean(0))"
         return _lines.change_data(case, x=filled, names=(name,))
     array = f"np.asarray({name}[{PARTS.index(bad.part)}], float)"
     is_finite = f"np.isfinite({array}).reshape(len({name}[0]), -1).all(1)"

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 import numpy as np
+from keras import tree
 
 from keras_hidden._core import compat
-from keras_hidden._core.model import walk
+from keras_hidden._core.model import tasks, walk
 from keras_hidden.advice import _endings, _lines
 from keras_hidden.advice._evidence import Evidence
 from keras_hidden.advice._outputs import Output
@@ -38,6 +39,22 @@ def _weight(output: Output, deviation: np.ndarray) -> float:
     return float(f"{1 / loss:.3g}") if loss > 0 else 1
 
 
+def _behind(case: Evidence, layer: str, loss: str | None, weight: float) -> str | None:
+    """Puts a layer after a subclassed model that takes one array of numbers."""
+    x, model = case.data.inputs, case.model
+    # A dataset's other batches may have other lengths.
+    is_plain = case.data.is_arrays and not tree.is_nested(x) and x.dtype.kind in "fiu"
+    if not is_plain or tasks.has_own_training(model) or tasks.is_task(model):
+        return None
+    dtype = "" if x.dtype.kind == "f" else f", dtype={x.dtype.name!r}"
+    start = f"keras.Input({x.shape[1:]}{dtype})"
+    return _lines.join(
+        "old = model",
+        f"model = keras.Sequential([{start}, old, {layer}])",
+        _lines.recompile(case, loss, old="old", loss_weights=weight),
+    )
+
+
 def _rescaled(case: Evidence, output: Output, loss: str | None = None) -> str | None:
     """Has the model give standardized values, and scale them to the targets itself."""
     mean, deviation = _moments(output)
@@ -47,6 +64,8 @@ def _rescaled(case: Evidence, output: Output, loss: str | None = None) -> str | 
     weight = (
         float(f"{deviation.mean() ** -2:.3g}") if loss else _weight(output, deviation)
     )
+    if output.is_alone and not walk.has_graph(case.model):
+        return _behind(case, f"{layer})", loss, weight)
     if output.is_alone:
         tensor = f"{layer})(old.outputs[0])"
         return _endings.with_output(case, output, tensor, loss, loss_weights=weight)
@@ -112,11 +131,15 @@ def unscaled_target(case: Evidence) -> Iterator[Finding]:
         message = (
             f"{output.title}The targets have a mean of {mean[column]:.3g} and a "
             f"standard deviation of {deviation[column]:.3g}, but initializers and "
-            "learning rates suit outputs of about 0 and 1. The fix has the model "
-            "scale its outputs up or down, so predictions keep the targets' units."
+            "learning rates suit outputs of about 0 and 1."
         )
+        if rescaled := _rescaled(case, output):
+            message += (
+                " The fix has the model scale its outputs up or down, so predictions "
+                "keep the targets' units."
+            )
         by_hand = "Standardize the targets, and scale the predictions back."
-        fix = _lines.join(_rescaled(case, output), _lines.reset(case), by_hand=by_hand)
+        fix = _lines.join(rescaled, _lines.reset(case), by_hand=by_hand)
         numbers = {"mean": mean[column], "deviation": deviation[column]}
         yield case.finding("unscaled_target", message, fix, **numbers)
 
