@@ -4,7 +4,7 @@ Tracing and compiling a new model would take longer than a small trial, and Tens
 never gives all of that memory back. So a new model only lends its initial values.
 """
 
-import traceback
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -15,13 +15,19 @@ from keras_hidden._core.model import optimizers
 from keras_hidden._core.store import repeatable
 from keras_hidden.search._result import State
 
+_GRAPH_STACK = re.compile(
+    r"Graph execution error:\s*|Detected at node .*\n(?:(?:  .*)?\n)*"
+)
+
 
 class ArgumentError(ValueError):
     """A fault of the call's arguments, not of one trial."""
 
 
 def error_text(error: BaseException) -> str:
-    return "".join(traceback.format_exception_only(error)).strip()
+    """Its class and its cause, without the stack that TensorFlow puts in front."""
+    message = _GRAPH_STACK.sub("", str(error)).strip()
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 
 def refuse_shared_state(model: keras.Model, earlier: keras.Model | None) -> None:

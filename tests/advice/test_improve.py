@@ -95,6 +95,21 @@ def test_where_nothing_helps_it_says_so_and_gives_the_plain_model():
 
 
 @pytest.mark.slow
+def test_a_plain_model_that_blows_up_loses_to_a_recipe_that_does_not():
+    def build():
+        model = keras.Sequential([keras.Input((4,)), layers.Dense(1)])
+        model.compile(keras.optimizers.SGD(0.01), "mse", metrics=["mae"])
+        return model
+
+    x, y = 12 * X, X.sum(1)
+    held_out = x[300:], y[300:]
+    found = improve(build, (x[:300], y[:300]), validation_data=held_out, trials=10)
+    assert np.isfinite(found.comparison["baseline"].scores).all()
+    assert "The plain model diverged" in found.summary
+    assert np.abs(np.ravel(found.model(x[300:])) - y[300:]).mean() < y.std()
+
+
+@pytest.mark.slow
 def test_gaps_and_labels_from_1_are_repaired_for_all_runs():
     def build():
         return classifier((4,), optimizer=keras.optimizers.Adam(0.03))

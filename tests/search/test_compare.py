@@ -5,6 +5,7 @@ import json
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 from keras import layers
@@ -162,6 +163,61 @@ def test_what_is_no_technique_is_refused_before_any_training(technique, fix):
 
 
 @pytest.mark.slow
+def binary_model():
+    model = keras.Sequential([keras.Input((4,)), layers.Dense(1, "sigmoid")])
+    model.compile("sgd", "binary_crossentropy")
+    return model
+
+
+def regressor(rate=0.1):
+    model = keras.Sequential([keras.Input((4,)), layers.Dense(1)])
+    model.compile(keras.optimizers.SGD(rate), "mse")
+    return model
+
+
+def test_a_finite_loss_that_blows_up_has_diverged():
+    # The inputs have a variance of 1, so steps grow from a rate of 1 on.
+    def calm(model):
+        model.optimizer.learning_rate = 0.1
+
+    sets = {"data": (X, X.sum(1)), "validation_data": (X[:64], X[:64].sum(1))}
+    result = compare({"calm": calm, "same": []}, lambda: regressor(3.0), **sets)
+    assert np.isfinite(result["baseline"].scores).all()
+    assert "2 of 2 runs diverged. The loss grew" in result["baseline"].error
+    assert (result["calm"].verdict, result["calm"].error) == ("better", None)
+    assert result["same"].verdict == "unclear"
+
+
+@pytest.mark.parametrize(
+    ("part", "function"),
+    [("inputs", lambda x, y: (x / 255, y)), ("targets", lambda x, y: (x, y / 100))],
+)
+def test_rescaling_the_training_data_alone_gets_a_warning(part, function):
+    sets = {"data": (X, X.sum(1)), "validation_data": None}
+    with pytest.warns(UserWarning, match=f"rescaled the training {part}"):
+        compare({"scaled": function}, regressor, seeds=1, epochs=1, **sets)
+
+
+def test_the_note_on_a_failed_graph_has_the_cause_and_no_stack():
+    result = compare({"shifted": lambda x, y: (x, y + 5)}, seeds=1)
+    assert "InvalidArgumentError: Received a label value" in result["shifted"].error
+    assert "File " not in result["shifted"].error
+
+
+def test_the_default_metric_is_the_first_in_the_users_dict():
+    def build():
+        x = keras.Input((4,))
+        model = keras.Model(x, {name: layers.Dense(1, name=name)(x) for name in "za"})
+        model.compile(
+            "sgd", dict.fromkeys("za", "mse"), metrics={"z": ["mae"], "a": ["mse"]}
+        )
+        return model
+
+    data = X, dict.fromkeys("za", X[:, 0])
+    options = {"validation_data": None, "seeds": 1, "epochs": 1}
+    assert compare({}, build, data, **options).metric == "z_mae"
+
+
 def test_mistakes_in_the_other_arguments_are_named():
     shared = build_model()
     dataset = tf.data.Dataset.from_tensor_slices(DATA).batch(8)
@@ -174,6 +230,10 @@ def test_mistakes_in_the_other_arguments_are_named():
         ({"data": list(DATA)}, "`data` has no labels"),
         ({"data": (DATA[0], DATA[1].astype(str))}, "labels of `data` are texts"),
         ({"data": dataset.unbatch()}, "Is it batched"),
+        ({"validation_data": (X, Y + 5)}, "(?s)kh.diagnose.{,90}label value of"),
+        ({"validation_data": (X, np.eye(2)[Y])}, "cannot be scored.*kh.diagnose"),
+        ({"build": binary_model, "data": (X, 2 * Y)}, "`data` go from 0 to 2"),
+        ({"data": (pd.DataFrame({"a": [1], "b": ["c"]}), Y[:1])}, r"columns \['b'\]"),
         ({"measure": lambda model: 0.5}, "must return a dict"),
     ]:
         with pytest.raises(ValueError, match=message):

@@ -333,7 +333,7 @@ def _with_arrays(value: Any, name: str) -> Any:
         array = value.to_numpy()
         # A frame whose columns differ in dtype gives objects.
         is_mixed = array.dtype == object and array.size and not _is_text(array.flat[0])
-        return array.astype(keras.config.floatx()) if is_mixed else array
+        return _frame_as_floats(value, name) if is_mixed else array
     if isinstance(value, np.ndarray) and value.dtype.kind == "T":
         return value.astype(object)  # TensorFlow does not know NumPy's `StringDType`.
     if not isinstance(value, list):
@@ -349,6 +349,21 @@ def _with_arrays(value: Any, name: str) -> Any:
     except ValueError:
         message = f"The rows of a list in `{name}` differ in length. Pad them."
         raise ValueError(message) from None
+
+
+def _frame_as_floats(frame: Any, name: str) -> np.ndarray:
+    array = frame.to_numpy()
+    try:
+        return array.astype(keras.config.floatx())
+    except ValueError as error:
+        if array.ndim != 2:
+            raise
+        texts = [i for i, column in enumerate(array.T) if any(map(_is_text, column))]
+        names = [frame.columns[i] for i in texts]
+        raise ValueError(
+            f"`{name}` has both numbers and texts. Encode the columns {names}, as by "
+            "`pd.get_dummies`."
+        ) from error
 
 
 def _is_text(value: Any) -> bool:

@@ -51,7 +51,7 @@ def _by_factors(low: float, high: float, strength: float) -> float:
 
 def _initialization_and_normalization(subject: Subject) -> Iterator[Candidate]:
     if subject.is_pretrained:
-        if subject.trains_batch_norm and subject.can_retrofit:
+        if subject.trains_batch_norm and subject.has_training_mode:
             line = "model = kh.retrofit.freeze_batch_norm(model)"
             yield Candidate.fixed(Step("frozen batch normalization", line), None, 0)
         return
@@ -60,7 +60,7 @@ def _initialization_and_normalization(subject: Subject) -> Iterator[Candidate]:
         return
     yield Candidate.fixed(Step("LSUV", "kh.prefit.lsuv(model, data)"), UNDERFITTING, 4)
     training = subject.training
-    if subject.can_retrofit and training.batch_size >= _SMALLEST_NORMALIZED_BATCH:
+    if subject.has_training_mode and training.batch_size >= _SMALLEST_NORMALIZED_BATCH:
         is_short = training.epochs * training.steps < _SETTLED
         step = Step(
             "batch normalization",
@@ -91,10 +91,10 @@ def _regularization(subject: Subject) -> Iterator[Candidate]:
 
     if not subject.can_retrofit:
         return
-    if _model_kinds.has_room_for_dropout(subject.model):
+    if subject.has_training_mode and _model_kinds.has_room_for_dropout(subject.model):
         yield Candidate(dropout, OVERFITTING, 3)
     embeddings = [one for one in subject.layers if isinstance(one, layers.Embedding)]
-    if subject.kind == "text" and len(embeddings) == 1:
+    if subject.has_training_mode and subject.kind == "text" and len(embeddings) == 1:
         yield Candidate(word_dropout, OVERFITTING, 2)
     # A penalty would wear pretrained weights down.
     if subject.trained_kernels and not subject.is_pretrained:

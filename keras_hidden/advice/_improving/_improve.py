@@ -28,11 +28,20 @@ def _jobs(name: str, recipe: Recipe, seeds: int) -> list[comparing.Job]:
     return [comparing.Job(name, technique, one, is_kept=one == 1) for one in numbers]
 
 
+def _helps(result: Comparison) -> bool:
+    """A plain model that may diverge is no rival to a recipe that never did."""
+    if (recipe := result.get(RECIPE)) is None or recipe.error:
+        return False
+    is_unstable = result[comparing.BASELINE].error is not None
+    is_behind = recipe.difference * (1 if result.mode == "max" else -1) < 0
+    return recipe.verdict == "better" or (is_unstable and not is_behind)
+
+
 def _summary(
     task: Task, chooser: Chooser, best: Recipe | None, result: Comparison
 ) -> str:
     outcome = result.get(RECIPE, result[comparing.BASELINE])
-    helps, sentences = outcome.verdict == "better", []
+    helps, sentences = _helps(result), []
     leads = outcome.difference * (1 if result.mode == "max" else -1) > 0
     if task.repaired:
         problems = ", ".join(dict.fromkeys(one.problem for one in task.repaired))
@@ -44,6 +53,11 @@ def _summary(
         sentences.append(
             "That changes the data, and the model knows only the changed form: treat "
             "new inputs and labels alike."
+        )
+    plain = result[comparing.BASELINE].runs
+    if diverged := sum(run.error is not None for run in plain):
+        sentences.append(
+            f"The plain model diverged in {diverged} of its {len(plain)} runs."
         )
     if not helps:
         sentences.append("Nothing was shown to help, so this is the plain model.")
@@ -85,8 +99,7 @@ def choose_and_confirm(
             seeds = min(seeds + chooser.trials_left // 2, _MOST_SEEDS)
         jobs = {name: _jobs(name, recipe, seeds) for name, recipe in recipes.items()}
         comparison = Comparison(lab.run_groups(jobs), lab.metric, lab.modes)
-        helps = best is not None and comparison[RECIPE].verdict == "better"
-        winner = RECIPE if helps else comparing.BASELINE
+        winner = RECIPE if _helps(comparison) else comparing.BASELINE
         model = lab.trained_model(jobs[winner][0])
     is_mended = set(chooser.mends) <= set(recipes[winner])
     return Improvement(

@@ -63,6 +63,11 @@ class Subject:
         return not tasks.has_own(self.model, "train_step")
 
     @property
+    def has_training_mode(self) -> bool:
+        """Whether new dropout or batch normalization would act."""
+        return self.can_retrofit and not tasks.lacks_training_mode(self.model)
+
+    @property
     def trained_kernels(self) -> int:
         kinds = kernel_layout.LINEAR
         return sum(isinstance(one, kinds) and one.trainable for one in self.layers)

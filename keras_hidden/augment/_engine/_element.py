@@ -62,7 +62,8 @@ class ImpliedRoles(Roles):
             kinds = ", ".join(type(part).__name__ for part in element)
             raise ValueError(
                 "A tuple must be (images, labels) or (images, labels, weights). "
-                f"Received: ({kinds}). For any other, give the layer `roles`."
+                f"Received: ({kinds}). For any other, as with several inputs, give "
+                "the layer `roles`."
             )
         return (IMAGES, LABELS, WEIGHTS)[: len(element)]
 

@@ -25,7 +25,8 @@ class Outcome:
         interval: The range of that difference. With 95% confidence, all ranges of
             the comparison hold.
         verdict: `"better"` or `"worse"` if the interval excludes 0, else `"unclear"`.
-            A technique with an `error` is never better.
+            A technique with an `error` is never better. One without is, if the
+            baseline diverged and scored less with every seed.
         seconds: The mean time of a run.
         error: Why a run failed or diverged; else `None`.
         scores: By seed.
@@ -121,10 +122,12 @@ class Comparison(Mapping[str, Outcome]):
         scores, error = _scores(runs, self.metric), _error(runs)
         plain = self._runs[self.baseline]
         gain, verdict = gap if self.mode == "max" else -gap, "unclear"
-        has_no_rival = all(run.error and not run.has_failed for run in plain)
-        has_no_rival = (
-            has_no_rival and not np.isfinite(_scores(plain, self.metric)).any()
+        gains = (scores - _scores(plain, self.metric)) * (
+            1 if self.mode == "max" else -1
         )
+        # The spread of a baseline that always diverges would hide any gain.
+        has_no_rival = all(run.error and not run.has_failed for run in plain)
+        has_no_rival = has_no_rival and not (gains <= 0).any()
         if error is None and (gain > width or (has_no_rival and len(runs) > 1)):
             verdict = "better"
         elif gain < -width:
@@ -252,7 +255,11 @@ class Comparison(Mapping[str, Outcome]):
     _repr_html_ = to_html
 
     def plot(self, ax: plots.Axes | None = None) -> plots.Axes:
-        """Draws each technique's difference with its interval, and a dot per seed."""
+        """Draws each technique's difference with its interval, and a dot per seed.
+
+        Returns:
+            Matplotlib's axes. `.figure.savefig(path)` saves them.
+        """
         way = "higher" if self.mode == "max" else "lower"
         label = f"Difference in {_plain_text(self.metric)} ({way} is better)"
         title = f"Against {_plain_text(self.baseline)}"

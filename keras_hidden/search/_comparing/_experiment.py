@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -90,7 +91,8 @@ class Experiment:
             )
         self.options = options
         self._worker = Worker(Setup(build_model, self.split, options.epochs, measure))
-        model, names = self._worker.check(common)
+        model, untrained = self._worker.check(common)
+        names = list(untrained)
         self.metric = _names.choose_metric(options.metric, model, names)
         self.modes = _names.directions(model, names)
         if options.mode != "auto":
@@ -104,6 +106,7 @@ class Experiment:
             metric=self.metric,
             mode=self.mode,
             loss_kind=_scoring.loss_kind(model),
+            untrained_loss=untrained.get("loss", math.inf),
         )
 
         settings: dict[str, Any] = {"epochs": options.epochs, "seed": options.seed}

@@ -6,6 +6,7 @@ Keras numbers what the user has not named: `auc`, `auc_1`, `auc_2`, and so on.
 import collections
 import difflib
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import keras
@@ -81,6 +82,10 @@ def choose_metric(metric: str | None, model: keras.Model, names: list[str]) -> s
         metrics = _metrics(model)
         others = [name for name in names if not name.endswith("loss")]
         others.sort(key=lambda name: [*metrics, None].index(_metric_of(name, metrics)))
+        # Keras sorts a dict of outputs by its keys.
+        given = compat.compile_arguments(model).get("metrics")
+        for output in reversed(list(given)) if isinstance(given, Mapping) else ():
+            others.sort(key=lambda name: not name.startswith(f"{output}_"))
         return others[0] if others else "loss" if "loss" in names else names[0]
     if isinstance(metric, str) and metric.removeprefix("val_") in names:
         return metric.removeprefix("val_")

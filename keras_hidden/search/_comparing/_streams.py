@@ -10,7 +10,7 @@ from keras_hidden._core import tensorflow_glue
 from keras_hidden._core.data.source import Examples, Source
 from keras_hidden._core.lazy import tf
 from keras_hidden.augment import Compose, ImageFiles, Resize, Trait, hooks
-from keras_hidden.search._comparing import _split
+from keras_hidden.search._comparing import _data_checks, _split
 from keras_hidden.search._comparing._split import Split, Validation
 from keras_hidden.search._comparing._techniques import Technique
 
@@ -53,7 +53,8 @@ def _resampled(technique: Technique, split: Split, model: keras.Model) -> Any:
             )
         if train.weights is not None and len(result) == 2:
             raise ValueError("A resampler would lose the sample weights of `data`.")
-        train = _split.in_memory(Source(result), "a resampler")
+        before, train = train, _split.in_memory(Source(result), "a resampler")
+        _data_checks.warn_if_rescaled(before, train)
     return train
 
 

@@ -15,15 +15,15 @@ import keras
 import numpy as np
 
 from keras_hidden._core import seeds
-from keras_hidden._core.arrays import has_text
 from keras_hidden._core.data import epochs, sampling
 from keras_hidden._core.data.source import Source
 from keras_hidden._core.lazy import tf
-from keras_hidden._core.model import probe, tasks
+from keras_hidden._core.model import probe
 from keras_hidden._core.store import repeatable
 from keras_hidden.search import _child
 from keras_hidden.search._child import ArgumentError, Child
 from keras_hidden.search._comparing import (
+    _data_checks,
     _models,
     _names,
     _scoring,
@@ -35,12 +35,17 @@ from keras_hidden.search._comparing._split import Split, batches_of
 from keras_hidden.search._comparing._techniques import Technique
 from keras_hidden.search._result import State
 
+# A run has diverged if its losses end at so many times that of the untrained model.
+_BLOWN_UP = 1000
+
 
 def plain_model(build_model: Callable[[], keras.Model]) -> keras.Model:
     model = build_model()
     if not isinstance(model, keras.Model) or not model.compiled:
+        fix = ". Call its `compile` first." if isinstance(model, keras.Model) else ""
         raise ArgumentError(
-            f"`build_model` must return a compiled Keras model. Received: {model!r}"
+            "`build_model` must return a compiled Keras model. Received: "
+            f"{model!r}{fix}"
         )
     _names.unnumber_metrics(model)
     return model
@@ -57,6 +62,7 @@ class Setup:
     metric: str = ""
     mode: str = ""
     loss_kind: Any = None
+    untrained_loss: float = math.inf
 
 
 class _Watcher(keras.callbacks.Callback):
@@ -101,20 +107,15 @@ def _as_json(values: Any) -> dict[str, Any]:
     return {str(name): np.asarray(one, float).tolist() for name, one in values.items()}
 
 
-def _check_labels(model: keras.Model, split: Split) -> None:
-    """Keras's own errors for these do not name the cause."""
-    if not probe.has_call(model) and not tasks.has_own(model, "test_step"):
-        raise ValueError("The model cannot be scored. Give it `call` or a `test_step`.")
-    if tasks.is_task(model) or tasks.has_own_training(model) or model.loss is None:
-        return
-    for name, batches in split.in_memory().items():
-        if (labels := batches[0].labels) is None:
-            raise ValueError(f"`{name}` has no labels. Pass a tuple, `(x, y)`.")
-        if has_text(labels):
-            raise ValueError(
-                f"The labels of `{name}` are texts. Number them, as by "
-                "`np.unique(y, return_inverse=True)`."
-            )
+def _blow_up(outcome: Mapping[str, Any], untrained: float) -> str | None:
+    """Describes a run whose losses are finite, but far beyond where they started.
+
+    One set alone may have outliers, and a pretrained model may start close to 0.
+    """
+    losses = outcome["history"].get("loss", [0])[-1], outcome["scores"].get("loss", 0)
+    if min(losses) > _BLOWN_UP * max(abs(untrained), 1):
+        return f"The loss grew from {untrained:.3g} to {losses[1]:.3g}."
+    return None
 
 
 def _forget_if_changed(child: Child, start: State, key: str, signature: Any) -> None:
@@ -180,14 +181,14 @@ class Worker:
         return self._validation[name]
 
     @repeatable.seeded(0)
-    def check(self, common: Technique) -> tuple[keras.Model, list[str]]:
+    def check(self, common: Technique) -> tuple[keras.Model, dict[str, float]]:
         """Lets a model that does not fit the data fail before the first run.
 
         Returns:
-            The baseline's model, and the names of its scores.
+            The baseline's model, and its scores before any training.
         """
         model = self._renew(common, 0)[0].model
-        _check_labels(model, self.setup.split)
+        _data_checks.check_labels(model, self.setup.split)
         for name, rows in self.setup.split.rows_with_gaps().items():
             logs = model.evaluate(
                 batches_of(rows, 1, None), return_dict=True, verbose=0
@@ -197,8 +198,15 @@ class Worker:
                     f"`{name}` contains NaN or infinity, which makes the loss NaN. "
                     "Drop or impute those values; `kh.diagnose` finds them."
                 )
-        first = self._validation_for(common).take(1)
-        return model, list(_scoring.score(model, first).whole)
+        validation = self._validation_for(common)
+        try:
+            return model, _scoring.score(model, validation).whole
+        except (ValueError, tf.errors.InvalidArgumentError) as error:
+            raise ValueError(
+                "The plain model cannot be scored on the validation data. If the "
+                "labels do not fit the loss, `kh.diagnose(build_model(), data)` says "
+                f"how to mend that. The cause: {_child.error_text(error)}"
+            ) from error
 
     def run(
         self, job: Job, root: int, after_epoch: Callable[[], None] = lambda: None
@@ -269,6 +277,8 @@ class Worker:
             ).items()
             if np.ndim(values[0]) == 0
         }
+        if keeps_loss and (how := _blow_up(outcome, setup.untrained_loss)):
+            outcome.setdefault("error", how)
         if setup.measure is not None:
             outcome["measures"] = _as_json(setup.measure(model))
         return outcome
