@@ -9,12 +9,11 @@ An .npz file works too, with the zero-based arrays `edges` (each in both directi
 """
 
 import argparse
-import functools
 import pathlib
+from collections.abc import Callable
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import layers, ops
 
 import keras_hidden as kh
@@ -53,56 +52,59 @@ def padded(edges: np.ndarray, graphs: np.ndarray, atoms: np.ndarray) -> tuple:
     return features, adjacency, features.any(axis=-1)
 
 
-def network(normalization: str, x: tuple, depth: int, width: int) -> keras.Model:
+def network(normalization: str, x: tuple, options: argparse.Namespace) -> keras.Model:
     """A graph isomorphism network, which sums over neighbours and then over nodes."""
     inputs = tuple(keras.Input(part.shape[1:], dtype=part.dtype.name) for part in x)
     nodes, adjacency, mask = inputs
-    for _ in range(depth):
+    for _ in range(options.depth):
         nodes = ops.matmul(adjacency, nodes)
         for _ in range(2):
-            nodes = layers.Dense(width)(nodes)
+            nodes = layers.Dense(options.width)(nodes)
             if make := NORMALIZATIONS[normalization]:
                 nodes = make()(nodes, mask=mask)
             nodes = layers.ReLU()(nodes)
     pooled = ops.sum(nodes * ops.cast(mask[..., None], nodes.dtype), axis=1)
-    return keras.Model(inputs, layers.Dense(1, kernel_initializer="zeros")(pooled))
+    model = keras.Model(inputs, layers.Dense(1, kernel_initializer="zeros")(pooled))
+    model.compile(
+        keras.optimizers.Adam(
+            keras.optimizers.schedules.CosineDecay(1e-2, options.steps)
+        ),
+        keras.losses.BinaryCrossentropy(from_logits=True),
+        metrics=[keras.metrics.BinaryAccuracy(threshold=0.0)],
+    )
+    return model
 
 
 def cross_validate(
-    normalization: str, x: tuple, y: np.ndarray, options: argparse.Namespace
+    names: list[str], x: tuple, y: np.ndarray, options: argparse.Namespace
 ) -> np.ndarray:
-    """For each fold, the mean training loss and the final held-out accuracy."""
+    """The mean training loss and the final held-out accuracy, by fold and by name."""
     rng = np.random.default_rng(options.seed)
     # Dealing the graphs out class by class gives each fold the same balance.
     order = np.lexsort([rng.random(len(y)), y.ravel()])
-    new_model = functools.partial(
-        network, normalization, x, options.depth, options.width
-    )
-    model = new_model()
-    rate = keras.optimizers.schedules.CosineDecay(1e-2, options.steps)
-    optimizer = keras.optimizers.Adam(rate)
-    optimizer.build(model.trainable_weights)
-    unused_optimizer = [variable.numpy() for variable in optimizer.variables]
-    model.compile(optimizer, keras.losses.BinaryCrossentropy(from_logits=True))
+
+    def graphs(rows: np.ndarray) -> tuple:
+        return tuple(part[rows] for part in x), y[rows]
+
+    def replacing(name: str) -> Callable[[keras.Model], keras.Model]:
+        return lambda model: network(name, x, options)
+
     results = []
     for fold in range(options.folds):
         held_out = order[fold :: options.folds]
-        kept = np.setdiff1d(order, held_out)
-        keras.utils.set_random_seed(options.seed * options.folds + fold)
-        # Starting the one model afresh spares tracing its step for every fold.
-        model.set_weights(new_model().get_weights())
-        optimizer.set_weights(unused_optimizer)
-        examples = (tuple(part[kept] for part in x), y[kept])
-        train = tf.data.Dataset.from_tensor_slices(examples).shuffle(len(kept))
-        history = model.fit(
-            train.repeat().batch(32, drop_remainder=True),
+        comparison = kh.compare(
+            lambda: network(names[0], x, options),
+            graphs(np.setdiff1d(order, held_out)),
+            {name: replacing(name) for name in names[1:]},
+            validation_data=graphs(held_out),
+            epochs=1,
             steps_per_epoch=options.steps,
-            shuffle=False,
+            seeds=1,
+            seed=options.seed * options.folds + fold,
             verbose=0,
         )
-        logits = np.asarray(model(tuple(part[held_out] for part in x)))
-        accuracy = np.mean((logits > 0) == y[held_out])
-        results.append([history.history["loss"][0], accuracy])
+        outcomes = comparison.values()
+        results.append([(one.runs[0].history["loss"][0], one.mean) for one in outcomes])
     return np.array(results)
 
 
@@ -129,8 +131,10 @@ def main(arguments: list[str] | None = None) -> None:
     print(f"{len(y)} graphs; the larger class is {max(y.mean(), 1 - y.mean()):.1%}\n")
     print("| Normalization | Mean training loss | Held-out accuracy, % |")
     print("|---|--:|--:|")
-    for name in [options.only] if options.only else NORMALIZATIONS:
-        losses, accuracies = cross_validate(name, x, y, options).T
+    names = [options.only] if options.only else list(NORMALIZATIONS)
+    results = cross_validate(names, x, y, options)
+    for index, name in enumerate(names):
+        losses, accuracies = results[:, index].T
         accuracy = f"{100 * accuracies.mean():.1f} ± {100 * accuracies.std():.1f}"
         print(f"| {name} | {losses.mean():.3f} | {accuracy} |", flush=True)
 

@@ -103,6 +103,7 @@ def test_a_bad_node_list_is_refused(inputs, message):
         GraphNorm()(inputs)
 
 
+@pytest.mark.filterwarnings("ignore:`validation_data` is the training")
 def test_the_mutag_example_reads_both_formats_and_learns(tmp_path, capsys):
     example = runpy.run_path(str(ROOT / "examples/experiments/graph_norm_mutag.py"))
     # Chains of 2 or 3 atoms. The longer ones are the positive class.
