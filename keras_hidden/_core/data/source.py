@@ -23,7 +23,8 @@ from keras import tree
 from keras_hidden._core import tensorflow_glue
 from keras_hidden._core.arrays import is_text
 from keras_hidden._core.data import to_tf_data
-from keras_hidden._core.lazy import has_tensorflow, tf
+from keras_hidden._core.data.to_arrays import to_numpy, with_arrays
+from keras_hidden._core.lazy import tf
 from keras_hidden._core.model import tasks, walk
 from keras_hidden._core.typing import Layer
 
@@ -120,7 +121,7 @@ class Source:
                 f"tf.data.Dataset, a PyDataset or a generator. Received: {type(data)}."
                 + (fix if isinstance(data, str | os.PathLike) else "")
             )
-        self.data = _with_arrays(data, name) if self.is_arrays else data
+        self.data = with_arrays(data, name) if self.is_arrays else data
         self.can_repeat = not isinstance(data, Iterator)
         self.count = 1 if self.is_arrays else _count_batches(data)
 
@@ -142,7 +143,7 @@ class Source:
             is_empty = False
             # As in `fit`, a batch that is a list stands for a tuple.
             batch = tuple(batch) if isinstance(batch, list) else batch
-            yield _with_arrays(batch, self.name)
+            yield with_arrays(batch, self.name)
         if is_empty:
             why = " A generator can be read only once."
             raise ValueError(
@@ -176,7 +177,7 @@ class Source:
         parts = self.data[:2] if isinstance(self.data, tuple) else ()
         if len(parts) < 2 or not all(map(is_text, parts)):
             return
-        first = [_to_numpy(part[:1]) for part in parts]
+        first = [to_numpy(part[:1]) for part in parts]
         if is_text(self._preprocess(*first)[1]):
             raise ValueError(
                 f"`{self.name}` is a tuple, so it stands for `(x, y)`, but its labels "
@@ -185,7 +186,7 @@ class Source:
             )
 
     def _inputs_of(self, batch: Any) -> Any:
-        inputs = tree.map_structure(_to_numpy, _unpack(batch)[0])
+        inputs = tree.map_structure(to_numpy, _unpack(batch)[0])
         shapes = [array.shape for array in tree.flatten(inputs)]
         if len({shape[:1] for shape in shapes}) != 1 or not shapes[0][:1] > (0,):
             raise ValueError(
@@ -199,7 +200,7 @@ class Source:
         parts: dict[str, Any] = {}
         for name, part in zip(("labels", "weights"), _unpack(batch)[1:], strict=True):
             if part is not None:
-                parts[name] = tree.map_structure(_to_numpy, part)
+                parts[name] = tree.map_structure(to_numpy, part)
                 shapes = [array.shape for array in tree.flatten(parts[name])]
                 if any(shape[:1] != (length(inputs),) for shape in shapes):
                     raise ValueError(
@@ -273,7 +274,7 @@ class Source:
         def for_tf_data(batches: Iterable[Any]) -> Iterator[Any]:
             for batch in self._batches(map(prepare, batches)):
                 self._inputs_of(batch)
-                yield tree.lists_to_tuples(tree.map_structure(_to_numpy, batch))
+                yield tree.lists_to_tuples(tree.map_structure(to_numpy, batch))
 
         dataset = tf.data.Dataset.from_generator(
             lambda: for_tf_data(to_tf_data.load_epoch(data) if is_indexed else data),
@@ -319,61 +320,6 @@ def _unpack(batch: Any) -> tuple[Any, Any, Any]:
     if isinstance(batch, tuple):
         return keras.utils.unpack_x_y_sample_weight(batch)
     return batch, None, None
-
-
-def _with_arrays(value: Any, name: str) -> Any:
-    """The same structure, with frames and lists of numbers or texts as arrays."""
-    if isinstance(value, Mapping):
-        return {key: _with_arrays(part, name) for key, part in value.items()}
-    if isinstance(value, tuple):
-        return tuple(_with_arrays(part, name) for part in value)
-    if hasattr(value, "detach"):  # PyTorch's.
-        return value.detach().cpu().numpy()
-    if hasattr(value, "to_numpy"):
-        array = value.to_numpy()
-        # A frame whose columns differ in dtype gives objects.
-        is_mixed = array.dtype == object and array.size and not _is_text(array.flat[0])
-        return _frame_as_floats(value, name) if is_mixed else array
-    if isinstance(value, np.ndarray) and value.dtype.kind == "T":
-        return value.astype(object)  # TensorFlow does not know NumPy's `StringDType`.
-    if not isinstance(value, list):
-        return value
-    first: Any = value
-    while isinstance(first, list | tuple) and first:
-        first = first[0]
-    if len(getattr(first, "shape", ())) > 0 or isinstance(first, Mapping):
-        return [_with_arrays(part, name) for part in value]
-    try:
-        # NumPy would pad every text to the length of the longest.
-        return np.array(value, object if _is_text(first) else None)
-    except ValueError:
-        message = f"The rows of a list in `{name}` differ in length. Pad them."
-        raise ValueError(message) from None
-
-
-def _frame_as_floats(frame: Any, name: str) -> np.ndarray:
-    array = frame.to_numpy()
-    try:
-        return array.astype(keras.config.floatx())
-    except ValueError as error:
-        if array.ndim != 2:
-            raise
-        texts = [i for i, column in enumerate(array.T) if any(map(_is_text, column))]
-        names = [frame.columns[i] for i in texts]
-        raise ValueError(
-            f"`{name}` has both numbers and texts. Encode the columns {names}, as by "
-            "`pd.get_dummies`."
-        ) from error
-
-
-def _is_text(value: Any) -> bool:
-    return isinstance(value, str | bytes)
-
-
-def _to_numpy(value: Any) -> np.ndarray:
-    if has_tensorflow() and isinstance(value, tf.SparseTensor):
-        value = tf.sparse.to_dense(value)
-    return np.asarray(value.toarray() if hasattr(value, "toarray") else value)
 
 
 def _count_batches(data: Any) -> int:
