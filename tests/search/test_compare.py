@@ -162,7 +162,6 @@ def test_what_is_no_technique_is_refused_before_any_training(technique, fix):
         kh.compare(pytest.fail, DATA, {"fine": [], "mine": [technique]})
 
 
-@pytest.mark.slow
 def binary_model():
     model = keras.Sequential([keras.Input((4,)), layers.Dense(1, "sigmoid")])
     model.compile("sgd", "binary_crossentropy")
@@ -218,6 +217,7 @@ def test_the_default_metric_is_the_first_in_the_users_dict():
     assert compare({}, build, data, **options).metric == "z_mae"
 
 
+@pytest.mark.slow
 def test_mistakes_in_the_other_arguments_are_named():
     shared = build_model()
     dataset = tf.data.Dataset.from_tensor_slices(DATA).batch(8)
