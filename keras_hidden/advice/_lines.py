@@ -194,15 +194,35 @@ def _untracked(value: Any) -> Any:
     return list(map(_untracked, value)) if isinstance(value, list | tuple) else value
 
 
+def _can_stack(case: Evidence) -> bool:
+    """Whether the model takes one array as it is, gives one, and trains as any does."""
+    is_single = not tree.is_nested(case.data.inputs) and len(case.outputs) <= 1
+    is_own = tasks.has_own_training(case.model) or tasks.is_task(case.model)
+    return is_single and not is_own
+
+
+def _stacked(stages: str, compiling: str) -> str:
+    return join("old = model", f"model = keras.Sequential([{stages}])", compiling)
+
+
 def in_front(case: Evidence, layer: str) -> str | None:
-    """Puts a layer before a model that takes one array as it is, and gives one."""
-    x, model = case.data.inputs, case.model
-    has_own = tasks.has_own_training(model)
-    if tree.is_nested(x) or len(case.outputs) > 1 or has_own or tasks.is_task(model):
+    """Puts a layer before the model."""
+    if not _can_stack(case):
         return None
-    shape = tuple((getattr(model, "input_shape", None) or x.shape)[1:])
-    wrapping = f"model = keras.Sequential([keras.Input({shape}), {layer}, old])"
-    return join("old = model", wrapping, recompile(case, old="old"))
+    shape = getattr(case.model, "input_shape", None) or case.data.inputs.shape
+    stages = f"keras.Input({tuple(shape[1:])}), {layer}, old"
+    return _stacked(stages, recompile(case, old="old"))
+
+
+def behind(case: Evidence, layer: str, loss: str | None, weight: float) -> str | None:
+    """Puts a layer after a subclassed model that takes numbers."""
+    x = case.data.inputs
+    # A dataset's other batches may have other lengths.
+    if not (_can_stack(case) and case.data.is_arrays and x.dtype.kind in "fiu"):
+        return None
+    dtype = "" if x.dtype.kind == "f" else f", dtype={x.dtype.name!r}"
+    stages = f"keras.Input({x.shape[1:]}{dtype}), old, {layer}"
+    return _stacked(stages, recompile(case, loss, old="old", loss_weights=weight))
 
 
 def losses_with(case: Evidence, output: Output, loss: str) -> str:

@@ -1,7 +1,6 @@
 """Makes stock dropout schedulable."""
 
 import contextlib
-import inspect
 
 import keras
 from keras import layers as stock
@@ -9,7 +8,12 @@ from keras import layers as stock
 from keras_hidden._core import checks
 from keras_hidden._core.model import branch_dropping, copying, parts, walk
 from keras_hidden._core.model.copying import Swap
-from keras_hidden._core.model.layer_kinds import MULTI_HEAD, STOCK_DROPOUT, DropRate
+from keras_hidden._core.model.layer_kinds import (
+    MULTI_HEAD,
+    STOCK_DROPOUT,
+    DropRate,
+    takes_training,
+)
 from keras_hidden._core.typing import Layer
 from keras_hidden.layers import (
     ScheduledDropout,
@@ -65,10 +69,9 @@ def _drops_otherwise(layer: Layer) -> bool:
     has_scheduled = any(isinstance(x, DropRate) for x in walk.all_layers(layer))
     if any(checks.is_number(rate) and rate for rate in rates):
         return not has_scheduled
-    takes_training = "training" in inspect.signature(layer.call).parameters
     is_named = any("drop" in x.lower() for x in [type(layer).__name__, *vars(layer)])
     is_leaf = not parts.of(layer)
-    return parts.is_foreign(layer) and takes_training and is_named and is_leaf
+    return parts.is_foreign(layer) and takes_training(layer) and is_named and is_leaf
 
 
 def replace_dropout(

@@ -87,7 +87,9 @@ class Switch:
             for layer in self.layers:
                 if isinstance(layer, DropRate) and id(layer) in active:
                     stack.enter_context(layer_kinds.dropping(layer))
-                if _takes_training(layer) or isinstance(layer, STOCK_DROPOUT):
+                if layer_kinds.takes_training(layer) or isinstance(
+                    layer, STOCK_DROPOUT
+                ):
                     function = functools.partial(run, layer)
                     stack.enter_context(overrides.intercepted(layer, function))
             yield waiting
@@ -142,11 +144,9 @@ def _is_ours(layer: Layer) -> bool:
     return "keras_hidden" in map(_package, parts.original_class(layer).__mro__)
 
 
-def _takes_training(layer: Layer) -> bool:
-    return "training" in inspect.signature(layer.call).parameters
-
-
 def _is_custom(layer: Layer) -> bool:
     if _package(parts.original_class(layer)) == "keras" or _is_ours(layer):
         return False
-    return _takes_training(layer) and not layer_kinds.uses_batch_statistics(layer)
+    return layer_kinds.takes_training(layer) and not layer_kinds.uses_batch_statistics(
+        layer
+    )

@@ -5,7 +5,6 @@ recognized by the names of their classes, and of the attributes that hold their 
 """
 
 import contextlib
-import inspect
 import re
 
 import keras
@@ -14,7 +13,7 @@ from keras import ops
 
 from keras_hidden._core import checks, compat, seeds
 from keras_hidden._core.arrays import as_array
-from keras_hidden._core.model.layer_kinds import DropRate
+from keras_hidden._core.model.layer_kinds import DropRate, takes_training
 from keras_hidden._core.typing import Layer, Tensor
 
 _CLASS_NAME = re.compile("DropPath|StochasticDepth")
@@ -41,8 +40,7 @@ def declared_depth_rate(layer: Layer) -> float | None:
     is_named = any(_CLASS_NAME.search(kind.__name__) for kind in type(layer).__mro__)
     if not is_named or isinstance(layer, DropRate):
         return None
-    takes_training = "training" in inspect.signature(layer.call).parameters
-    if not takes_training or layer.weights or len(compat.all_layers(layer)) > 1:
+    if not takes_training(layer) or layer.weights or len(compat.all_layers(layer)) > 1:
         return None
     for name in _RATE_NAMES + _SURVIVAL_NAMES:
         value = getattr(layer, name, None)

@@ -1,5 +1,6 @@
 """The kinds of layers and models that several packages must recognize."""
 
+import inspect
 from typing import Any
 
 import keras
@@ -56,6 +57,10 @@ class KeepsBatchStatistics:
 
     def _moving_statistics(self) -> list[keras.Variable]:
         raise NotImplementedError
+
+
+def takes_training(layer: Layer) -> bool:
+    return "training" in inspect.signature(layer.call).parameters
 
 
 def uses_batch_statistics(layer: Layer) -> bool:

@@ -16,7 +16,7 @@ from keras import tree
 
 from keras_hidden._core.arrays import as_array, as_tensors, has_text
 from keras_hidden._core.lazy import has_tensorflow, tf
-from keras_hidden._core.model import walk
+from keras_hidden._core.model import layer_kinds, walk
 from keras_hidden._core.typing import Layer, Tensor
 
 # Inputs, labels and weights. The last two may be `None`.
@@ -137,7 +137,7 @@ def has_own_training(model: Any) -> bool:
 def lacks_training_mode(model: Any) -> bool:
     """Whether `fit` runs it as in inference, since its `call` takes no `training`."""
     is_stock = isinstance(model, keras.Model) and not has_own(model, "train_step")
-    return is_stock and "training" not in inspect.signature(model.call).parameters
+    return is_stock and not layer_kinds.takes_training(model)
 
 
 def compute_loss(

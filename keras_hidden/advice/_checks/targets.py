@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 
 import numpy as np
-from keras import tree
 
 from keras_hidden._core import compat
-from keras_hidden._core.model import tasks, walk
+from keras_hidden._core.model import walk
 from keras_hidden.advice import _endings, _lines
 from keras_hidden.advice._evidence import Evidence
 from keras_hidden.advice._outputs import Output
@@ -39,22 +38,6 @@ def _weight(output: Output, deviation: np.ndarray) -> float:
     return float(f"{1 / loss:.3g}") if loss > 0 else 1
 
 
-def _behind(case: Evidence, layer: str, loss: str | None, weight: float) -> str | None:
-    """Puts a layer after a subclassed model that takes one array of numbers."""
-    x, model = case.data.inputs, case.model
-    # A dataset's other batches may have other lengths.
-    is_plain = case.data.is_arrays and not tree.is_nested(x) and x.dtype.kind in "fiu"
-    if not is_plain or tasks.has_own_training(model) or tasks.is_task(model):
-        return None
-    dtype = "" if x.dtype.kind == "f" else f", dtype={x.dtype.name!r}"
-    start = f"keras.Input({x.shape[1:]}{dtype})"
-    return _lines.join(
-        "old = model",
-        f"model = keras.Sequential([{start}, old, {layer}])",
-        _lines.recompile(case, loss, old="old", loss_weights=weight),
-    )
-
-
 def _rescaled(case: Evidence, output: Output, loss: str | None = None) -> str | None:
     """Has the model give standardized values, and scale them to the targets itself."""
     mean, deviation = _moments(output)
@@ -65,7 +48,7 @@ def _rescaled(case: Evidence, output: Output, loss: str | None = None) -> str | 
         float(f"{deviation.mean() ** -2:.3g}") if loss else _weight(output, deviation)
     )
     if output.is_alone and not walk.has_graph(case.model):
-        return _behind(case, f"{layer})", loss, weight)
+        return _lines.behind(case, f"{layer})", loss, weight)
     if output.is_alone:
         tensor = f"{layer})(old.outputs[0])"
         return _endings.with_output(case, output, tensor, loss, loss_weights=weight)

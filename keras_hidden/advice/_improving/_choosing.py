@@ -60,7 +60,7 @@ class Chooser:
         budget: int,
     ) -> None:
         self._experiment, self._subject, self._budget = experiment, subject, budget
-        self._sign = 1 if experiment.mode == "max" else -1
+        self._sign = comparing.sign(experiment.mode)
         self.runs: dict[Recipe, comparing.Run] = {}
         self.findings = self.plain_findings = list(findings)
         self.mends: Recipe = ()

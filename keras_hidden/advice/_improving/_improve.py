@@ -33,7 +33,7 @@ def _helps(result: Comparison) -> bool:
     if (recipe := result.get(RECIPE)) is None or recipe.error:
         return False
     is_unstable = result[comparing.BASELINE].error is not None
-    is_behind = recipe.difference * (1 if result.mode == "max" else -1) < 0
+    is_behind = recipe.difference * comparing.sign(result.mode) < 0
     return recipe.verdict == "better" or (is_unstable and not is_behind)
 
 
@@ -42,7 +42,7 @@ def _summary(
 ) -> str:
     outcome = result.get(RECIPE, result[comparing.BASELINE])
     helps, sentences = _helps(result), []
-    leads = outcome.difference * (1 if result.mode == "max" else -1) > 0
+    leads = outcome.difference * comparing.sign(result.mode) > 0
     if task.repaired:
         problems = ", ".join(dict.fromkeys(one.problem for one in task.repaired))
         sentences.append(

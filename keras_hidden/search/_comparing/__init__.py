@@ -1,6 +1,7 @@
 """Trains a model with and without techniques, and judges the differences."""
 
 from keras_hidden.search._comparing._experiment import Experiment, Options
+from keras_hidden.search._comparing._names import sign
 from keras_hidden.search._comparing._runs import BASELINE, Hurdle, Job, Run
 from keras_hidden.search._comparing._split import Split, class_ids, rereadable
 from keras_hidden.search._comparing._techniques import Technique
@@ -19,5 +20,6 @@ __all__ = [
     "class_ids",
     "plain_model",
     "rereadable",
+    "sign",
     "sparing_the_gpu",
 ]

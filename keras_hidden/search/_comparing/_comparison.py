@@ -9,7 +9,7 @@ import numpy as np
 
 from keras_hidden._core import checks, plots
 from keras_hidden._core.notebooks import table_row, tag
-from keras_hidden.search._comparing import _statistics
+from keras_hidden.search._comparing import _names, _statistics
 from keras_hidden.search._comparing._runs import BASELINE, Run
 
 _COLOURS = {"better": "C2", "worse": "C3", "unclear": "0.35"}
@@ -121,10 +121,8 @@ class Comparison(Mapping[str, Outcome]):
     def _outcome(self, runs: Sequence[Run], gap: float, width: float) -> Outcome:
         scores, error = _scores(runs, self.metric), _error(runs)
         plain = self._runs[self.baseline]
-        gain, verdict = gap if self.mode == "max" else -gap, "unclear"
-        gains = (scores - _scores(plain, self.metric)) * (
-            1 if self.mode == "max" else -1
-        )
+        sign, verdict = _names.sign(self.mode), "unclear"
+        gain, gains = sign * gap, sign * (scores - _scores(plain, self.metric))
         # The spread of a baseline that always diverges would hide any gain.
         has_no_rival = all(run.error and not run.has_failed for run in plain)
         has_no_rival = has_no_rival and not (gains <= 0).any()

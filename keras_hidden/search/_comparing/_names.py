@@ -72,6 +72,11 @@ def directions(model: keras.Model, names: list[str]) -> dict[str, str]:
     return found
 
 
+def sign(mode: str) -> int:
+    """The factor that makes a better score a higher one."""
+    return 1 if mode == "max" else -1
+
+
 def choose_metric(metric: str | None, model: keras.Model, names: list[str]) -> str:
     """By default the first that was compiled, or else the loss."""
     if not names:

@@ -84,7 +84,7 @@ class _Watcher(keras.callbacks.Callback):
         elif self._hurdle and self._hurdle.epochs == epoch + 1:
             if self._setup.metric == "loss":
                 score = _scoring.data_loss(self.model, score)
-            sign = 1 if self._setup.mode == "max" else -1
+            sign = _names.sign(self._setup.mode)
             if sign * score < sign * self._hurdle.score:
                 self.outcome["was_stopped"] = self.model.stop_training = True
 
